@@ -1,0 +1,5 @@
+import sys
+
+from aioloader.cli.main import main
+
+sys.exit(main())

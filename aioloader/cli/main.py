@@ -1,0 +1,26 @@
+"""Arguments and exit codes."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import aioloader
+from aioloader.cli import profile
+
+_FAILED, _INTERRUPTED = 1, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="aioloader", description="An asyncio-native data loader.")
+    parser.add_argument("--version", action="version", version=f"aioloader {aioloader.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    profile.configure(commands.add_parser("profile", help=profile.SUMMARY))
+    options = parser.parse_args(argv)
+    try:
+        options.run(options)
+    except aioloader.AioloaderError as error:
+        print(f"aioloader: {error}", file=sys.stderr)
+        return _FAILED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0

@@ -1,0 +1,140 @@
+"""The default collation: the samples' structure, with the sample axis first."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from aioloader.collate.stacking import stack_into
+from aioloader.runtime.buffers import Allocate
+from aioloader.sample import Array, Audio, Path, is_array_like, rebuild_sequence
+
+Stacker: TypeAlias = Callable[[Sequence[Any], Allocate], Array]
+
+_PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float32}
+_RAGGED_ADVICE = " Resize or crop them alike, or pad them with collate_fn=al.PadCollate()."
+
+
+class MismatchError(ValueError):
+    """The first sample and the one at `other` can't share a batch."""
+
+    def __init__(self, what: str, values: tuple[object, object], other: int, advice: str = ""):
+        super().__init__(what, values, other, advice)
+        self.other = other
+
+    def naming(self, first: object, second: object) -> str:
+        what, (expected, found), _, advice = self.args
+        return f"{what} {expected} in sample {first}, but {found} in sample {second}.{advice}"
+
+    def __str__(self) -> str:
+        return self.naming(0, self.other)
+
+
+def default_collate(samples: Iterable[Any]) -> Any:
+    """Stack arrays, tensors, Pillow images, numbers and `Audio`, field by field.
+
+    Strings, bytes, lists, other objects and fields that hold a None stay lists.
+    """
+    return Collator().collate(list(samples))
+
+
+@dataclass(frozen=True, slots=True)
+class Collator:
+    """`stackers` take over the fields at their paths."""
+
+    allocate: Allocate = np.empty
+    stackers: Mapping[Path, Stacker] = field(default_factory=dict)
+
+    def collate(self, values: Sequence[Any], path: Path = ()) -> Any:
+        if not values:
+            raise ValueError("can't collate an empty batch")
+        if path in self.stackers:
+            return self.stackers[path](values, self.allocate)
+        types = set(map(type, values))
+        if type(None) in types:
+            return list(values)
+        if types.issubset(_PYTHON_NUMBERS):
+            return _stack_numbers(values, types, path)
+        if len(types) > 1:
+            _require_same(path, "is", [_kind(value) for value in values])
+        match _kind(values[0]):
+            case "a dict":
+                return self._collate_dicts(values, path)
+            case "a tuple":
+                _require_same(path, "has length", [len(value) for value in values])
+                columns = enumerate(zip(*values, strict=True))
+                parts = (self.collate(column, (*path, place)) for place, column in columns)
+                return rebuild_sequence(values[0], parts)
+            case "audio":
+                require_one_rate(values, path)
+                samples = self.collate([value.samples for value in values], path)
+                return Audio(samples, values[0].sample_rate)
+            case "numeric":
+                return self._stack_arrays(values, types, path)
+        return list(values)
+
+    def _collate_dicts(self, values: Sequence[Mapping[Any, Any]], path: Path) -> dict[Any, Any]:
+        keys = values[0].keys()
+        for place, value in enumerate(values):
+            if value.keys() != keys:
+                what = f"{_name(path)} has the fields"
+                raise MismatchError(what, (list(keys), list(value)), place)
+        return {key: self.collate([value[key] for value in values], (*path, key)) for key in keys}
+
+    def _stack_arrays(self, values: Sequence[Any], types: set[type], path: Path) -> Array:
+        if len(types) == 1 and isinstance(values[0], np.number | np.bool_):
+            return np.array(values)
+        arrays = values if types == {np.ndarray} else [as_array(value) for value in values]
+        _require_same(path, "has shape", [array.shape for array in arrays], _RAGGED_ADVICE)
+        if all(array.dtype.kind in "SU" for array in arrays):  # their dtypes differ by length
+            return np.stack(arrays)
+        require_one_dtype(arrays, path)
+        return stack_into(self.allocate((len(arrays), *arrays[0].shape), arrays[0].dtype), arrays)
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "a dict"
+    if isinstance(value, tuple):
+        return "a tuple"
+    if isinstance(value, Audio):
+        return "audio"
+    if isinstance(value, str | bytes):  # NumPy's own strings are array-like too
+        return "not numeric"
+    return "numeric" if isinstance(value, int | float) or is_array_like(value) else "not numeric"
+
+
+def as_array(value: Any) -> Array:
+    return np.asarray(value, _PYTHON_NUMBERS.get(type(value)))
+
+
+def _stack_numbers(values: Sequence[Any], types: set[type], path: Path) -> Array:
+    widest = next(kind for kind in (float, int, bool) if kind in types)
+    try:
+        return np.array(values, _PYTHON_NUMBERS[widest])
+    except OverflowError:
+        largest = max(values, key=abs)
+        raise ValueError(
+            f"{_name(path)} holds {largest}, which is too large for int64. Make it a string."
+        ) from None
+
+
+def require_one_rate(clips: Sequence[Audio], path: Path) -> None:
+    _require_same(path, "has sample rate", [clip.sample_rate for clip in clips])
+
+
+def require_one_dtype(arrays: Sequence[Array], path: Path) -> None:
+    _require_same(path, "has dtype", [array.dtype for array in arrays])
+
+
+def _require_same(path: Path, verb: str, traits: list[Any], advice: str = "") -> None:
+    if traits.count(traits[0]) != len(traits):
+        other = next(place for place, trait in enumerate(traits) if trait != traits[0])
+        raise MismatchError(f"{_name(path)} {verb}", (traits[0], traits[other]), other, advice)
+
+
+def _name(path: Path) -> str:
+    if not path:
+        return "the value"
+    return "field " + ".".join(f'"{key}"' if isinstance(key, str) else str(key) for key in path)

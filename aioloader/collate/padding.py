@@ -1,0 +1,85 @@
+"""Collation of samples that differ in length."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from aioloader import arguments
+from aioloader.collate.default import (
+    Collator,
+    MismatchError,
+    as_array,
+    require_one_dtype,
+    require_one_rate,
+)
+from aioloader.sample import Array, Audio, is_array_like
+
+
+class PadCollate:
+    """A `collate_fn` for dicts that pads arrays, lists of numbers and `Audio` at their ends.
+
+    Each such field gains `<field>_lengths`: the sizes along the first axis or, for `Audio` and a
+    field named "audio", the last. That axis is rounded up to `multiple_of`, and any other grows
+    to its largest size. `values` gives a field's padding, which is 0 otherwise.
+    """
+
+    def __init__(self, values: Mapping[Any, float] | None = None, multiple_of: int = 1) -> None:
+        self.values: dict[Any, float] = dict({"labels": -100} if values is None else values)
+        for name, value in self.values.items():
+            arguments.number(f"the padding of {name!r}", value)
+        self.multiple_of = arguments.integer("multiple_of", multiple_of, minimum=1)
+
+    def __call__(self, samples: Iterable[Mapping[Any, Any]]) -> dict[Any, Any]:
+        samples = list(samples)
+        if not all(isinstance(sample, Mapping) for sample in samples):
+            raise TypeError("PadCollate needs dict samples, to add <field>_lengths to")
+        # As lists, the fields pass through default collation untouched, but checked to match.
+        columns = Collator().collate([{k: [v] for k, v in sample.items()} for sample in samples])
+        batch: dict[Any, Any] = {}
+        for name, wrapped in columns.items():
+            values = [value for [value] in wrapped]
+            if all(isinstance(value, Audio) for value in values):
+                require_one_rate(values, (name,))
+                padded, lengths = self._pad(name, [clip.samples for clip in values], axis=-1)
+                batch[name] = Audio(padded, values[0].sample_rate)
+            elif all(map(_is_sequence, values)):
+                axis = -1 if name == "audio" else 0
+                batch[name], lengths = self._pad(name, _as_arrays(values), axis)
+            else:
+                batch[name] = Collator().collate(values, (name,))
+                continue
+            if f"{name}_lengths" in columns:
+                raise ValueError(f'PadCollate would overwrite the field "{name}_lengths"')
+            batch[f"{name}_lengths"] = lengths
+        return batch
+
+    def _pad(self, name: Hashable, arrays: Sequence[Array], axis: int) -> tuple[Array, Array]:
+        require_one_dtype(arrays, (name,))
+        for place, array in enumerate(arrays):
+            if array.ndim != arrays[0].ndim:
+                shapes = (arrays[0].shape, array.shape)
+                raise MismatchError(f'field "{name}" has shape', shapes, place)
+        sizes = np.array([array.shape for array in arrays], np.int64)
+        shape = sizes.max(axis=0)
+        shape[axis] += -shape[axis] % self.multiple_of
+        padded = np.empty((len(arrays), *shape), arrays[0].dtype)
+        padded.fill(self.values.get(name, 0))
+        for row, array in zip(padded, arrays, strict=True):
+            row[tuple(map(slice, array.shape))] = array
+        return padded, sizes[:, axis].copy()
+
+
+def _is_sequence(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(isinstance(entry, Number) for entry in value)
+    return is_array_like(value) and np.ndim(value) > 0
+
+
+def _as_arrays(values: Sequence[Any]) -> list[Array]:
+    if all(isinstance(value, list) for value in values):
+        entries = [entry for value in values for entry in value]
+        joined = Collator().collate(entries) if entries else np.empty(0, np.int64)
+        return np.split(joined, np.cumsum([len(value) for value in values])[:-1])
+    return [as_array(value) for value in values]

@@ -1,0 +1,1 @@
+"""`Dataset`, its views and the datasets that need no file format."""

@@ -1,0 +1,265 @@
+"""`Dataset`, and the lazy view that its methods return."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, overload
+
+import numpy as np
+
+from aioloader import arguments
+from aioloader.codecs.decode import decode_sample
+from aioloader.datasets import guards
+from aioloader.datasets.replies import in_request_order, unwrap
+from aioloader.datasets.selections import Listed, Selected, Selection, Slice, shares
+from aioloader.runtime import loops
+from aioloader.runtime.threads import shared_pool
+from aioloader.sample import Indices, measure
+from aioloader.sampling.seeds import sample_generator
+from aioloader.transforms.base import Transform, as_transform
+from aioloader.transforms.chain import Chain
+
+if TYPE_CHECKING:
+    from aioloader.loader import DataLoader
+
+_PACKAGE = "aioloader."
+_COROUTINES = ("open", "close", "get", "read")
+
+
+class Route(NamedTuple):
+    """A dataset that really holds samples, and the steps that views have put after it."""
+
+    source: "Dataset"
+    chain: Chain
+
+
+class Dataset:
+    """Samples by index. A subclass defines `__len__`, and `get` or `read`.
+
+    Its coroutines run on the caller's event loop. With `background = True` they run on
+    aioloader's, and go on during a blocking training step; clients are then made in `open`.
+    """
+
+    background: bool = False
+    max_concurrency: int | None = None
+    """The most `get` or `read` calls that a loader keeps in flight."""
+
+    _holds_samples: ClassVar[bool] = True
+    _fetches_with: ClassVar[str | None] = None
+    _opens_itself: ClassVar[bool] = False
+    _has_hooks: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls._holds_samples:
+            _apply_rules(cls)
+
+    def __len__(self) -> int:
+        raise TypeError(f"{type(self).__name__} must define __len__")
+
+    async def get(self, index: int) -> Any:
+        """The decoded sample. Negative indices count from the end."""
+        self._require_fetch()
+        await guards.open_on_first_need(self)
+        sample = await self._stored(arguments.position(index, len(self)))
+        return await shared_pool.run(decode_sample, sample) if measure(sample)[1] else sample
+
+    async def read(self, indices: Sequence[int]) -> Sequence[Any] | Mapping[int, Any]:
+        """The samples as stored, in this order or by index. An exception stands for a failure."""
+        self._require_fetch()
+        await guards.open_on_first_need(self)
+        return await asyncio.gather(*map(self.get, indices), return_exceptions=True)
+
+    async def open(self) -> None:
+        """Make clients here. Opens are counted: only the first runs this."""
+
+    async def close(self) -> None:
+        """Release what `open` made. Only the last close runs this."""
+
+    async def __aenter__(self) -> Self:
+        await self.open()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    @overload
+    def __getitem__(self, index: slice) -> "Dataset": ...
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        """The blocking twin of `get`, or a view of a slice."""
+        if isinstance(index, slice):
+            return View(self, Slice(index))
+        loop = self._loop_for_blocking_call("dataset[i]", "`await dataset.get(i)` or `async for`")
+        return loops.block_on(loop, self._checked_get(arguments.integer("an index", index)))
+
+    def transform(self, transform: Callable[..., Any]) -> "Dataset":
+        """A view whose samples go through a built-in transform or any function of the sample.
+
+        A function with a parameter named `rng` is handed the sample's `numpy.random.Generator`.
+        """
+        return View(self, steps=as_transform(transform)._steps())
+
+    def shard(self, num_shards: int, index: int) -> "Dataset":
+        """A view of every `num_shards`-th sample, from `index` on."""
+        num_shards = arguments.integer("num_shards", num_shards, minimum=1)
+        if arguments.integer("index", index, minimum=0) >= num_shards:
+            raise ValueError(f"index must be below num_shards, which is {num_shards}, not {index}")
+        return View(self, Slice(slice(index, None, num_shards)))
+
+    def subset(self, indices: Iterable[int]) -> "Dataset":
+        """A view of these samples, in this order."""
+        return View(self, Listed(indices))
+
+    def split(self, fractions: Iterable[float], seed: int = 0) -> list["Dataset"]:
+        """Disjoint, shuffled views that together hold every sample."""
+        return [View(self, share) for share in shares(fractions, seed)]
+
+    def batch(self, batch_size: int, **options: Any) -> "DataLoader":
+        """Short for `DataLoader(self, batch_size, **options)`."""
+        from aioloader.loader import DataLoader
+
+        return DataLoader(self, batch_size, **options)
+
+    def _routes(self) -> list[Route]:
+        return [Route(self, Chain(()))]
+
+    def _locate(self, indices: Indices) -> tuple[Indices | None, Indices]:
+        """Each sample's route, or None if there is only one, and its index in that source."""
+        return None, indices
+
+    def _key(self, index: int) -> object:
+        """What names a sample in an error."""
+        return index
+
+    def _knows_its_length(self) -> bool:
+        opens_in_len = inspect.unwrap(type(self).open).__module__.startswith(_PACKAGE)
+        return opens_in_len or guards.is_open(self)
+
+    def _require_fetch(self) -> None:
+        if self._fetches_with is None:
+            raise TypeError(
+                f"{type(self).__name__} must define `async def get` or `async def read`. A class "
+                "with a blocking __getitem__ needs no base class: pass it as it is."
+            )
+
+    def _loop_for_blocking_call(self, call: str, instead: str) -> loops.Loop:
+        needs_callers_loop = not all(route.source.background for route in self._routes())
+        return loops.loop_for_blocking_call(call, instead, needs_callers_loop=needs_callers_loop)
+
+    async def _stored(self, index: int) -> Any:
+        return unwrap(in_request_order(await self.read([index]), [index])[0])
+
+    async def _checked_get(self, index: int) -> Any:
+        # Python iterates by indexing until IndexError, which a user's `get` may never raise.
+        await self._open_sources()
+        return await self.get(arguments.position(index, len(self)))
+
+    async def _open_sources(self) -> None:
+        for route in self._routes():
+            await guards.open_on_first_need(route.source)
+
+
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.startswith(_PACKAGE)
+
+
+def _apply_rules(cls: type[Dataset]) -> None:
+    def definer(*names: str) -> type:
+        return next(base for base in cls.__mro__ if any(name in vars(base) for name in names))
+
+    if (fetcher := definer("get", "read")) is not Dataset:
+        cls._fetches_with = "read" if "read" in vars(fetcher) else "get"
+    if not _is_ours(definer(*_COROUTINES)) and _is_ours(definer("background")):
+        cls.background = False  # users' coroutines move only when they ask for it
+    cls._opens_itself = inspect.unwrap(cls.open) is not Dataset.open
+    cls._has_hooks = definer("open", "close") is not Dataset
+    for name in _COROUTINES:
+        if name in vars(cls) or (cls._has_hooks and name in ("open", "close")):
+            setattr(cls, name, guards.guard(name, vars(definer(name))[name]))
+
+
+class Derived(Dataset):
+    """A dataset made of others, which keep their own loops and count their own opens."""
+
+    _holds_samples = False
+    _parents: Sequence[Dataset]
+
+    async def open(self) -> None:
+        opened = 0
+        try:
+            for parent in self._parents:
+                await parent.open()
+                opened += 1
+        except BaseException:
+            for parent in self._parents[:opened]:
+                await parent.close()
+            raise
+
+    async def close(self) -> None:
+        for parent in self._parents:
+            await parent.close()
+
+    async def get(self, index: int) -> Any:
+        """The finished sample, with the random draws of seed 0, epoch 0 and no shuffle."""
+        return await self._fetch(index, finish=True)
+
+    async def read(self, indices: Sequence[int]) -> list[Any]:
+        fetches = (self._fetch(index, finish=False) for index in indices)
+        return await asyncio.gather(*fetches, return_exceptions=True)
+
+    async def _fetch(self, index: int, finish: bool) -> Any:
+        await self._open_sources()
+        index = arguments.position(index, len(self))
+        routes, indices = self._locate(np.array([index]))
+        source, chain = self._routes()[0 if routes is None else routes[0]]
+        source._require_fetch()
+        fetch = source._stored if source._fetches_with == "read" else source.get
+        sample = await fetch(int(indices[0]))
+        if chain.steps or (finish and measure(sample)[1]):
+            rng = sample_generator(0, 0, index) if chain.random else None
+            return await shared_pool.run(chain.run, sample, rng, np.empty)
+        return sample
+
+
+class View(Derived):
+    """Some of a dataset's samples, or all of them with further steps."""
+
+    def __init__(
+        self, parent: Dataset, selection: Selection | None = None, steps: Sequence[Transform] = ()
+    ) -> None:
+        self._parents = (parent,)
+        self._selection = selection
+        self._steps = steps
+        self._resolved: tuple[int, Selected] | None = None
+        self._own_routes = [
+            Route(source, Chain((*chain.steps, *steps))) for source, chain in parent._routes()
+        ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return View, (self._parents[0], self._selection, self._steps)
+
+    @property
+    def classes(self) -> Any:
+        """The class names of the dataset that this views."""
+        return self._parents[0].classes  # type: ignore[attr-defined]
+
+    def __len__(self) -> int:
+        return self._selected().length
+
+    def _selected(self) -> Selected:
+        length = len(self._parents[0])
+        if self._selection is None:
+            return Selected(length, lambda indices: indices)
+        if self._resolved is None or self._resolved[0] != length:
+            self._resolved = length, self._selection.resolve(length)
+        return self._resolved[1]
+
+    def _routes(self) -> list[Route]:
+        return self._own_routes
+
+    def _locate(self, indices: Indices) -> tuple[Indices | None, Indices]:
+        if self._selection is not None:
+            indices = self._selected().to_parent(indices)
+        return self._parents[0]._locate(indices)

@@ -1,0 +1,42 @@
+"""Datasets whose reads are plain, blocking calls."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from aioloader import arguments
+from aioloader.datasets.base import Dataset
+from aioloader.runtime.threads import shared_pool
+
+
+class BlockingDataset(Dataset):
+    """A subclass defines `_load`. The loader runs it on threads, many samples to a hop."""
+
+    background = True
+    _in_memory = False
+    """True where `_load` is so quick that a thread would only slow it."""
+
+    def _load(self, index: int) -> Any:
+        raise NotImplementedError
+
+    def _reads_by_loading(self) -> bool:
+        """False for a user's subclass with its own `get` or `read`, which must not be bypassed."""
+        return self._fetches_with == "read" and type(self).read is BlockingDataset.read
+
+    def _load_many(self, indices: Sequence[int], abandoned: Callable[[], bool]) -> list[Any]:
+        samples: list[Any] = []
+        for index in indices:
+            if abandoned():
+                break
+            try:
+                samples.append(self._load(index))
+            except Exception as error:
+                samples.append(error)
+        return samples
+
+    async def read(self, indices: Sequence[int]) -> list[Any]:
+        """The samples as stored, in this order. An exception stands for a failed one."""
+        length = len(self)
+        places = [arguments.position(index, length) for index in indices]
+        if self._in_memory:
+            return self._load_many(places, lambda: False)
+        return await shared_pool.run(self._load_many, places, lambda: False)

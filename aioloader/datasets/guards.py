@@ -1,0 +1,102 @@
+"""Wrappers that give a subclass's own `open`, `close`, `get` and `read` the dataset's rules.
+
+Without them, `await ds.open()` followed by a loader would open twice, and `await ds.get(0)` would
+use a background dataset's clients from the wrong loop. A call through `super()` passes straight on.
+"""
+
+import asyncio
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from aioloader.datasets.lifecycle import Hooks, Lifecycle
+from aioloader.runtime import loops
+from aioloader.runtime.loops import Loop
+
+_EXPLICIT = "open() or async with"
+_ON_FIRST_NEED = "get or read"
+
+
+def lifecycle(dataset: Any) -> Lifecycle:
+    # Through `vars`, since a subclass may be frozen, or never call the base `__init__`.
+    found: Lifecycle | None = vars(dataset).get("_lifecycle")
+    if found is None:
+        found = vars(dataset).setdefault("_lifecycle", Lifecycle(id(dataset)))
+    if found.owner_id != id(dataset):  # a copy
+        found = vars(dataset)["_lifecycle"] = Lifecycle(id(dataset))
+    return found
+
+
+def unguarded(dataset: Any, name: str) -> Callable[..., Any]:
+    method = getattr(dataset, name)
+    inner = getattr(method, "_unguarded", None)
+    return method if inner is None else _bind(inner, dataset)
+
+
+def _bind(method: Any, dataset: Any) -> Callable[..., Any]:
+    bound: Callable[..., Any] = method.__get__(dataset, type(dataset))
+    return bound
+
+
+def home_loop(dataset: Any, callers_loop: Loop) -> Loop:
+    """Where the dataset is open, or else where it belongs."""
+    return lifecycle(dataset).home(loops.background.loop if dataset.background else callers_loop)
+
+
+async def hold(dataset: Any, holder: object, callers_loop: Loop) -> Loop:
+    """Keep the dataset open until `holder` releases it, and give the loop on which to read it."""
+    home = home_loop(dataset, callers_loop)
+    if not dataset._has_hooks:
+        return home
+    hooks = Hooks(unguarded(dataset, "open"), unguarded(dataset, "close"))
+    return await lifecycle(dataset).hold(holder, home, hooks)
+
+
+def is_open(dataset: Any) -> bool:
+    session = lifecycle(dataset).session
+    return not dataset._has_hooks or (session is not None and session.is_open)
+
+
+async def open_on_first_need(dataset: Any) -> None:
+    if not is_open(dataset) and not lifecycle(dataset).inside_hook:
+        await hold(dataset, _ON_FIRST_NEED, asyncio.get_running_loop())
+
+
+async def _open(dataset: Any, call: Callable[[], Any]) -> None:
+    await hold(dataset, _EXPLICIT, asyncio.get_running_loop())
+
+
+async def _close(dataset: Any, call: Callable[[], Any]) -> None:
+    state = lifecycle(dataset)
+    if state.session is None and not dataset._opens_itself:
+        await open_on_first_need(dataset)  # what there is to close was made by `__init__`
+    await state.release(_EXPLICIT, every=False)
+    if not state.held_by(_EXPLICIT):
+        await state.release(_ON_FIRST_NEED)
+
+
+async def _read(dataset: Any, call: Callable[[], Any]) -> Any:
+    async def call_there() -> Any:
+        return await call()
+
+    await open_on_first_need(dataset)
+    return await loops.run_on(home_loop(dataset, asyncio.get_running_loop()), call_there())
+
+
+_RULES = {"open": _open, "close": _close, "get": _read, "read": _read}
+
+
+def guard(name: str, method: Any) -> Any:
+    if hasattr(method, "_unguarded"):
+        return method
+
+    @functools.wraps(method)
+    async def guarded(self: Any, *args: Any, **options: Any) -> Any:
+        bound = _bind(method, self)
+        outermost = getattr(type(self), name) is guarded
+        if outermost and (self._has_hooks or self.background) and not lifecycle(self).inside_hook:
+            return await _RULES[name](self, functools.partial(bound, *args, **options))
+        return await bound(*args, **options)
+
+    vars(guarded)["_unguarded"] = method
+    return guarded

@@ -1,0 +1,124 @@
+"""Datasets over arrays, which can give a whole batch with no Python code for each sample."""
+
+import mmap
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from aioloader.datasets.blocking import BlockingDataset
+from aioloader.runtime.buffers import Allocate
+from aioloader.sample import Array, Indices
+
+
+class ArrayDataset(BlockingDataset):
+    """The rows of one array, or of a tuple or dict of arrays."""
+
+    def __init__(self, columns: Any) -> None:
+        self._columns = columns
+        named = _named(columns)
+        for name, column in named.items():
+            if column.ndim == 0:
+                raise ValueError(f"array {name!r} is 0-d, so it has no rows to be samples")
+        lengths = {name: len(column) for name, column in named.items()}
+        if len(set(lengths.values())) > 1:
+            listed = ", ".join(f"array {name!r} has {length}" for name, length in lengths.items())
+            raise ValueError(f"the arrays' first dimensions must be equal, but {listed}")
+        self._length = next(iter(lengths.values()))
+        self._numeric = all(column.dtype.kind in "biufc" for column in named.values())
+        self._in_memory = not any(map(_is_mapped, named.values()))
+
+    def __len__(self) -> int:
+        return self._length
+
+    def _each(self, change: Callable[[Any], Any]) -> Any:
+        if isinstance(self._columns, dict):
+            return {name: change(column) for name, column in self._columns.items()}
+        if isinstance(self._columns, tuple):
+            return tuple(map(change, self._columns))
+        return change(self._columns)
+
+    def _load(self, index: int) -> Any:
+        # A copy, so that changing a sample can't change the dataset.
+        return self._each(lambda array: np.array(array[index]) if array.ndim > 1 else array[index])
+
+    def _blank_row(self) -> Any:
+        """A sample's shapes and dtypes, without touching the data."""
+        return self._each(lambda array: np.broadcast_to(np.zeros((), array.dtype), array.shape[1:]))
+
+    def _gather(self, indices: Indices, allocate: Allocate) -> Any:
+        """What collating these samples would give. Only for `_numeric` columns."""
+
+        def gather(array: Array) -> Array:
+            if not (array.flags.c_contiguous and array.flags.aligned):
+                return np.ascontiguousarray(array[indices])  # `take` would copy all of the array
+            batch = allocate((len(indices), *array.shape[1:]), array.dtype)
+            # The plan has checked the indices. The default mode would copy through a buffer.
+            return array.take(indices, axis=0, out=batch, mode="clip")
+
+        return self._each(gather)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_columns": self._each(_by_reference_if_mapped)}
+
+
+class TensorDataset(ArrayDataset):
+    """The rows of arrays: as tuples if they are given by position, as dicts if by name.
+
+    Nothing is copied, and memory maps stay mapped.
+    """
+
+    def __init__(self, /, *arrays: ArrayLike, **named_arrays: ArrayLike) -> None:
+        if not arrays and not named_arrays:
+            raise ValueError("TensorDataset needs at least one array, and was given no arrays")
+        if arrays and named_arrays:
+            raise ValueError("TensorDataset takes arrays by position or by name, not both")
+        named = {name: as_column(array) for name, array in named_arrays.items()}
+        super().__init__(named or tuple(map(as_column, arrays)))
+
+
+def as_column(values: Any) -> Array:
+    if isinstance(values, Mapping):
+        raise TypeError("a dict is not an array: write TensorDataset(**arrays)")
+    if isinstance(values, list) and values and isinstance(values[0], str | bytes):
+        return np.array(values, object)  # fixed-width strings would lose trailing NULs
+    return values if isinstance(values, np.memmap) else np.asarray(values)
+
+
+def _named(columns: Any) -> dict[Any, Array]:
+    if isinstance(columns, dict):
+        return columns
+    return dict(enumerate(columns if isinstance(columns, tuple) else [columns]))
+
+
+def _is_mapped(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap) or isinstance(getattr(array, "obj", None), mmap.mmap)
+
+
+class _Remap(NamedTuple):
+    """Unpickles as the same part of the same file, mapped again."""
+
+    path: str
+    offset: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    order: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.memmap, (self.path, self.dtype, "r", self.offset, self.shape, self.order)
+
+
+def _by_reference_if_mapped(array: Array) -> Array | _Remap:
+    # A copy-on-write map may differ from its file.
+    if not isinstance(array, np.memmap) or array.mode == "c" or not array.flags.forc:
+        return array
+    whole = array.base if isinstance(array.base, np.memmap) else array
+    if array.filename is None or not array.size or not os.path.exists(array.filename):
+        return array
+    offset = whole.offset + array.ctypes.data - whole.ctypes.data
+    order = "C" if array.flags.c_contiguous else "F"
+    return _Remap(os.fspath(array.filename), offset, array.dtype, array.shape, order)

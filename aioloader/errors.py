@@ -1,0 +1,48 @@
+"""The errors that aioloader raises, one for each cause."""
+
+from typing import Any
+
+
+class AioloaderError(Exception):
+    """Base of every error about data. Bad arguments raise `ValueError` or `TypeError`."""
+
+
+class FormatError(AioloaderError):
+    """The bytes arrived, but are not what their format requires."""
+
+
+class StorageError(AioloaderError):
+    """The bytes could not be listed or read."""
+
+
+class SourceNotFoundError(StorageError, FileNotFoundError):
+    """A `StorageError` that `except FileNotFoundError` also catches."""
+
+
+class TooManyErrors(AioloaderError):
+    """So many samples failed that going on would hide a fault. The last cause is chained."""
+
+
+class SampleError(AioloaderError):
+    """One sample failed. The cause is chained.
+
+    `index` is its index in the loader's dataset, `key` its path or its row in the source, and
+    `stage` one of "fetch", "decode", "transform" and "collate".
+    """
+
+    def __init__(self, message: str, index: int, key: object, stage: str) -> None:
+        super().__init__(message)
+        self.index = index
+        self.key = key
+        self.stage = stage
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.index, self.key, self.stage)
+
+
+def describe(error: BaseException) -> str:
+    """An error as a clause for use inside another message."""
+    text = str(error).rstrip(".")
+    if isinstance(error, AioloaderError):
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

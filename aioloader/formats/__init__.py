@@ -1,0 +1,1 @@
+"""Datasets over files, one module a format."""

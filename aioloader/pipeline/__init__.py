@@ -1,0 +1,1 @@
+"""The engine that carries samples through fetch, decode, transform and collate."""

@@ -1,0 +1,150 @@
+"""From the plan to the next fetch: which samples, and whether they may start yet."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from aioloader.datasets.base import Dataset
+from aioloader.pipeline.read_ahead import ReadAhead
+from aioloader.pipeline.readers import Reader
+from aioloader.pipeline.work import Batch, Item
+from aioloader.sampling.plan import Plan
+
+
+class Batches:
+    """The plan's steps, numbered. `on_end` gets their count, and any error of the sampler."""
+
+    def __init__(self, plan: Plan, on_end: Callable[[int, Exception | None], None]) -> None:
+        self._steps = plan.steps
+        self._on_end = on_end
+        self.count = 0
+        self.exhausted = False
+
+    def next(self) -> Batch | None:
+        if self.exhausted:
+            return None
+        try:
+            step, error = next(self._steps, None), None
+        except Exception as failure:
+            step, error = None, failure
+        if step is None:
+            self.exhausted = True
+            self._on_end(self.count, error)
+            return None
+        self.count += 1
+        return Batch(step, self.count - 1)
+
+
+class Admission:
+    """Lives on the fetch loop. `retry` and `ready` may be called from any thread."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        batches: Batches,
+        readers: Mapping[int, Reader],
+        read_ahead: ReadAhead,
+        on_planned: Callable[[Batch], None],
+    ) -> None:
+        self._dataset = dataset
+        self._routes = dataset._routes()
+        self.batches = batches
+        self._readers = readers
+        self._read_ahead = read_ahead
+        self._on_planned = on_planned
+        self._waiting: deque[Item] = deque()
+        self._retries: deque[list[Item]] = deque()
+        self._retrying: deque[Item] = deque()
+        self._needed = (0, 1)
+        """The batch number and the room that the next fetch was last refused for."""
+
+    @property
+    def drained(self) -> bool:
+        return self.batches.exhausted and not self._waiting
+
+    def retry(self, items: list[Item]) -> None:
+        self._retries.append(items)
+
+    def ready(self) -> bool:
+        """Whether `take` is worth calling."""
+        if self._retries or self._retrying:
+            return True
+        number, room = self._needed
+        return not self.drained and self._read_ahead.fetch_room(number) >= room
+
+    def take(self) -> tuple[Reader, list[Item]] | None:
+        if self._retries or self._retrying:
+            return self._take_retry()
+        waiting, read_ahead = self._waiting, self._read_ahead
+        if not waiting and not self._plan_batch():
+            return None
+        first = waiting[0]
+        reader = self._readers[id(first.route.source)]
+        needed = _run_length(waiting) if reader.whole_batches else 1
+        room = read_ahead.fetch_room(first.batch.number)
+        if room < needed:
+            self._needed = first.batch.number, needed
+            return None
+        items = [waiting.popleft()]
+        read_ahead.admit(first)
+        for _ in range(max(needed, min(reader.size, room)) - 1):
+            if not waiting and not self._plan_batch():
+                break
+            item = waiting[0]
+            if item.route.source is not first.route.source:
+                break
+            if item.batch is not items[-1].batch:
+                room = len(items) + read_ahead.fetch_room(item.batch.number)
+            if len(items) >= room:
+                break
+            read_ahead.admit(item)
+            items.append(waiting.popleft())
+        return reader, items
+
+    def _plan_batch(self) -> bool:
+        batch = self.batches.next()
+        if batch is None:
+            return False
+        indices, positions = batch.step.indices, batch.step.positions
+        numbers, located = self._dataset._locate(indices)
+        if numbers is None:
+            routes = self._routes * len(indices)
+        else:
+            routes = [self._routes[number] for number in numbers.tolist()]
+        places = zip(indices.tolist(), positions, routes, located.tolist(), strict=True)
+        batch.items = [Item(batch, *place) for place in places]
+        batch.missing = self._read_ahead.batch_size = len(indices)
+        self._waiting.extend(batch.items if numbers is None else _by_source(batch.items))
+        self._on_planned(batch)
+        return True
+
+    def _take_retry(self) -> tuple[Reader, list[Item]]:
+        """A substitute takes over its place's share of memory, so it needs no room."""
+        if not self._retrying:
+            items = self._retries.popleft()
+            numbers, located = self._dataset._locate(np.array([item.index for item in items]))
+            for place, item in enumerate(items):
+                item.route = self._routes[0 if numbers is None else numbers[place]]
+                item.source_index = int(located[place])
+            self._retrying.extend(_by_source(items))
+        reader = self._readers[id(self._retrying[0].route.source)]
+        count = _run_length(self._retrying)
+        count = count if reader.whole_batches else min(count, reader.size)
+        return reader, [self._retrying.popleft() for _ in range(count)]
+
+
+def _by_source(items: list[Item]) -> list[Item]:
+    groups: dict[int, list[Item]] = {}
+    for item in items:
+        groups.setdefault(id(item.route.source), []).append(item)
+    return [item for group in groups.values() for item in group]
+
+
+def _run_length(items: deque[Item]) -> int:
+    """How many leading items share the first one's batch and source."""
+    first = items[0]
+    for count, item in enumerate(items):
+        if item.batch is not first.batch or item.route.source is not first.route.source:
+            return count
+    return len(items)

@@ -1,0 +1,149 @@
+"""The consumer's side of one iteration. Only here do batches count as delivered."""
+
+import asyncio
+import logging
+from time import perf_counter
+from typing import Any
+
+from aioloader.pipeline.engine import Shared
+from aioloader.pipeline.failures import FailureLog
+from aioloader.pipeline.listeners import Listener
+from aioloader.pipeline.run import Run
+
+logger = logging.getLogger("aioloader")
+
+STALL_SECONDS = 60.0
+_CHECK_SECONDS = 1.0
+_LONG_STEP_SECONDS = 0.001
+_QUIET_TURNS = 4
+
+END: Any = object()
+_LEFT_OUT: Any = object()
+
+
+class Delivery:
+    def __init__(self, run: Run, shared: Shared, failures: FailureLog, listener: Listener) -> None:
+        self.run = run
+        self.meters = shared.meters
+        self._shared = shared
+        self._outbox = shared.outbox
+        self._failures = failures
+        self._listener = listener
+        self._handed_over: float | None = None
+        self._waiting_since: float | None = None
+        self._next_report = 0.0
+        self._over = False
+
+    async def next(self) -> Any:
+        """The next batch, or END."""
+        step_seconds = self._begin_waiting()
+        while not self._over:
+            await asyncio.sleep(0)  # without a real suspension, Ctrl-C is never delivered
+            if step_seconds > _LONG_STEP_SECONDS:
+                await self._let_fetches_catch_up(step_seconds)
+            while not self._outbox.ready():
+                self._note_waiting()
+                await self._outbox.changed.wait(self._outbox.ready, self._patience())
+            if (value := self._take()) is not _LEFT_OUT:
+                return value
+        return END
+
+    def next_blocking(self) -> Any:
+        self._begin_waiting()
+        while not self._over:
+            while not self._outbox.ready():
+                self._note_waiting()
+                self._outbox.changed.block(self._outbox.ready, self._patience())
+            if (value := self._take()) is not _LEFT_OUT:
+                return value
+        return END
+
+    async def _let_fetches_catch_up(self, most_seconds: float) -> None:
+        """Between blocking steps, this is the only time that fetches on the caller's loop get."""
+        engine = self.run.engine
+        if engine is None or self.run.fetch_loop is not asyncio.get_running_loop():
+            return
+        deadline, quiet = perf_counter() + most_seconds, 0
+        while quiet < _QUIET_TURNS and perf_counter() < deadline:
+            events = engine.fetcher.events
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if events == engine.fetcher.events else 0
+
+    def _begin_waiting(self) -> float:
+        """Gives how long the consumer kept the previous batch."""
+        if self._waiting_since is not None or self._over:  # the previous wait was cancelled
+            return 0.0
+        self._waiting_since = now = perf_counter()
+        self._next_report = now + STALL_SECONDS
+        step_seconds = 0.0 if self._handed_over is None else now - self._handed_over
+        self.meters.consumer_busy_seconds += step_seconds
+        return step_seconds
+
+    def _patience(self) -> float:
+        return min(_CHECK_SECONDS, STALL_SECONDS)
+
+    def _note_waiting(self) -> None:
+        if not self._shared.read_ahead.consumer_waiting:
+            self._shared.read_ahead.consumer_waiting = True
+            self._shared.progress.notify()
+            return
+        self.run.check_loop()
+        if (now := perf_counter()) >= self._next_report:
+            self._next_report = now + STALL_SECONDS
+            waited = now - (self._waiting_since or now)
+            logger.warning("No batch for %.0f s. Waiting for %s.", waited, self._awaited())
+
+    def _awaited(self) -> str:
+        if self.run.engine is None:
+            return "the dataset to open, or the sampler to start"
+        items = self.run.engine.assembler.awaited()
+        if not items or self._shared.read_ahead.collating:
+            return "collate, or the sampler"
+        named = ", ".join(f"{item.stage} of sample {item.name}" for item in items[:3])
+        return named + (f" and {len(items) - 3} more" if len(items) > 3 else "")
+
+    def _take(self) -> Any:
+        if self._over:
+            return END
+        try:
+            batch = self._outbox.take()
+            if batch is None:
+                self._failures.finish()
+                self._listener.finished()
+                self.stop()
+                return END
+            now = perf_counter()
+            self._shared.read_ahead.delivered(batch, now)
+            self._shared.progress.notify()
+            self._failures.record(batch)
+        except BaseException:
+            if not self.run.planned:
+                self._listener.failed_to_start()
+            self.stop()
+            raise
+        finally:
+            self.meters.failures = self._failures.count
+        if not batch.size:
+            return _LEFT_OUT
+        self._count(batch.size, now)
+        value, batch.value = batch.value, None
+        self._listener.delivered(batch.step)
+        return value
+
+    def _count(self, samples: int, now: float) -> None:
+        meters, waited = self.meters, now - (self._waiting_since or now)
+        if meters.batches:
+            meters.consumer_wait_seconds += waited
+        else:
+            meters.first_batch_seconds = now - meters.started
+        meters.samples += samples
+        meters.batches += 1
+        self._handed_over, self._waiting_since = now, None
+
+    def stop(self) -> None:
+        """End the iteration. A finalizer may call this on any thread."""
+        if not self._over:
+            self._over = True
+            self.run.stop()
+            self._outbox.close()
+            self._listener.stopped()

@@ -1,0 +1,158 @@
+"""The fetch stage, which runs on the dataset's own loop.
+
+A task costs more than many fetches do. So each fetch in flight is a lane: a task that goes on to
+the next fetch for as long as one may start. Results leave once per turn of the loop.
+"""
+
+import asyncio
+from collections.abc import Callable
+from time import perf_counter
+
+from aioloader.pipeline.admission import Admission
+from aioloader.pipeline.clock import LoopClock
+from aioloader.pipeline.meters import Meters
+from aioloader.pipeline.read_ahead import ReadAhead
+from aioloader.pipeline.readers import Reader
+from aioloader.pipeline.tuning import ConcurrencyTuner
+from aioloader.pipeline.work import Item
+from aioloader.runtime import loops
+from aioloader.runtime.watch import Watch
+from aioloader.sample import measure
+
+_LONGEST_TURN_SECONDS = 0.002  # a `get` that never suspends must not keep the loop to itself
+
+
+class Fetcher:
+    def __init__(
+        self,
+        admission: Admission,
+        tuner: ConcurrencyTuner,
+        read_ahead: ReadAhead,
+        progress: Watch,
+        meters: Meters,
+        timeout: float | None,
+        hand_on: Callable[[list[Item]], None],
+    ) -> None:
+        self._admission = admission
+        self._tuner = tuner
+        self._read_ahead = read_ahead
+        self._progress = progress
+        self._meters = meters
+        self._meter = meters.stages["fetch"]
+        self._timeout = timeout
+        self._hand_on = hand_on
+        self._clock = LoopClock()
+        loop = asyncio.get_running_loop()
+        self._on_callers_loop = not (loops.background.runs(loop) or loops.stand_in.runs(loop))
+        self._lanes: set[asyncio.Task[None]] = set()
+        self._in_flight = 0
+        self._fetched: list[Item] = []
+        self._turn_ends = 0.0
+        self._stopping = False
+        self._crashed = False
+        self._crash: BaseException = asyncio.CancelledError()
+        self.events = 0
+        """Changes whenever a fetch starts or ends."""
+
+    async def run(self, finished: Callable[[], bool]) -> None:
+        """Fetch until `finished`: substitutes may be asked for after the plan has run out."""
+        if self._timeout is not None or self._on_callers_loop:
+            self._clock.start()
+        try:
+            while not finished():
+                if self._crashed:
+                    raise self._crash
+                self._start_lanes()
+                await self._progress.until(lambda: self._crashed or self._can_start() or finished())
+        finally:
+            self._stopping = True
+            self._clock.stop()
+            self._meter.working.set(False)
+            self._meter.held_back.set(False)
+            for lane in self._lanes:
+                lane.cancel()
+            if self._lanes:
+                await asyncio.wait(self._lanes)
+
+    def _can_start(self) -> bool:
+        return self._in_flight < self._tuner.limit and self._admission.ready()
+
+    def _start_lanes(self) -> None:
+        while self._in_flight < self._tuner.limit and (request := self._admission.take()):
+            lane = asyncio.create_task(self._lane(*request))
+            lane.add_done_callback(self._lane_ended)
+            self._lanes.add(lane)
+            self._in_flight += 1
+            self.events += 1
+        self._update_meters()
+
+    async def _lane(self, reader: Reader, items: list[Item]) -> None:
+        clock, tuner, meter = self._clock, self._tuner, self._meter
+        while True:
+            started = clock.now()
+            try:
+                if self._timeout is None:
+                    await reader.fetch(items)
+                else:
+                    async with clock.timeout(self._timeout):
+                        await reader.fetch(items)
+            except (Exception, asyncio.CancelledError) as error:
+                lane = asyncio.current_task()
+                if isinstance(error, asyncio.CancelledError) and lane and lane.cancelling():
+                    raise
+                for item in items:  # a cancellation that wasn't meant for the lane is a failure too
+                    item.error = error
+            if self._stopping:  # the dataset swallowed the cancellation
+                return
+            ended = clock.now()
+            tuner.record(started, ended, len(items))
+            meter.busy_seconds += max(0.0, ended - started)
+            self._collect(items)
+            if self._in_flight > tuner.limit or perf_counter() > self._turn_ends:
+                break
+            if (request := self._admission.take()) is None:
+                break
+            reader, items = request
+        self._in_flight -= 1
+
+    def _collect(self, items: list[Item]) -> None:
+        for item in items:
+            if item.error is None:
+                try:
+                    item.size, item.encoded = measure(item.value)
+                except Exception as error:  # such as a sample that contains itself
+                    item.error = error
+            self._read_ahead.fetched(item)
+        if not self._fetched:
+            self._turn_ends = perf_counter() + _LONGEST_TURN_SECONDS
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._fetched += items
+
+    def _flush(self) -> None:
+        items, self._fetched = self._fetched, []
+        self.events += 1
+        self._meter.items += len(items)
+        if not self._stopping:
+            self._hand_on(items)
+            self._update_meters()
+            self._progress.notify()
+
+    def _lane_ended(self, lane: "asyncio.Task[None]") -> None:
+        self._lanes.discard(lane)
+        error = None if lane.cancelled() else lane.exception()
+        if error is not None or lane.cancelled():
+            # asyncio has already raised Ctrl-C from the loop, and once is enough.
+            self._crash = error if isinstance(error, Exception) else self._crash
+            self._crashed = True
+            self._progress.notify()
+
+    def _update_meters(self) -> None:
+        meters, read_ahead = self._meters, self._read_ahead
+        working = not read_ahead.backed_up and bool(self._in_flight or self._admission.ready())
+        self._meter.working.set(working)
+        self._meter.held_back.set(not working and not self._admission.drained)
+        read_ahead.fetch_seconds = self._tuner.latency
+        meters.concurrency, meters.most_concurrency = self._tuner.limit, self._tuner.most
+        meters.memory_was_full = read_ahead.memory_was_full
+        if self._on_callers_loop:
+            meters.callers_loop_blocked_seconds = self._clock.blocked_seconds

@@ -1,0 +1,72 @@
+"""What `async for` and `for` get.
+
+These are classes, not generators: an async generator is finalised late and from another task, and
+a timeout around its `anext` would end the epoch.
+"""
+
+import asyncio
+import weakref
+from collections.abc import Callable
+from typing import Any, Self
+
+from aioloader.pipeline.delivery import END, Delivery
+from aioloader.runtime.loops import Loop
+
+
+class _Batches:
+    """Does nothing until its first `next`, and stops its work when dropped."""
+
+    def __init__(self, begin: Callable[[Loop], Delivery]) -> None:
+        self._begin = begin
+        self._delivery: Delivery | None = None
+        self._closed = False
+
+    def _begun(self, callers_loop: Callable[[], Loop]) -> Delivery:
+        if self._delivery is None:
+            self._delivery = self._begin(callers_loop())
+            weakref.finalize(self, self._delivery.stop)
+        return self._delivery
+
+    def close(self) -> None:
+        """Stop this iteration's work."""
+        self._closed = True
+        if self._delivery is not None:
+            self._delivery.stop()
+
+
+class AsyncBatches(_Batches):
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        try:
+            batch = END if self._closed else await self._begun(asyncio.get_running_loop).next()
+        finally:
+            del self  # a stored traceback would keep the iterator, and so its work, alive
+        if batch is END:
+            raise StopAsyncIteration
+        return batch
+
+    async def aclose(self) -> None:
+        """Stop this iteration's work, and wait for it to end."""
+        self.close()
+        if self._delivery is not None:
+            await self._delivery.run.wait_until_idle()
+
+
+class BlockingBatches(_Batches):
+    def __init__(self, begin: Callable[[Loop], Delivery], loop: Callable[[], Loop]) -> None:
+        super().__init__(begin)
+        self._loop = loop
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            batch = END if self._closed else self._begun(self._loop).next_blocking()
+        finally:
+            del self  # as in `__anext__`
+        if batch is END:
+            raise StopIteration
+        return batch

@@ -1,0 +1,174 @@
+"""How far the pipeline may run ahead of its consumer, in samples, batches and bytes.
+
+Three threads keep these books without a lock: each total has one writer, and what is held is a
+difference of totals. The oldest undelivered batch is always allowed, so nothing can deadlock.
+"""
+
+import sys
+import threading
+from collections import deque
+
+from aioloader.pipeline.work import Batch, Item
+
+_UNKNOWN_SAMPLE_BYTES = 32 * 1024 * 1024
+_BOOKKEEPING_BYTES = 512
+_MOST_PARKED = 16_384
+
+# Thread hops are shared among batches only if there are batches to share them. So beyond
+# `prefetch`, the pipeline may hold what the consumer took in these last spans of time. For a
+# training step that is one batch or none.
+_FETCH_LEAD_SECONDS = 0.030
+_READY_LEAD_SECONDS = 0.004
+
+
+class _RecentTotal:
+    def __init__(self) -> None:
+        self._entries: deque[tuple[float, int]] = deque()
+        self.total = 0
+
+    def add(self, now: float, amount: int, span: float) -> None:
+        """Afterwards, `total` covers the earlier entries that are within `span` of this one."""
+        entries = self._entries
+        if entries:
+            self.total += entries[-1][1]
+        while entries and entries[0][0] < now - span:
+            self.total -= entries.popleft()[1]
+        entries.append((now, amount))
+
+
+class ReadAhead:
+    def __init__(self, memory_limit: int, prefetch: int, workers: int) -> None:
+        self._limit = memory_limit
+        self._prefetch = prefetch
+        self._workers = workers
+        self._sizes_known = False
+        self.sample_bytes = max(1, min(_UNKNOWN_SAMPLE_BYTES, memory_limit // 2))
+        """What a sample is expected to need at its largest."""
+
+        # Written by the fetch stage.
+        self._admitted_bytes = 0
+        self._fetched = 0
+        self.batch_size = 1
+        self.fetch_seconds = 0.0
+        self.memory_was_full = False
+        # Written by the background loop.
+        self._staged_bytes = 0
+        self._parked = 0
+        self._retried = 0
+        self._sent = 0
+        # Written by collate workers, which do need a lock.
+        self._collated_bytes = 0
+        self._collating = threading.Lock()
+        # Written by the consumer.
+        self._delivered_bytes = 0
+        self._delivered = 0
+        self.batches_delivered = 0
+        self.consumer_waiting = False
+        self._recent_samples = _RecentTotal()
+        self._recent_batches = _RecentTotal()
+
+    @property
+    def held_bytes(self) -> int:
+        taken = self._admitted_bytes + self._staged_bytes + self._collated_bytes
+        return taken - self._delivered_bytes
+
+    @property
+    def memory_is_full(self) -> bool:
+        return self.held_bytes > self._limit
+
+    @property
+    def collating(self) -> bool:
+        return self._sent > self.batches_delivered
+
+    @property
+    def backed_up(self) -> bool:
+        """Enough is fetched. Samples parked behind a slow one count only towards memory."""
+        backlog = self._fetched - self._retried - self._parked - self._delivered
+        size = self.batch_size
+        window = (self._prefetch + 1) * size + max(size, 4 * self._workers)
+        return backlog >= window + self._recent_samples.total
+
+    def fetch_room(self, batch_number: int) -> int:
+        """How many samples of this batch may start."""
+        if batch_number <= self.batches_delivered:
+            return sys.maxsize
+        if self.backed_up or self._parked >= _MOST_PARKED + self.batch_size:
+            return 0
+        room = (self._limit - self.held_bytes) // self.sample_bytes
+        if room < self.batch_size and self._sizes_known:
+            self.memory_was_full = True
+        return room
+
+    def ready_room(self) -> int:
+        """How many batches may go to collate."""
+        ahead = self._sent - self.batches_delivered
+        if self.memory_is_full:
+            return int(not ahead)
+        extra = self._recent_batches.total
+        room = self._prefetch + extra + self.consumer_waiting * (self._workers - 1) - ahead
+        return room if room > extra // 2 else 0  # refill in bursts
+
+    def admit(self, item: Item) -> None:
+        item.charge = self.sample_bytes
+        self._admitted_bytes += item.charge
+
+    def fetched(self, item: Item) -> None:
+        self._fetched += 1
+        item.peak = item.size
+        if item.size > item.charge:
+            self._admitted_bytes += self._grow(item)
+
+    def staged(self, item: Item) -> None:
+        item.peak = max(item.peak, item.size)
+        if item.size > item.charge:
+            self._staged_bytes += self._grow(item)
+
+    def _grow(self, item: Item) -> int:
+        growth, item.charge = item.size - item.charge, item.size
+        self.sample_bytes = max(self.sample_bytes, item.size)
+        return growth
+
+    def park(self, item: Item, collated_bytes: int) -> None:
+        """The sample is finished, and waits for the rest of its batch."""
+        charge = max(item.size, collated_bytes) + _BOOKKEEPING_BYTES
+        self._parked += 1
+        self._staged_bytes += charge - item.charge
+        item.charge = charge
+        if item.error is None:
+            peak = max(charge, item.peak)
+            if peak >= self.sample_bytes or not self._sizes_known:
+                self.sample_bytes, self._sizes_known = peak, True
+            else:  # sizes count at once when they rise, and slowly when they fall
+                self.sample_bytes -= (self.sample_bytes - peak) // 16
+
+    def retry(self, samples: int) -> None:
+        self._retried += samples
+        self._parked -= samples
+
+    def assembled(self, batch: Batch) -> None:
+        self._parked -= len(batch.items)
+        batch.charge = sum([item.charge for item in batch.items])
+
+    def gathered(self, batch: Batch, charge: int) -> None:
+        """A batch that has no samples of its own until collate."""
+        batch.charge = charge
+        self._staged_bytes += charge
+
+    def sent(self, batch: Batch) -> None:
+        batch.turn = self._sent
+        self._sent += 1
+
+    def collated(self, batch: Batch, size: int) -> None:
+        if size > batch.charge:
+            with self._collating:
+                self._collated_bytes += size - batch.charge
+            batch.charge = size
+
+    def delivered(self, batch: Batch, now: float) -> None:
+        samples = len(batch.step.indices)
+        self._recent_samples.add(now, samples, _FETCH_LEAD_SECONDS + self.fetch_seconds)
+        self._recent_batches.add(now, 1, _READY_LEAD_SECONDS)
+        self._delivered_bytes += batch.charge
+        self._delivered += samples
+        self.consumer_waiting = False
+        self.batches_delivered += 1

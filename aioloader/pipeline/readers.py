@@ -1,0 +1,140 @@
+"""The ways to ask a dataset for samples. Each leaves a value or an error on every item."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from aioloader.datasets import guards
+from aioloader.datasets.base import Dataset
+from aioloader.datasets.blocking import BlockingDataset
+from aioloader.datasets.replies import in_request_order
+from aioloader.pipeline.tuning import ChunkSizer
+from aioloader.pipeline.work import Item
+from aioloader.runtime import loops
+from aioloader.runtime.threads import ThreadPool
+from aioloader.sample import map_values
+
+_BLOCKING_READ_SECONDS = 0.008
+_IN_MEMORY_READ_SIZE = 64
+
+
+class Reader:
+    size = 1
+    """How many samples one fetch takes."""
+    whole_batches = False
+    start_concurrency = 16
+    most_concurrency = 512
+    """Under the usual limit of 1,024 descriptors."""
+
+    async def fetch(self, items: list[Item]) -> None:
+        raise NotImplementedError
+
+
+class _GetReader(Reader):
+    def __init__(self, get: Callable[..., Any]) -> None:
+        self._get = get
+
+    async def fetch(self, items: list[Item]) -> None:
+        item = items[0]
+        item.value = await self._get(item.source_index)
+
+
+class _BulkReader(Reader):
+    """One `read` for each batch, so that what fails with a failed call never depends on timing."""
+
+    whole_batches = True
+    start_concurrency = 4
+
+    def __init__(self, read: Callable[..., Any]) -> None:
+        self._read = read
+
+    async def fetch(self, items: list[Item]) -> None:
+        indices = list(dict.fromkeys(item.source_index for item in items))
+        reply = await self._read(list(indices))
+        try:
+            samples = dict(zip(indices, in_request_order(reply, indices), strict=True))
+        except (TypeError, ValueError):
+            items[0].fatal = True
+            raise
+        used = set()
+        for item in items:
+            sample = samples[item.source_index]
+            _fill(item, map_values(sample, _unshared) if item.source_index in used else sample)
+            used.add(item.source_index)
+
+
+class _InMemoryReader(Reader):
+    size = _IN_MEMORY_READ_SIZE
+    start_concurrency = 1
+
+    def __init__(self, source: BlockingDataset) -> None:
+        self._source = source
+
+    async def fetch(self, items: list[Item]) -> None:
+        samples = self._source._load_many([item.source_index for item in items], lambda: False)
+        for item, sample in zip(items, samples, strict=True):
+            _fill(item, sample)
+
+
+class _ThreadReader(Reader):
+    start_concurrency = 4
+    most_concurrency = 64
+
+    def __init__(self, source: BlockingDataset, pool: ThreadPool, one_by_one: bool) -> None:
+        self._source = source
+        self._pool = pool
+        self._sizer = None if one_by_one else ChunkSizer(_BLOCKING_READ_SECONDS)
+
+    async def fetch(self, items: list[Item]) -> None:
+        indices = [item.source_index for item in items]
+        abandoned = False
+
+        def load() -> tuple[list[Any], float]:
+            started = perf_counter()
+            return self._source._load_many(indices, lambda: abandoned), perf_counter() - started
+
+        try:
+            samples, seconds = await self._pool.run(load)
+        finally:
+            abandoned = True
+        if self._sizer is not None:
+            self._sizer.record(len(items), seconds)
+            self.size = self._sizer.size
+        for item, sample in zip(items, samples, strict=True):
+            _fill(item, sample)
+
+
+def _fill(item: Item, sample: Any) -> None:
+    if isinstance(sample, BaseException):
+        item.error = sample
+    else:
+        item.value = sample
+
+
+def _unshared(value: Any) -> Any:
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def choose_reader(source: Dataset, home: loops.Loop, pool: ThreadPool, timed: bool) -> Reader:
+    """With `timed`, threads read one sample a call, so that a timeout fails that sample alone."""
+    name = source._fetches_with or "get"
+    method = guards.unguarded(source, name)
+    if isinstance(source, BlockingDataset) and source._reads_by_loading():
+        return _InMemoryReader(source) if source._in_memory else _ThreadReader(source, pool, timed)
+    if not inspect.iscoroutinefunction(method) or home is not asyncio.get_running_loop():
+        method = _checked(method, f"{type(source).__name__}.{name}", home)
+    return _GetReader(method) if name == "get" else _BulkReader(method)
+
+
+def _checked(method: Callable[..., Any], name: str, home: loops.Loop) -> Callable[..., Any]:
+    async def call(request: Any) -> Any:
+        pending = method(request)
+        if not inspect.isawaitable(pending):
+            raise TypeError(f"{name} must be `async def`. Blocking reads go in a __getitem__")
+        return await pending
+
+    return lambda request: loops.run_on(home, call(request))

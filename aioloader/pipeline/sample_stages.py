@@ -1,0 +1,130 @@
+"""Decode and transform: the stages that work sample by sample, and the routing between them."""
+
+import functools
+import math
+from collections.abc import Callable
+from time import perf_counter
+
+import numpy as np
+
+from aioloader.pipeline.meters import Meters, StageMeter
+from aioloader.pipeline.read_ahead import ReadAhead
+from aioloader.pipeline.stages import PoolStage
+from aioloader.pipeline.work import Item, Settings
+from aioloader.runtime.threads import ThreadPool
+from aioloader.sample import measure
+from aioloader.sampling.plan import Plan
+from aioloader.sampling.seeds import sample_generator
+from aioloader.transforms.tail import finish_sample
+
+_CHUNK_SECONDS = 0.016
+
+
+class SampleStages:
+    """A sample visits only the stages that have something to do to it."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        settings: Settings,
+        pool: ThreadPool,
+        read_ahead: ReadAhead,
+        meters: Meters,
+        on_finished: Callable[[list[Item]], None],
+    ) -> None:
+        self._plan = plan
+        self._fuse_into_collate = settings.collate_fn is None
+        self._read_ahead = read_ahead
+        self._on_finished = on_finished
+        self._decode_meter = meters.stages["decode"]
+        self._decodes_held_back = 0
+        stage = functools.partial(
+            PoolStage[Item], pool=pool, workers=settings.workers, chunk_seconds=_CHUNK_SECONDS
+        )
+        # Later stages go first, which finishes batches instead of starting more.
+        decode, transform = meters.stages["decode"], meters.stages["transform"]
+        self.decode = stage(
+            functools.partial(self._visit, self._decode, decode),
+            self._after_decode,
+            decode,
+            priority=2,
+        )
+        self.transform = stage(
+            functools.partial(self._visit, self._transform, transform),
+            self._after_transform,
+            transform,
+            priority=1,
+        )
+
+    async def route(self, items: list[Item]) -> None:
+        """Send fetched or decoded samples to whatever they need next."""
+        to_decode, to_transform, finished = [], [], []
+        for item in items:
+            if item.error is not None:
+                finished.append(item)
+            elif item.encoded:
+                item.stage = "decode"
+                to_decode.append(item)
+            elif item.route.chain.steps and self._needs_transform(item):
+                item.stage = "transform"
+                to_transform.append(item)
+            else:
+                finished.append(item)
+        self._finish(finished)
+        if to_decode:
+            await self.decode.put(to_decode)
+        if to_transform:
+            await self.transform.put(to_transform)
+
+    def _needs_transform(self, item: Item) -> bool:
+        chain = item.route.chain
+        if item.steps_done < chain.tail_start:
+            return True
+        if chain.tail is not None and self._fuse_into_collate:
+            item.kernels = chain.tail.kernels_for(item.value)
+        return chain.tail is not None and item.kernels is None
+
+    async def _after_decode(self, items: list[Item]) -> None:
+        for item in items:
+            self._read_ahead.staged(item)
+        self._hold_decode(+1)
+        await self.route(items)
+        self._hold_decode(-1)
+
+    def _hold_decode(self, change: int) -> None:
+        self._decodes_held_back += change
+        self._decode_meter.held_back.set(self._decodes_held_back > 0)
+
+    async def _after_transform(self, items: list[Item]) -> None:
+        self._finish(items)
+
+    def _finish(self, items: list[Item]) -> None:
+        for item in items:
+            collated_bytes = 0
+            if item.kernels is not None:
+                for kernel in item.kernels.values():
+                    collated_bytes += math.prod(kernel.shape) * kernel.dtype.itemsize
+            self._read_ahead.park(item, collated_bytes)
+        if items:
+            self._on_finished(items)
+
+    def _visit(self, work: Callable[[Item], None], meter: StageMeter, item: Item) -> None:
+        started = perf_counter()
+        try:
+            if item.rng is None and item.route.chain.random:
+                item.rng = sample_generator(self._plan.seed, self._plan.epoch, item.position)
+            work(item)
+            item.size, _ = measure(item.value)
+        except Exception as error:
+            item.error, item.value, item.size = error, None, 0
+        item.encoded = False
+        meter.add(1, perf_counter() - started)
+
+    def _decode(self, item: Item) -> None:
+        item.value, item.steps_done = item.route.chain.decode(item.value, item.rng)
+
+    def _transform(self, item: Item) -> None:
+        sample, kernels = item.route.chain.transform(item.value, item.rng, item.steps_done)
+        if kernels and not self._fuse_into_collate:
+            sample, kernels = finish_sample(sample, kernels, np.empty), None
+        item.value, item.kernels = sample, kernels

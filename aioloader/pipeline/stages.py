@@ -1,0 +1,93 @@
+"""A stage that works on the thread pool, and the bounded queue in front of it."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from time import perf_counter
+from typing import Generic, TypeVar
+
+from aioloader.pipeline.meters import StageMeter
+from aioloader.pipeline.tuning import ChunkSizer
+from aioloader.runtime.threads import ThreadPool
+from aioloader.runtime.watch import Watch
+
+T = TypeVar("T")
+
+_SMALLEST_CAPACITY = 64
+
+
+class PoolStage(Generic[T]):
+    """Lives on the background loop. Chunks are cut as they leave the queue, so whatever piled up
+    while the workers were busy shares one thread hop.
+    """
+
+    def __init__(
+        self,
+        work: Callable[[T], None],
+        forward: Callable[[list[T]], Awaitable[None]],
+        meter: StageMeter,
+        *,
+        pool: ThreadPool,
+        workers: int,
+        priority: int,
+        chunk_seconds: float,
+    ) -> None:
+        self._work = work
+        self._forward = forward
+        self._meter = meter
+        self._pool = pool
+        self._workers = workers
+        self._priority = priority
+        self._sizer = ChunkSizer(chunk_seconds)
+        self._queue: deque[T] = deque()
+        self._changed = Watch()
+        self._working = 0
+        self._forwarding = 0
+        self._stopped = False
+
+    def _has_room(self) -> bool:
+        return len(self._queue) < max(_SMALLEST_CAPACITY, 2 * self._workers * self._sizer.size)
+
+    def _can_start(self) -> bool:
+        # Twice the workers, so that a thread finds its next job without waiting for this loop.
+        return bool(self._queue) and self._working + self._forwarding < 2 * self._workers
+
+    async def put(self, entries: list[T]) -> None:
+        await self._changed.until(self._has_room)
+        self._queue.extend(entries)
+        self._changed.notify()
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as jobs:
+                while True:
+                    await self._changed.until(self._can_start)
+                    size = self._sizer.share(len(self._queue), self._workers)
+                    chunk = [self._queue.popleft() for _ in range(min(size, len(self._queue)))]
+                    self._count(working=1)
+                    jobs.create_task(self._process(chunk))
+                    del chunk
+        finally:
+            self._stopped = True
+            self._queue.clear()
+
+    async def _process(self, chunk: list[T]) -> None:
+        seconds = await self._pool.run(self._work_through, chunk, priority=self._priority)
+        self._sizer.record(len(chunk), seconds)
+        self._count(working=-1, forwarding=1)
+        await self._forward(chunk)
+        self._count(forwarding=-1)
+
+    def _work_through(self, chunk: list[T]) -> float:
+        started = perf_counter()
+        for entry in chunk:
+            if self._stopped:
+                break
+            self._work(entry)
+        return perf_counter() - started
+
+    def _count(self, working: int = 0, forwarding: int = 0) -> None:
+        self._working += working
+        self._forwarding += forwarding
+        self._meter.working.set(self._working > 0)
+        self._changed.notify()

@@ -1,0 +1,152 @@
+"""Where an iteration's time went, and what to change."""
+
+from dataclasses import dataclass
+from time import perf_counter
+
+from aioloader.pipeline.meters import Meters
+from aioloader.pipeline.work import Settings
+
+_CONSUMER_WAITS_LITTLE = 0.15
+_WORKERS_SATURATED = 0.75
+_LOOP_BLOCKED_OFTEN = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class StageStats:
+    items: int
+    """Samples that went through. A stage with nothing to do sees none."""
+    busy_seconds: float
+    """Summed over the workers, or over the fetches in flight."""
+    input_wait_seconds: float
+    """Time with nothing to work on."""
+    output_wait_seconds: float
+    """Time held back because what follows was full."""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Stats:
+    """A snapshot of the current or latest iteration. Printing it gives a table and advice."""
+
+    stages: dict[str, StageStats]
+    bottleneck: str
+    """One of "fetch", "decode", "transform", "collate" and "consumer"."""
+    advice: str
+    samples: int
+    batches: int
+    failures: int
+    elapsed_seconds: float
+    first_batch_seconds: float
+    consumer_wait_seconds: float
+    """Time spent waiting for batches, after the first."""
+    workers: int
+    concurrency: int
+    """The limit on fetches in flight, as tuned or as given."""
+
+    @property
+    def samples_per_second(self) -> float:
+        return self.samples / self.elapsed_seconds if self.elapsed_seconds else 0.0
+
+    def __repr__(self) -> str:
+        failed = f", {self.failures:,} failed" if self.failures else ""
+        lines = [
+            f"{self.samples:,} samples in {self.batches:,} batches{failed}, "
+            f"{self.elapsed_seconds:.2f} s, {self.samples_per_second:,.0f} samples/s "
+            f"({self.workers} workers, concurrency {self.concurrency})",
+            f"{'stage':<10}{'items':>11}{'busy s':>10}{'input wait s':>15}{'output wait s':>15}",
+        ]
+        lines += (
+            f"{name:<10}{stage.items:>11,}{stage.busy_seconds:>10.2f}"
+            f"{stage.input_wait_seconds:>15.2f}{stage.output_wait_seconds:>15.2f}"
+            for name, stage in self.stages.items()
+        )
+        return "\n".join([*lines, f"bottleneck: {self.bottleneck}. {self.advice}"])
+
+
+def summarise(meters: Meters | None, settings: Settings) -> Stats:
+    meters = meters or Meters(started=0.0, ended=0.0)
+    now = perf_counter() if meters.ended is None else meters.ended
+    elapsed = now - meters.started
+    stages = {}
+    for name, meter in meters.stages.items():
+        held_back = meter.held_back.seconds(now)
+        idle = max(0.0, elapsed - meter.working.seconds(now) - held_back)
+        has_input = name != "fetch" and meter.items  # the plan never keeps fetch waiting
+        stages[name] = StageStats(
+            meter.items, meter.busy_seconds, idle if has_input else 0.0, held_back
+        )
+
+    on_workers = {
+        name: stage.busy_seconds
+        for name, stage in stages.items()
+        if name != "fetch" or meters.gathers
+    }
+    load = sum(on_workers.values()) / (settings.workers * elapsed) if elapsed else 0.0
+    fetching = meters.stages["fetch"].working.seconds(now) / elapsed if elapsed else 0.0
+    busy = meters.consumer_busy_seconds
+    if not elapsed or (
+        meters.consumer_wait_seconds < _CONSUMER_WAITS_LITTLE * busy and (meters.batches > 1)
+    ):
+        bottleneck = "consumer"
+    elif fetching >= load and load < _WORKERS_SATURATED:
+        bottleneck = "fetch"
+    else:
+        bottleneck = max(on_workers, key=on_workers.__getitem__)
+
+    return Stats(
+        stages=stages,
+        bottleneck=bottleneck,
+        advice=_advise(bottleneck, meters, settings, elapsed, load),
+        samples=meters.samples,
+        batches=meters.batches,
+        failures=meters.failures,
+        elapsed_seconds=elapsed,
+        first_batch_seconds=meters.first_batch_seconds,
+        consumer_wait_seconds=meters.consumer_wait_seconds,
+        workers=settings.workers,
+        concurrency=meters.concurrency,
+    )
+
+
+def _advise(
+    bottleneck: str, meters: Meters, settings: Settings, elapsed: float, load: float
+) -> str:
+    if not elapsed:
+        return "Nothing has run yet."
+    if bottleneck == "consumer":
+        return "The loader keeps up, so tuning it won't speed up your loop."
+    if bottleneck == "fetch":
+        return _advise_on_fetch(meters, settings, elapsed)
+    if load < _WORKERS_SATURATED:
+        limit = "memory_limit" if meters.memory_was_full else "prefetch"
+        return f"The workers were only {load:.0%} busy: raise {limit} to give them more at once."
+    remedy = {
+        "decode": "store smaller files, or put crops and resizes first so that they fuse into it",
+        "transform": "prefer built-in steps, or NumPy calls that release the GIL, to Python loops",
+        "collate": "use larger batches, or do less in collate_fn and batch_transform",
+    }[bottleneck]
+    return f"The workers were {load:.0%} busy: raise num_workers if cores are free, or {remedy}."
+
+
+def _advise_on_fetch(meters: Meters, settings: Settings, elapsed: float) -> str:
+    blocked = meters.callers_loop_blocked_seconds / elapsed
+    if meters.gathers:
+        return (
+            "Copying rows takes the time: use a smaller dtype, or keep mapped files on a fast disk."
+        )
+    if blocked > _LOOP_BLOCKED_OFTEN:
+        return (
+            f"The dataset runs on your event loop, which was blocked {blocked:.0%} of the time: "
+            "set `background = True` on the dataset, and make its clients in open()."
+        )
+    if meters.memory_was_full:
+        return "memory_limit held fetches back: raise it."
+    if settings.concurrency == meters.concurrency:
+        return f"concurrency={settings.concurrency} limits it: raise that, or leave it to be tuned."
+    if meters.concurrency == meters.most_concurrency:
+        return (
+            f"It reached its cap of {meters.concurrency} fetches in flight: raise concurrency or "
+            "the dataset's max_concurrency, or fetch many samples a call with read()."
+        )
+    return (
+        "The source sets the pace: move the data closer, or fetch many samples a call with read()."
+    )

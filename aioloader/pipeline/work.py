@@ -1,0 +1,96 @@
+"""What travels through the pipeline. Each object belongs to one stage at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from aioloader.datasets.base import Route
+from aioloader.errors import SampleError
+from aioloader.sampling.plan import Step
+from aioloader.transforms.base import Rng
+from aioloader.transforms.tail import Kernels
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    workers: int
+    concurrency: int | None
+    prefetch: int
+    memory_limit: int
+    timeout: float | None
+    ordered: bool
+    keep_batches_together: bool
+    """Out of order, a batch sampler's batches may change places but not samples."""
+    on_error: Literal["raise", "skip", "replace"]
+    max_error_rate: float
+    keep_every_step: bool
+    """Ranks that must stay even can't leave out a batch."""
+    collate_fn: Callable[..., Any] | None
+    batch_transform: Callable[..., Any] | None
+
+
+@dataclass(slots=True, eq=False)
+class Batch:
+    step: Step
+    number: int
+    """Its place in this iteration's plan."""
+    items: list["Item"] = field(default_factory=list)
+    missing: int = 0
+    turn: int = 0
+    """Its place in delivery, which is `number` unless order was given up."""
+    charge: int = 0
+    substitutes: int = 0
+    failures: list[tuple[int, SampleError]] = field(default_factory=list)
+    """Each with its place among this batch's samples and then its substitutes."""
+    size: int = 0
+    """How many samples it delivers."""
+    value: Any = None
+    error: BaseException | None = None
+
+
+class Item:
+    """One place in a batch, and the sample that is filling it.
+
+    One is made for every sample, so most fields start as class-level defaults.
+    """
+
+    value: Any = None
+    encoded = False
+    size = 0
+    """The bytes of `value` when it was last measured."""
+    charge = 0
+    """The bytes that it counts for against the memory limit."""
+    peak = 0
+    stage: str | None = "fetch"
+    rng: Rng = None
+    steps_done = 0
+    kernels: Kernels | None = None
+    error: BaseException | None = None
+    fatal = False
+    """The error is a fault in the dataset's code, which no policy passes over."""
+    attempts = 0
+
+    def __init__(
+        self, batch: Batch, index: int, position: int, route: Route, source_index: int
+    ) -> None:
+        self.batch = batch
+        self.index = index
+        self.position = position
+        self.route = route
+        self.source_index = source_index
+
+    def start_again(self, index: int) -> None:
+        self.index = index
+        self.stage, self.steps_done, self.size, self.encoded = "fetch", 0, 0, False
+        self.value = self.rng = self.kernels = self.error = None
+
+    @property
+    def key(self) -> object:
+        return self.route.source._key(self.source_index)
+
+    @property
+    def name(self) -> str:
+        key = self.key
+        if isinstance(key, int):
+            return str(self.index) if key == self.index else f"{self.index} (row {key})"
+        return f"{self.index} ({key})"

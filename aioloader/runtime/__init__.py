@@ -1,0 +1,1 @@
+"""Event loops, threads and memory that outlive a single epoch."""

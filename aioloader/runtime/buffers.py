@@ -1,0 +1,68 @@
+"""Memory for batches, reused only when nobody can see it any more."""
+
+import math
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from aioloader.sample import Array
+
+Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], Array]
+
+_SMALLEST_POOLED = 128 * 1024  # below this, malloc reuses memory without new page faults
+_ALIGNMENT = 64
+_IDLE_BYTES_PER_SIZE = 32 * 1024 * 1024
+_IDLE_BLOCKS_PER_SIZE = 3
+_SIZES_KEPT = 6
+
+
+class BufferPool:
+    """Hands out arrays whose memory comes back when the last view or tensor over it is gone.
+
+    Touching fresh pages costs more than filling them. The pool has no lock, because memory
+    comes back from finalizers, which can run on any thread at any point.
+    """
+
+    def __init__(self) -> None:
+        self._idle: dict[int, deque[memoryview]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BufferPool, ()
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """Like `numpy.empty`."""
+        count = math.prod(shape)
+        size = count * dtype.itemsize
+        if size < _SMALLEST_POOLED or dtype.kind not in "biufc":
+            return np.empty(shape, dtype)
+        step = 1 << (size.bit_length() - 3)  # so that ragged batches share blocks
+        size = -(-size // step) * step
+        idle = self._idle_blocks(size)
+        try:
+            block = idle.pop()
+        except IndexError:
+            block = _aligned_block(size)
+        # NumPy points every view at the first array over a foreign buffer: this one.
+        owner = np.frombuffer(block, dtype, count)
+        weakref.finalize(owner, idle.append, block).atexit = False
+        return owner.reshape(shape)
+
+    def _idle_blocks(self, size: int) -> deque[memoryview]:
+        idle = self._idle.get(size)
+        if idle is None:
+            idle = deque(maxlen=max(_IDLE_BLOCKS_PER_SIZE, _IDLE_BYTES_PER_SIZE // size))
+            newest = list(self._idle.items())[1 - _SIZES_KEPT :]
+            self._idle = dict([*newest, (size, idle)])
+        return idle
+
+    def clear(self) -> None:
+        self._idle = {}
+
+
+def _aligned_block(size: int) -> memoryview:
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].data

@@ -1,0 +1,137 @@
+"""The two long-lived event loops, and ways to call from one loop or thread into another."""
+
+import asyncio
+import atexit
+import concurrent.futures
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeAlias, TypeVar
+
+T = TypeVar("T")
+Loop: TypeAlias = asyncio.AbstractEventLoop
+
+_EXIT_GRACE_SECONDS = 1.0
+
+_spawned: set["asyncio.Task[None]"] = set()
+
+
+class LoopThread:
+    """An event loop on a daemon thread, started on first use."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._forget()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget)
+        atexit.register(self._wind_down)
+
+    def _forget(self) -> None:
+        self._lock = threading.Lock()
+        self._loop: Loop | None = None
+
+    @property
+    def loop(self) -> Loop:
+        with self._lock:
+            if self._loop is None:
+                loop = asyncio.new_event_loop()
+                running = threading.Event()
+                loop.call_soon(running.set)
+                threading.Thread(target=_serve, args=(loop,), name=self._name, daemon=True).start()
+                running.wait()
+                self._loop = loop
+            return self._loop
+
+    def runs(self, loop: Loop | None) -> bool:
+        return loop is not None and loop is self._loop
+
+    def _wind_down(self) -> None:
+        if self._loop is not None:
+            finished = asyncio.run_coroutine_threadsafe(_end_all_work(), self._loop)
+            concurrent.futures.wait([finished], _EXIT_GRACE_SECONDS)
+
+
+def _serve(loop: Loop) -> None:
+    while True:
+        # A task that raises one of these stops the loop. The task's owner reports the error.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
+async def _end_all_work() -> None:
+    tasks = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in tasks:
+        if not task.cancelling():
+            task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+    await asyncio.get_running_loop().shutdown_asyncgens()
+
+
+background = LoopThread("aioloader-background")
+"""Runs the stages and the built-in datasets, so that a blocking training step can't stall them."""
+
+stand_in = LoopThread("aioloader-stand-in")
+"""The caller's loop for a caller that has none. Users' code that blocks it spares the stages."""
+
+
+def running_loop() -> Loop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def is_alive(loop: Loop) -> bool:
+    return loop.is_running() or background.runs(loop) or stand_in.runs(loop)
+
+
+def call_soon(loop: Loop, callback: Callable[..., object], *args: Any) -> None:
+    """Schedule from any thread. Does nothing once the loop has closed."""
+    with contextlib.suppress(RuntimeError):
+        if running_loop() is loop:
+            loop.call_soon(callback, *args)
+        else:
+            loop.call_soon_threadsafe(callback, *args)
+
+
+def spawn(coroutine: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    """Start a task that is kept until it ends. A loop holds its tasks only weakly."""
+    task = asyncio.create_task(coroutine)
+    _spawned.add(task)
+    task.add_done_callback(_spawned.discard)
+    return task
+
+
+async def run_on(loop: Loop, coroutine: Coroutine[Any, Any, T]) -> T:
+    """Await a coroutine that has to run on `loop`. Cancellation is passed on."""
+    if loop is asyncio.get_running_loop():
+        return await coroutine
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop))
+
+
+def loop_for_blocking_call(call: str, instead: str, *, needs_callers_loop: bool) -> Loop:
+    """The loop that works for a caller who is about to block. Raises where that would deadlock."""
+    current = running_loop()
+    if background.runs(current):
+        raise RuntimeError(
+            f"{call} would block aioloader's background loop, which has to do the work. "
+            f"Use {instead}."
+        )
+    if not needs_callers_loop:
+        return background.loop
+    if current is not None:
+        raise RuntimeError(
+            f"{call} would block the running event loop, on which this dataset's coroutines run. "
+            f"Use {instead}, or set `background = True` on the dataset and make its clients in "
+            "open()."
+        )
+    return stand_in.loop
+
+
+def block_on(loop: Loop, coroutine: Coroutine[Any, Any, T]) -> T:
+    future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # after Ctrl-C

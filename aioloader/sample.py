@@ -1,0 +1,156 @@
+"""What a sample may hold, and how to find its parts."""
+
+import sys
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aioloader import arguments
+
+Array: TypeAlias = NDArray[Any]
+Indices: TypeAlias = NDArray[np.int64]
+Path: TypeAlias = tuple[Hashable, ...]
+"""The keys that lead from a sample to one of its values. Empty for a bare value."""
+
+IMAGE_MODES = ("RGB", "L", "RGBA", None)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Audio:
+    """Decoded sound: float32 `samples` as channels x frames, with a leading axis in a batch."""
+
+    samples: Array
+    sample_rate: int
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Encoded:
+    """Bytes that the decode stage turns into a value, wherever they sit in a sample."""
+
+    data: bytes
+
+    def __post_init__(self) -> None:
+        if type(self.data) is not bytes:
+            try:
+                object.__setattr__(self, "data", bytes(memoryview(self.data)))
+            except TypeError:
+                given = type(self.data).__name__
+                raise TypeError(
+                    f"{type(self).__name__} takes a file's bytes, not {given}"
+                ) from None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self.data)} bytes)"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class EncodedImage(Encoded):
+    """An image file's bytes. `mode` is "RGB", "L", "RGBA", or None for the values as stored."""
+
+    mode: str | None = "RGB"
+
+    def __post_init__(self) -> None:
+        Encoded.__post_init__(self)
+        arguments.choice("mode", self.mode, IMAGE_MODES)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class EncodedAudio(Encoded):
+    """A WAV, FLAC, MP3 or Ogg file's bytes."""
+
+
+def is_pil_image(value: object) -> bool:
+    # Nothing can be a Pillow image before Pillow is imported, so don't pay for the import.
+    module = sys.modules.get("PIL.Image")
+    return isinstance(value, getattr(module, "Image", ()))
+
+
+def is_array_like(value: object) -> bool:
+    """True for NumPy arrays and scalars, other libraries' tensors, and Pillow images."""
+    return (hasattr(value, "__array__") and hasattr(value, "dtype")) or is_pil_image(value)
+
+
+def rebuild_sequence(original: Any, values: Iterable[Any]) -> Any:
+    if hasattr(original, "_make"):
+        return original._make(values)
+    return list(values) if isinstance(original, list) else tuple(values)
+
+
+def map_values(sample: Any, change: Callable[[Any], Any]) -> Any:
+    """A sample of the same structure, with `change` applied to each value in it."""
+    if isinstance(sample, Mapping):
+        return {key: map_values(value, change) for key, value in sample.items()}
+    if isinstance(sample, tuple | list):
+        return rebuild_sequence(sample, (map_values(value, change) for value in sample))
+    return change(sample)
+
+
+def value_at(sample: Any, path: Path) -> Any:
+    for key in path:
+        sample = sample[key]
+    return sample
+
+
+def replace_at(sample: Any, path: Path, value: Any) -> Any:
+    """A copy of the containers along `path`, with `value` at its end."""
+    if not path:
+        return value
+    changed: Any = dict(sample) if isinstance(sample, Mapping) else list(sample)
+    changed[path[0]] = replace_at(sample[path[0]], path[1:], value)
+    return changed if isinstance(sample, Mapping) else rebuild_sequence(sample, changed)
+
+
+_SCALARS = frozenset({int, float, bool, type(None)})
+_SCALAR_BYTES = 32
+
+
+def measure(sample: Any) -> tuple[int, bool]:
+    """About how many bytes a sample holds, and whether any of it awaits decoding.
+
+    This runs for every sample, so one walk answers both and common types are tested first.
+    """
+    kind = type(sample)
+    if kind is np.ndarray:
+        return sample.nbytes, False
+    if kind in _SCALARS:
+        return _SCALAR_BYTES, False
+    if kind is dict:
+        values = sample.values()
+    elif isinstance(sample, tuple | list):
+        if len(sample) > 8 and _SCALARS.issuperset(map(type, sample)):
+            return _SCALAR_BYTES * len(sample), False
+        values = sample
+    elif isinstance(sample, Encoded):
+        return len(sample.data), True
+    elif isinstance(sample, Mapping):
+        values = sample.values()
+    else:
+        return _opaque_bytes(sample, depth=2), False
+
+    total, encoded = 0, False
+    for value in values:
+        kind = type(value)
+        if kind is np.ndarray:
+            total += value.nbytes
+        elif kind in _SCALARS:
+            total += _SCALAR_BYTES
+        else:
+            size, waiting = measure(value)
+            total += size
+            encoded |= waiting
+    return total, encoded
+
+
+def _opaque_bytes(value: Any, depth: int) -> int:
+    if isinstance(size := getattr(value, "nbytes", None), int):
+        return size
+    if is_pil_image(value):
+        return int(value.width * value.height * 4)
+    size = sys.getsizeof(value)
+    if depth == 0:  # objects may refer to each other, or to the whole dataset
+        return size
+    names = getattr(value, "__dict__", None) or getattr(value, "__dataclass_fields__", ())
+    return size + sum(_opaque_bytes(getattr(value, name, None), depth - 1) for name in names)

@@ -1,0 +1,1 @@
+"""Order, ranks and resumable state. No I/O and no event loop."""

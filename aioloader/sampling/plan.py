@@ -1,0 +1,173 @@
+"""Dealing an epoch's global order to ranks, step by step."""
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Sized
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from aioloader import arguments
+from aioloader.sample import Indices
+from aioloader.sampling.orders import BatchOrder, ComputedOrder, Order, SamplerOrder
+from aioloader.sampling.samplers import (
+    BatchSampler,
+    ComputedSampler,
+    RandomSampler,
+    SequentialSampler,
+    repeatable,
+)
+from aioloader.sampling.seeds import hashed
+
+
+class Step(NamedTuple):
+    """One rank's batch."""
+
+    indices: Indices
+    positions: range
+    """Each sample's place in the global order, which seeds its random draws."""
+    end: int
+    """How much of the global order is used up once every rank has taken this step."""
+    last: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Dealer:
+    """Each step deals the next `batch_size * world_size` entries, one to each rank in turn."""
+
+    batch_size: int
+    rank: int = 0
+    world_size: int = 1
+    even: bool = True
+    drop_last: bool = False
+
+    @property
+    def span(self) -> int:
+        return self.batch_size * self.world_size
+
+    def _dealt(self, entries: int) -> int:
+        """How many positions are dealt when this many entries remain."""
+        if self.drop_last:
+            return entries - entries % self.span
+        return entries + (-entries % self.world_size if self.even else 0)
+
+    def count_steps(self, entries: int) -> int:
+        return -(-len(range(self.rank, self._dealt(entries), self.world_size)) // self.batch_size)
+
+    def deal(self, order: Order, start: int) -> Iterator[Step]:
+        stretch = self.span * max(1, order.lookahead // self.batch_size)
+        while True:
+            # Looking one step further tells whether this stretch holds the last one.
+            known = order.reach(start, start + stretch + self.span)
+            end = start + self._dealt(max(0, known - start))
+            if start >= end:
+                return
+            mine = range(start + self.rank, min(start + stretch, end), self.world_size)
+            for step, (indices, positions) in enumerate(order.take(mine, self.batch_size), 1):
+                used = start + step * self.span
+                yield Step(indices, positions, min(used, known), last=used >= end)
+            start += stretch
+
+
+class Plan(NamedTuple):
+    """What one iteration delivers to one rank."""
+
+    steps: Iterator[Step]
+    seed: int
+    epoch: int
+    order: Order
+    dataset_length: int
+
+    def substitute(self, position: int, attempt: int) -> int | None:
+        """The sample to try in place of a failed one, or None when all have been tried.
+
+        It comes from the epoch's own order, so a sampler's held-out samples stay out.
+        """
+        count, sample_at = self.order.substitutes()
+        if attempt >= count:
+            return None
+        first, stride = map(int, hashed(2, "substitute", self.seed, self.epoch, position))
+        while math.gcd(stride, count) != 1:  # then no sample comes up twice
+            stride += 1
+        index = sample_at((first + attempt * stride) % count)
+        return arguments.position(index, self.dataset_length)
+
+
+@dataclass(frozen=True, slots=True)
+class Planner:
+    """Everything that decides order. With `batched`, the sampler gives whole batches."""
+
+    dealer: Dealer
+    seed: int
+    shuffle: bool
+    sampler: Iterable[Any] | None
+    batched: bool
+
+    @classmethod
+    def from_options(
+        cls, dealer: Dealer, seed: Any, shuffle: Any, sampler: Any, batch_sampler: Any
+    ) -> "Planner":
+        shuffle = bool(arguments.choice("shuffle", shuffle, (False, True, "full")))
+        if shuffle + (sampler is not None) + (batch_sampler is not None) > 1:
+            raise ValueError("shuffle, sampler and batch_sampler each set the order: pass only one")
+        if batch_sampler is not None:
+            if dealer.batch_size != 1:
+                raise ValueError("batch_sampler sets the batches' sizes: leave out batch_size")
+            sampler = repeatable("batch_sampler", batch_sampler)
+        elif sampler is not None:
+            sampler = repeatable("sampler", sampler)
+        seed = arguments.integer("seed", seed)
+        return cls(dealer, seed, shuffle, sampler, batched=batch_sampler is not None)
+
+    def _sampler(self, dataset_length: int) -> Iterable[Any]:
+        if self.sampler is not None:
+            return self.sampler
+        if self.shuffle:
+            return RandomSampler(dataset_length, self.seed)
+        return SequentialSampler(dataset_length)
+
+    def count_steps(self, dataset_length: int) -> int:
+        sampler = self._sampler(dataset_length)
+        if not isinstance(sampler, Sized):
+            raise TypeError(f"the loader has no length, because {type(sampler).__name__} has none")
+        return self.dealer.count_steps(len(sampler))
+
+    def plan(self, dataset_length: int, epoch: int, start: int) -> Plan:
+        sampler, ranks = self._sampler(dataset_length), self.dealer.world_size
+        order: Order
+        if self.batched:
+            order = BatchOrder(sampler, epoch, ranks, dataset_length)
+        elif isinstance(sampler, ComputedSampler) and _iterates_as_computed(sampler):
+            order = ComputedOrder(sampler, epoch, dataset_length)
+        else:
+            order = SamplerOrder(sampler, epoch, ranks, dataset_length)
+        if self.dealer.drop_last and not start:
+            self._warn_if_no_step(order.reach(0, self.dealer.span))
+        return Plan(self.dealer.deal(order, start), self.seed, epoch, order, dataset_length)
+
+    def _warn_if_no_step(self, entries: int) -> None:
+        dealer = self.dealer
+        if 0 < entries < dealer.span:
+            warnings.warn(
+                f"drop_last=True leaves no step: the epoch has {entries} "
+                f"{'batches' if self.batched else 'samples'}, and a step takes {dealer.span} "
+                f"(batch_size {dealer.batch_size} x world_size {dealer.world_size}).",
+                stacklevel=1,
+            )
+
+    def describe_order(self) -> str:
+        """Names the order in a saved state, so that another one is refused."""
+        if self.sampler is None:
+            return "shuffle=full" if self.shuffle else "shuffle=False"
+        return f"{'batch_sampler' if self.batched else 'sampler'}={_describe(self.sampler)}"
+
+
+def _iterates_as_computed(sampler: ComputedSampler) -> bool:
+    return type(sampler).__iter__ is ComputedSampler.__iter__
+
+
+def _describe(sampler: Iterable[Any]) -> str:
+    if isinstance(sampler, BatchSampler):
+        return f"BatchSampler({_describe(sampler.sampler)}, {sampler.batch_size})"
+    if isinstance(sampler, ComputedSampler):
+        return f"{type(sampler).__name__}({len(sampler)}, seed={sampler._seed})"
+    return "custom"

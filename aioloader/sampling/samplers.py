@@ -1,0 +1,131 @@
+"""Samplers: the global order of an epoch, the same on every rank."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from aioloader import arguments
+from aioloader.sample import Indices
+from aioloader.sampling.permutation import Permutation
+from aioloader.sampling.seeds import hashed, scramble
+
+_BLOCK = 4096
+
+
+class ComputedSampler:
+    """An order whose every place can be computed directly, so resuming replays nothing."""
+
+    def __init__(self, length: int, seed: int) -> None:
+        self._length = length
+        self._seed = arguments.integer("seed", seed)
+        self._epoch = 0
+
+    def _lookup(self, epoch: int) -> Callable[[Indices], Indices]:
+        raise NotImplementedError
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch whose order is iterated. The loader calls this."""
+        self._epoch = arguments.integer("epoch", epoch, minimum=0)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[int]:
+        lookup = self._lookup(self._epoch)
+        return itertools.chain.from_iterable(
+            lookup(np.arange(start, min(start + _BLOCK, self._length))).tolist()
+            for start in range(0, self._length, _BLOCK)
+        )
+
+
+class SequentialSampler(ComputedSampler):
+    """0 to `n - 1`, in order."""
+
+    def __init__(self, n: int) -> None:
+        super().__init__(arguments.integer("n", n, minimum=0), seed=0)
+
+    def _lookup(self, epoch: int) -> Callable[[Indices], Indices]:
+        return lambda positions: positions
+
+
+class RandomSampler(ComputedSampler):
+    """0 to `n - 1`, each once, in the order that `shuffle=True` gives for this seed and epoch."""
+
+    def __init__(self, n: int, seed: int = 0) -> None:
+        super().__init__(arguments.integer("n", n, minimum=0), seed)
+
+    def _lookup(self, epoch: int) -> Callable[[Indices], Indices]:
+        return Permutation(self._length, "shuffle", self._seed, epoch)
+
+
+class WeightedRandomSampler(ComputedSampler):
+    """`num_samples` draws with replacement, each index in proportion to its weight."""
+
+    def __init__(self, weights: ArrayLike, num_samples: int, seed: int = 0) -> None:
+        super().__init__(arguments.integer("num_samples", num_samples, minimum=1), seed)
+        weights = np.asarray(weights).astype(np.float64)
+        if weights.ndim != 1 or not weights.size:
+            raise ValueError(f"weights must be one number a sample, not of shape {weights.shape}")
+        if (bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))).size:
+            raise ValueError(
+                f"weights must be finite and not negative, but weight {bad[0]} is {weights[bad[0]]}"
+            )
+        if not weights.any():
+            raise ValueError("weights are all zero")
+        self._edges = np.cumsum(weights / weights.max())
+        self._edges /= self._edges[-1]
+
+    def _lookup(self, epoch: int) -> Callable[[Indices], Indices]:
+        [key] = hashed(1, "weighted", self._seed, epoch)
+
+        def lookup(positions: Indices) -> Indices:
+            uniform = (scramble(positions, key) >> np.uint64(11)) * 2.0**-53
+            return np.searchsorted(self._edges, uniform, side="right")
+
+        return lookup
+
+
+class BatchSampler:
+    """Another sampler's indices, as lists of `batch_size`."""
+
+    def __init__(self, sampler: Iterable[int], batch_size: int, drop_last: bool = False) -> None:
+        self.sampler = repeatable("sampler", sampler)
+        self.batch_size = arguments.integer("batch_size", batch_size, minimum=1)
+        self.drop_last = arguments.flag("drop_last", drop_last)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Pass the epoch on to the sampler."""
+        announce_epoch(self.sampler, epoch)
+
+    def __len__(self) -> int:
+        if not isinstance(self.sampler, Sized):
+            raise TypeError(f"{type(self.sampler).__name__} has no length")
+        whole, rest = divmod(len(self.sampler), self.batch_size)
+        return whole + bool(rest and not self.drop_last)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        indices = iter(self.sampler)
+        while batch := list(itertools.islice(indices, self.batch_size)):
+            if len(batch) == self.batch_size or not self.drop_last:
+                yield batch
+
+
+def announce_epoch(sampler: Any, epoch: int) -> None:
+    if hasattr(sampler, "set_epoch"):
+        sampler.set_epoch(epoch)
+    elif hasattr(sampler, "sampler"):  # torch's BatchSampler doesn't pass the epoch on
+        announce_epoch(sampler.sampler, epoch)
+
+
+def repeatable(name: str, sampler: Iterable[Any]) -> Iterable[Any]:
+    if not isinstance(sampler, Iterable):
+        raise TypeError(f"{name} must be iterable, not {sampler!r}")
+    if isinstance(sampler, Iterator):
+        raise TypeError(
+            f"{name} is a one-shot iterator, which would leave the second epoch empty. "
+            "Pass a list, or an object whose __iter__ starts afresh."
+        )
+    return sampler

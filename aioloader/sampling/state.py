@@ -1,0 +1,71 @@
+"""The saved form of a loader's place."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from aioloader.sampling.cursor import Place
+
+VERSION = 1
+
+_FIELDS: dict[str, tuple[type, ...]] = {
+    "seed": (int,),
+    "order": (str,),
+    "dataset_size": (int, type(None)),
+    "epoch": (int,),
+    "position": (int,),
+    "finished": (bool,),
+}
+
+
+class State(NamedTuple):
+    """Holds no rank, world size or batch size, so it loads under any of them."""
+
+    seed: int
+    order: str
+    dataset_size: int | None
+    """None if saved before a dataset that has to be opened first was opened."""
+    place: Place
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "version": VERSION,
+            "seed": self.seed,
+            "order": self.order,
+            "dataset_size": self.dataset_size,
+            **self.place._asdict(),
+        }
+
+    @classmethod
+    def from_dict(cls, saved: Any) -> "State":
+        if not isinstance(saved, Mapping):
+            raise TypeError(f"a loader state is a dict, not {type(saved).__name__}")
+        if "version" not in saved:
+            raise ValueError('this is not a loader state: it has no "version"')
+        if saved["version"] != VERSION:
+            raise ValueError(
+                f"the state has version {saved['version']!r}, and this aioloader reads version "
+                f"{VERSION}. Upgrade aioloader."
+            )
+        for name, kinds in _FIELDS.items():
+            if name not in saved:
+                raise ValueError(f'the state is damaged: it has no "{name}"')
+            value = saved[name]
+            if type(value) not in kinds or (name in ("epoch", "position") and value < 0):
+                raise ValueError(f'the state is damaged: "{name}" is {value!r}')
+        place = Place(saved["epoch"], saved["position"], saved["finished"])
+        return cls(saved["seed"], saved["order"], saved["dataset_size"], place)
+
+    def check_order(self, seed: int, order: str) -> None:
+        if self.seed != seed:
+            raise ValueError(
+                f"the state was saved with seed={self.seed}, and this loader has seed={seed}"
+            )
+        if self.order != order:
+            raise ValueError(f"the state was saved with {self.order}, and this loader has {order}")
+
+    def check_size(self, dataset_size: int) -> None:
+        if self.dataset_size not in (None, dataset_size):
+            raise ValueError(
+                f"the state was saved for a dataset of length {self.dataset_size}, and this "
+                f"dataset has length {dataset_size}"
+            )

@@ -1,0 +1,1 @@
+"""Arithmetic on samples and batches. No I/O and no event loop."""

@@ -1,0 +1,121 @@
+"""What every transform shares, and how a user's function becomes one."""
+
+import copy
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from aioloader import arguments
+from aioloader.codecs.decode import decode_sample
+from aioloader.sample import Path, replace_at, value_at
+from aioloader.transforms.fields import NUMERIC, find_field
+
+Rng: TypeAlias = "np.random.Generator | None"
+"""None only where no step draws from it: making a generator costs more than most steps."""
+
+
+class Transform:
+    """An immutable step that gives a new sample and leaves its input alone."""
+
+    _kind = NUMERIC
+    _field: Hashable | None = None
+    _random = False
+
+    def __call__(self, sample: Any, rng: Rng = None) -> Any:
+        """Transform one sample. Without `rng`, random steps draw from fresh entropy."""
+        if rng is None and self._random:
+            rng = np.random.default_rng()
+        return self._run(sample, rng)
+
+    def on(self, field: Hashable) -> Self:
+        """The same transform, acting on this key of a dict or this place in a tuple."""
+        return self._replace(_field=field)
+
+    def _run(self, sample: Any, rng: Rng) -> Any:
+        return self._apply(decode_sample(sample), rng)
+
+    def _apply(self, sample: Any, rng: Rng) -> Any:
+        """The reference: this step alone, on a decoded sample."""
+        path = self._find(sample)
+        return replace_at(sample, path, self._change(value_at(sample, path), rng))
+
+    def _change(self, value: Any, rng: Rng) -> Any:
+        raise NotImplementedError
+
+    def _find(self, sample: Any) -> Path:
+        return find_field(sample, self._kind, self._field, self)
+
+    def _steps(self) -> "tuple[Transform, ...]":
+        return (self,)
+
+    def _replace(self, **changes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            raise AttributeError(f"{type(self).__name__} is immutable: make a new one")
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        options = (f"{key}={value!r}" for key, value in vars(self).items() if key[0] != "_")
+        bound = "" if self._field is None else f".on({self._field!r})"
+        return f"{type(self).__name__}({', '.join(options)}){bound}"
+
+
+class Function(Transform):
+    """A user's function of the whole sample."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self._random = takes_rng(function)
+
+    def _apply(self, sample: Any, rng: Rng) -> Any:
+        if self._field is not None:
+            return super()._apply(sample, rng)
+        # `sample["x"] = ...` is how most people write these, and the dict may be the dataset's own.
+        return self._change(dict(sample) if type(sample) is dict else sample, rng)
+
+    def _change(self, value: Any, rng: Rng) -> Any:
+        result = self.function(value, rng=rng) if self._random else self.function(value)
+        if result is None and value is not None:
+            name = getattr(self.function, "__name__", repr(self.function))
+            raise TypeError(f"the transform {name} returned None: it must return the sample")
+        return result
+
+
+def takes_rng(function: Callable[..., Any]) -> bool:
+    try:
+        # A torch module's own signature is (*args, **kwargs).
+        return "rng" in inspect.signature(getattr(function, "forward", function)).parameters
+    except (TypeError, ValueError):  # many C functions have no signature
+        return False
+
+
+def plain_function(name: str, function: Any) -> Callable[..., Any]:
+    """Refuse what can't be called for its result on a worker thread."""
+    arguments.function(name, function)
+    if inspect.iscoroutinefunction(function):
+        raise TypeError(
+            f"{name} runs on a worker thread, so it must be a plain function, and {function!r} is "
+            "async. Await things in the dataset's `get`."
+        )
+    return function  # type: ignore[no-any-return]
+
+
+def as_transform(step: Any) -> Transform:
+    if isinstance(step, Transform):
+        return step
+    if isinstance(step, type) and issubclass(step, Transform):
+        raise TypeError(f"a transform must be an instance: write {step.__name__}(...)")
+    if isinstance(step, list | tuple):
+        raise TypeError("a list is not a transform: wrap it in al.Compose([...])")
+    if any(kind.__module__.startswith("torchvision.") for kind in type(step).__mro__):
+        raise TypeError(
+            f"torchvision's {type(step).__name__} would pass NumPy arrays through unchanged. "
+            'Wrap it: al.Apply(fn, on="image", input="pil"), or input="torch".'
+        )
+    return Function(plain_function("a transform", step))

@@ -1,0 +1,181 @@
+"""Element-wise steps. Each states its arithmetic once, for the reference and the fused pass."""
+
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from aioloader import arguments
+from aioloader.sample import Array, is_array_like
+from aioloader.transforms.base import Rng, Transform
+from aioloader.transforms.fields import IMAGE
+from aioloader.transforms.formula import Formula, parse_formula
+from aioloader.transforms.geometry import as_image
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+_FLOAT32 = np.dtype(np.float32)
+_UFUNCS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
+
+
+class Arithmetic(NamedTuple):
+    symbol: str
+    operand: Array
+
+
+Operation: TypeAlias = Arithmetic | Formula
+
+
+def float_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Floats keep their dtype, and integers become float32."""
+    return dtype.newbyteorder("=") if dtype.kind == "f" else _FLOAT32
+
+
+def _numbers(name: str, value: ArrayLike) -> Array:
+    array = np.asarray(value)
+    if array.dtype.kind not in "iuf" or not array.size:
+        raise TypeError(f"{name} must be a number or an array of numbers, not {value!r}")
+    array = array.astype(np.float64)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, not {value!r}")
+    array.flags.writeable = False
+    return array
+
+
+class Elementwise(Transform):
+    def _operations(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Operation]:
+        """The arithmetic for a value of this shape and dtype. Raises if it doesn't fit."""
+        raise NotImplementedError
+
+    def _change(self, value: Any, rng: Rng) -> Any:
+        array = np.asarray(value)
+        if array.dtype.kind not in "biuf":
+            held = array.dtype if is_array_like(value) else type(value).__name__
+            raise TypeError(f"{type(self).__name__} needs numbers, not {held}")
+        # Python's floats have no dtype to keep, and collate makes them float32.
+        dtype = float_dtype(array.dtype) if is_array_like(value) else _FLOAT32
+        operations = self._operations(array.shape, array.dtype)
+        return _compute(array.astype(dtype, copy=False), operations)
+
+
+def _compute(array: Array, operations: list[Operation]) -> Any:
+    dtype = array.dtype
+    for operation in operations:
+        if isinstance(operation, Arithmetic):
+            array = _UFUNCS[operation.symbol](array, operation.operand.astype(dtype))
+        else:
+            shape = np.broadcast_shapes(array.shape, *(o.shape for o in operation.operands))
+            working = np.promote_types(dtype, _FLOAT32)  # numexpr has no float16
+            result = operation.evaluate(array.astype(working, copy=False), np.empty(shape, working))
+            array = result.astype(dtype, copy=False)[()]
+    return array
+
+
+class _WithValue(Elementwise):
+    _symbol: ClassVar[str]
+
+    def __init__(self, v: ArrayLike) -> None:
+        self._operand = _numbers("v", v)
+        self.v = self._operand if self._operand.ndim else float(self._operand)
+
+    def _operations(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Operation]:
+        return [Arithmetic(self._symbol, self._operand)]
+
+
+class Add(_WithValue):
+    """`x + v`, where `v` is a number or an array that broadcasts against one sample."""
+
+    _symbol = "+"
+
+
+class Subtract(_WithValue):
+    """`x - v`, where `v` is a number or an array that broadcasts against one sample."""
+
+    _symbol = "-"
+
+
+class Multiply(_WithValue):
+    """`x * v`, where `v` is a number or an array that broadcasts against one sample."""
+
+    _symbol = "*"
+
+
+class Divide(_WithValue):
+    """`x / v`, where `v` is a number or an array that broadcasts against one sample."""
+
+    _symbol = "/"
+
+    def __init__(self, v: ArrayLike) -> None:
+        super().__init__(v)
+        if not self._operand.all():
+            raise ValueError(f"Divide can't divide by zero: v is {v!r}")
+
+
+class Expression(Elementwise):
+    """A formula in `x` and named constants, such as `Expression("x*a + b", a=2, b=1)`."""
+
+    def __init__(self, expression: str, /, **constants: ArrayLike) -> None:
+        if "x" in constants:
+            raise ValueError("x is the value to change, so it can't be given as a constant")
+        values = {name: _numbers(name, value) for name, value in constants.items()}
+        self._formula = parse_formula(expression, values)
+        self.expression = expression
+
+    def _operations(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Operation]:
+        return [self._formula]
+
+
+class Normalize(Elementwise):
+    """`(x - mean) / std`, with one number for all of `x` or one for each entry along `axis`."""
+
+    def __init__(self, mean: ArrayLike, std: ArrayLike, axis: int = 0) -> None:
+        self._mean, self._std = _numbers("mean", mean), _numbers("std", std)
+        self.mean, self.std = (
+            tuple(values.tolist()) if values.ndim else float(values)
+            for values in (self._mean, self._std)
+        )
+        self.axis = arguments.integer("axis", axis)
+        shapes = {self._mean.shape, self._std.shape} - {()}
+        if len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
+            raise ValueError(
+                "mean and std must be numbers, or lists of one length, but their shapes are "
+                f"{self._mean.shape} and {self._std.shape}"
+            )
+        if not (self._std > 0).all():
+            raise ValueError(f"std must be above 0, not {std!r}")
+        self._length = shapes.pop()[0] if shapes else None
+
+    def _operations(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Operation]:
+        mean, std = self._mean, self._std
+        if self._length is not None:
+            if not -len(shape) <= self.axis < len(shape) or shape[self.axis] != self._length:
+                raise ValueError(self._mismatch(shape))
+            along_axis = (-1,) + (1,) * (len(shape) - 1 - self.axis % len(shape))
+            mean, std = mean.reshape(along_axis), std.reshape(along_axis)
+        return [Arithmetic("-", mean), Arithmetic("/", std)]
+
+    def _mismatch(self, shape: tuple[int, ...]) -> str:
+        message = f"Normalize has {self._length} values for axis {self.axis} of shape {shape}."
+        if (len(shape) == 3 and shape[2] <= 4 < shape[0]) or shape[2:] == (self._length,):
+            return f"{message} That looks like an HWC image: put ToTensor() before Normalize"
+        return f"{message} Give one for each entry, or plain numbers to use for all"
+
+
+class ToTensor(Elementwise):
+    """An HWC or HW image to float32 CHW. uint8 and uint16 are scaled to [0, 1]."""
+
+    _kind = IMAGE
+
+    def _operations(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Operation]:
+        white = np.iinfo(dtype).max if dtype.kind == "u" and dtype.itemsize <= 2 else 1
+        return [Arithmetic("/", np.array(white, np.float64))]
+
+    def _change(self, value: Any, rng: Rng) -> Any:
+        planes = channels_first(as_image(value, self))
+        operations = self._operations(planes.shape, planes.dtype)
+        return _compute(planes.astype(_FLOAT32, order="C"), operations)
+
+
+def channels_first(image: Array) -> Array:
+    return image.transpose(2, 0, 1) if image.ndim == 3 else image[None]

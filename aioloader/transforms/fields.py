@@ -1,0 +1,75 @@
+"""Which part of a sample a built-in transform acts on."""
+
+from collections.abc import Callable, Hashable, Mapping
+from numbers import Number
+from typing import Any, NamedTuple
+
+from aioloader.sample import EncodedImage, Path, is_array_like, is_pil_image
+
+_LABELS = frozenset({"label", "labels", "target", "targets"})
+
+
+class Kind(NamedTuple):
+    noun: str
+    names: tuple[str, ...]
+    tests: tuple[Callable[[Any], bool], ...]
+    """Tried in turn on fields with other names, until one accepts any of them."""
+
+
+def _is_image(value: Any) -> bool:
+    if isinstance(value, EncodedImage) or is_pil_image(value):
+        return True
+    return is_array_like(value) and value.ndim in (2, 3)
+
+
+def _is_numeric_array(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and isinstance(value[0], Number)
+    if _is_image(value):
+        return True
+    return is_array_like(value) and value.ndim > 0 and getattr(value.dtype, "kind", "f") in "biuf"
+
+
+IMAGE = Kind("image", ("image",), (_is_image,))
+NUMERIC = Kind(
+    "numeric", ("features", "image"), (_is_numeric_array, lambda value: isinstance(value, Number))
+)
+
+
+def find_field(sample: Any, kind: Kind, field: Hashable | None, transform: object) -> Path:
+    """The path to `field` if one is given, else to the sample's value of this kind."""
+    if field is not None:
+        return _named_field(sample, field, transform)
+    if isinstance(sample, tuple) and sample:
+        return (0, *find_field(sample[0], kind, None, transform))
+    if not isinstance(sample, dict | Mapping):
+        return ()
+    for name in kind.names:
+        if name in sample:
+            return (name,)
+    found: list[Hashable] = []
+    for test in kind.tests:
+        found = found or [key for key in sample if key not in _LABELS and test(sample[key])]
+    if len(found) == 1:
+        return (found[0],)
+    name = type(transform).__name__
+    raise ValueError(
+        f"{name} found {'several' if found else 'no'} {kind.noun} fields among {list(sample)}. "
+        f'Name the one to change: {name}(...).on("field")'
+    )
+
+
+def _named_field(sample: Any, field: Hashable, transform: object) -> Path:
+    fields: list[Hashable] = []
+    if isinstance(sample, Mapping):
+        fields = list(sample)
+    elif isinstance(sample, tuple | list):
+        if field in (names := getattr(sample, "_fields", ())):
+            return (names.index(field),)
+        fields = list(range(len(sample)))
+    if field not in fields:
+        held = f"its fields are {fields}" if fields else f"it is a bare {type(sample).__name__}"
+        raise ValueError(
+            f"{type(transform).__name__} found no field {field!r} in the sample: {held}"
+        )
+    return (field,)

@@ -1,0 +1,135 @@
+"""A run of element-wise steps, folded into one pass over a batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aioloader.collate.stacking import stack_into
+from aioloader.runtime.buffers import Allocate
+from aioloader.sample import Array
+from aioloader.transforms.elementwise import (
+    Arithmetic,
+    Elementwise,
+    Operation,
+    ToTensor,
+    channels_first,
+    float_dtype,
+)
+from aioloader.transforms.formula import Formula
+from aioloader.transforms.geometry import as_image
+
+# Folding `(x - 1e6) / 3` into `x * a + b` would subtract two huge, rounded numbers. With offsets
+# up to this size, measured in the result, float32 stays within 1e-5 of the separate steps.
+_LARGEST_FOLDED_OFFSET = 16.0
+_SCALE_RANGE = (1e-30, 1e30)
+
+_SMALLEST_IMAGE_BY_IMAGE = 16 * 1024
+
+
+class Affine(NamedTuple):
+    scale: Array
+    offset: Array
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Kernel:
+    """The steps for values of one shape and dtype. `shape` and `dtype` describe a result."""
+
+    to_channels_first: bool
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    passes: tuple[Formula, ...]
+    image_affine: Affine | None
+    """Set for large uint8 images, where NumPy beats numexpr by working on each while in cache."""
+
+    def stack(self, values: Sequence[Array], allocate: Allocate) -> Array:
+        """One finished batch from the samples' values."""
+        if self.to_channels_first:
+            values = [channels_first(value) for value in values]
+        batch = allocate((len(values), *self.shape), self.dtype)
+        if self.image_affine is None:
+            return self._evaluate(stack_into(batch, values), batch)
+        scale, offset = self.image_affine
+        for result, image in zip(batch, values, strict=True):
+            np.copyto(result, image)
+            result *= scale
+            result += offset
+        return batch
+
+    def finish(self, batch: Array, allocate: Allocate, *, overwrite: bool) -> Array:
+        """One finished batch from the values already stacked."""
+        if self.image_affine is not None:
+            return self.stack(list(batch), allocate)
+        if self.to_channels_first:
+            batch = batch.transpose(0, 3, 1, 2) if batch.ndim == 4 else batch[:, None]
+        usable = batch.dtype == self.dtype and not self.to_channels_first
+        out = batch if usable and overwrite else allocate(batch.shape, self.dtype)
+        if not usable:
+            out[...] = batch
+        return self._evaluate(batch if usable else out, out)
+
+    def _evaluate(self, batch: Array, out: Array) -> Array:
+        for formula in self.passes:
+            batch = formula.evaluate(batch, out)
+        return out
+
+
+def compile_kernel(steps: Sequence[Elementwise], value: Array) -> Kernel | None:
+    """None where only the steps themselves can give the right result. Raises if they can't."""
+    to_channels_first = isinstance(steps[0], ToTensor)
+    if to_channels_first:
+        value = channels_first(as_image(value, steps[0]))
+    dtype = np.dtype(np.float32) if to_channels_first else float_dtype(value.dtype)
+    if value.dtype.kind not in "biuf" or dtype.itemsize not in (4, 8) or not value.size:
+        return None
+    if any(isinstance(step, ToTensor) for step in steps[1:]):
+        return None
+    operations = [op for step in steps for op in step._operations(value.shape, value.dtype)]
+    shapes = [operand.shape for op in operations for operand in _as_formula(op).operands]
+    if np.broadcast_shapes(value.shape, *shapes) != value.shape:
+        return None
+
+    # An expression could magnify what folding rounds, so only the steps after the last are folded.
+    cut = max((n + 1 for n, op in enumerate(operations) if isinstance(op, Formula)), default=0)
+    affine = _fold([op for op in operations[cut:] if isinstance(op, Arithmetic)], dtype)
+    formulas = [_as_formula(op) for op in (operations[:cut] if affine else operations)]
+    if affine:
+        formulas.append(Formula("{x} * {0} + {1}", affine))
+    by_image = not cut and value.dtype == np.uint8 and value.size >= _SMALLEST_IMAGE_BY_IMAGE
+    return Kernel(
+        to_channels_first, value.shape, dtype, _merge(formulas), affine if by_image else None
+    )
+
+
+def _as_formula(operation: Operation) -> Formula:
+    if isinstance(operation, Formula):
+        return operation
+    return Formula(f"{{x}} {operation.symbol} {{0}}", (operation.operand,))
+
+
+def _fold(operations: Sequence[Arithmetic], dtype: np.dtype[Any]) -> Affine | None:
+    if not operations:
+        return None
+    scale, offset, all_offsets = np.array(1.0), np.array(0.0), np.array(0.0)
+    for symbol, operand in operations:
+        if symbol in "+-":
+            offset = offset + (operand if symbol == "+" else -operand)
+            all_offsets = all_offsets + abs(operand)
+        else:
+            factor = operand if symbol == "*" else 1 / operand
+            scale, offset, all_offsets = scale * factor, offset * factor, all_offsets * abs(factor)
+    if all_offsets.max() > _LARGEST_FOLDED_OFFSET:
+        return None
+    if not _SCALE_RANGE[0] <= abs(scale).min() <= abs(scale).max() <= _SCALE_RANGE[1]:
+        return None
+    return Affine(np.asarray(scale, dtype), np.asarray(offset, dtype))
+
+
+def _merge(formulas: Sequence[Formula]) -> tuple[Formula, ...]:
+    passes = [formulas[0]]
+    for formula in formulas[1:]:
+        merged = passes[-1].then(formula)
+        passes[-1:] = [merged] if merged else [passes[-1], formula]
+    return tuple(passes)

@@ -1,0 +1,109 @@
+"""Moves of pixels. A geometric transform draws them from an image's size alone, so they can be
+known before the image is decoded, and repeated on its mask.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from aioloader.codecs.jpeg import Window
+from aioloader.codecs.resize import Box, resize
+from aioloader.sample import Array
+
+
+class Crop(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+    def size_after(self, height: int, width: int) -> tuple[int, int]:
+        return self.height, self.width
+
+    def apply(self, image: Array) -> Array:
+        return image[self.top : self.top + self.height, self.left : self.left + self.width]
+
+
+class Scale(NamedTuple):
+    height: int
+    width: int
+    interpolation: str
+
+    def size_after(self, height: int, width: int) -> tuple[int, int]:
+        return self.height, self.width
+
+    def apply(self, image: Array) -> Array:
+        if image.shape[:2] == (self.height, self.width):
+            return image
+        return resize(image, self.height, self.width, self.interpolation)
+
+
+class Pad(NamedTuple):
+    left: int
+    top: int
+    right: int
+    bottom: int
+    fill: Any = 0
+    mode: Any = "constant"
+
+    def size_after(self, height: int, width: int) -> tuple[int, int]:
+        return height + self.top + self.bottom, width + self.left + self.right
+
+    def apply(self, image: Array) -> Array:
+        height, width, channels = image.shape
+        if self.mode != "constant":
+            widths = ((self.top, self.bottom), (self.left, self.right), (0, 0))
+            padded: Array = np.pad(image, widths, self.mode)
+            return padded
+        padded = np.full((*self.size_after(height, width), channels), self.fill, image.dtype)
+        padded[self.top : self.top + height, self.left : self.left + width] = image
+        return padded
+
+
+class Mirror(NamedTuple):
+    def size_after(self, height: int, width: int) -> tuple[int, int]:
+        return height, width
+
+    def apply(self, image: Array) -> Array:
+        return image[:, ::-1]
+
+
+Move: TypeAlias = Crop | Scale | Pad | Mirror
+
+
+def apply_moves(image: Array, moves: Sequence[Move]) -> Array:
+    """The result may be a read-only or strided view of `image`."""
+    for move in moves:
+        image = move.apply(image)
+    return image
+
+
+def for_mask(move: Move) -> Move:
+    """A mask holds class numbers, which must not be blended or painted."""
+    if isinstance(move, Scale):
+        return move._replace(interpolation="nearest")
+    return move._replace(fill=0) if isinstance(move, Pad) else move
+
+
+def leading_window(
+    moves: Sequence[Move], height: int, width: int
+) -> tuple[Window | None, Sequence[Move]]:
+    """Merge leading crops, one scaling and the crops after it. Also gives the moves left over."""
+    source = box = Box(0, 0, height, width)
+    interpolation, used = None, 0
+    for move in moves:
+        if isinstance(move, Crop):
+            down, across = box.height / height, box.width / width
+            top, left = box.top + move.top * down, box.left + move.left * across
+            box = Box(top, left, move.height * down, move.width * across)
+            source = source if interpolation else box
+        elif isinstance(move, Scale) and interpolation is None:
+            interpolation = move.interpolation
+        else:
+            break
+        height, width = move.size_after(height, width)
+        used += 1
+    if not used:
+        return None, moves
+    return Window(source, box, height, width, interpolation or "nearest"), moves[used:]

@@ -1,0 +1,69 @@
+"""The element-wise steps that end a chain, and can wait until a whole batch is there."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from aioloader.runtime.buffers import Allocate
+from aioloader.sample import Path, replace_at, value_at
+from aioloader.transforms.elementwise import Elementwise
+from aioloader.transforms.kernel import Kernel, compile_kernel
+
+Kernels: TypeAlias = dict[Path, Kernel]
+
+_SHAPES_REMEMBERED = 256
+
+
+class Tail:
+    def __init__(self, steps: Sequence[Elementwise]) -> None:
+        self._steps = steps
+        self._finders = {(step._kind.noun, step._field): step for step in steps}
+        self._compiled: dict[Hashable, Kernels | None] = {}
+
+    def kernels_for(self, sample: Any) -> Kernels | None:
+        """What remains to be done to this sample: the same object for samples that are alike.
+
+        None if the steps have to run one by one, which is also how their errors are reported.
+        """
+        if isinstance(sample, list):  # collate doesn't look inside lists
+            return None
+        signature: list[Hashable] = []
+        try:
+            for step in self._finders.values():
+                path = step._find(sample)
+                value = value_at(sample, path)
+                if not isinstance(value, np.ndarray | np.generic):
+                    return None
+                signature += path, value.shape, value.dtype
+        except ValueError:
+            return None
+        key = tuple(signature)
+        try:
+            return self._compiled[key]
+        except KeyError:
+            if len(self._compiled) >= _SHAPES_REMEMBERED:
+                self._compiled = {}
+            return self._compiled.setdefault(key, self._compile(sample))
+
+    def _compile(self, sample: Any) -> Kernels | None:
+        by_path: dict[Path, list[Elementwise]] = {}
+        for step in self._steps:
+            by_path.setdefault(step._find(sample), []).append(step)
+        kernels: Kernels = {}
+        for path, steps in by_path.items():
+            try:
+                kernel = compile_kernel(steps, np.asarray(value_at(sample, path)))
+            except ValueError:
+                kernel = None
+            if kernel is None:
+                return None
+            kernels[path] = kernel
+        return kernels
+
+
+def finish_sample(sample: Any, kernels: Kernels, allocate: Allocate) -> Any:
+    for path, kernel in kernels.items():
+        batch_of_one = np.asarray(value_at(sample, path))[None]
+        sample = replace_at(sample, path, kernel.finish(batch_of_one, allocate, overwrite=False)[0])
+    return sample
