@@ -24,7 +24,7 @@ from aioloader.pipeline.sample_stages import SampleStages
 from aioloader.pipeline.stages import PoolStage
 from aioloader.pipeline.tuning import ConcurrencyTuner
 from aioloader.pipeline.work import Batch, Item, Settings
-from aioloader.runtime.buffers import BufferPool
+from aioloader.runtime.buffers import BufferPool, warm_up_malloc
 from aioloader.runtime.threads import ThreadPool
 from aioloader.runtime.watch import Watch
 from aioloader.sampling.plan import Plan
@@ -36,6 +36,7 @@ class Shared:
     """What the stages and the consumer have in common. It exists before there is a plan."""
 
     def __init__(self, settings: Settings, buffers: BufferPool) -> None:
+        warm_up_malloc()
         self.settings = settings
         self.buffers = buffers
         self.meters = Meters()

@@ -18,7 +18,7 @@ from aioloader.runtime import loops
 from aioloader.runtime.threads import ThreadPool
 from aioloader.sample import map_values
 
-_BLOCKING_READ_SECONDS = 0.008
+_BLOCKING_READ_SECONDS = 0.025
 _IN_MEMORY_READ_SIZE = 64
 
 

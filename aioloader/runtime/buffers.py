@@ -1,5 +1,6 @@
 """Memory for batches, reused only when nobody can see it any more."""
 
+import functools
 import math
 import weakref
 from collections import deque
@@ -15,7 +16,7 @@ Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 _SMALLEST_POOLED = 128 * 1024  # below this, malloc reuses memory without new page faults
 _ALIGNMENT = 64
 _IDLE_BYTES_PER_SIZE = 32 * 1024 * 1024
-_IDLE_BLOCKS_PER_SIZE = 3
+_IDLE_BLOCKS_PER_SIZE = 6
 _SIZES_KEPT = 6
 
 
@@ -60,6 +61,16 @@ class BufferPool:
 
     def clear(self) -> None:
         self._idle = {}
+
+
+@functools.cache
+def warm_up_malloc() -> None:
+    """Do once what any program does that frees a large array.
+
+    Until then glibc gives the kernel back each batch's worth of freed samples, and the next batch
+    faults it in again. Afterwards it keeps up to twice this size. The pages are never touched.
+    """
+    np.empty(16 * 1024 * 1024, np.uint8)
 
 
 def _aligned_block(size: int) -> memoryview:

@@ -8,13 +8,14 @@ import hashlib
 from typing import Any
 
 import numpy as np
+from numpy.random.bit_generator import ISpawnableSeedSequence
 from numpy.typing import NDArray
 
 
 def hashed(words: int, *parts: int | str) -> NDArray[np.uint64]:
-    """Up to eight 64-bit words that depend on every part."""
+    """64-bit words that depend on every part."""
     text = "/".join(map(str, parts)).encode()
-    return np.frombuffer(hashlib.blake2b(text).digest(), "<u8", words)
+    return np.frombuffer(hashlib.shake_128(text).digest(8 * words), "<u8")
 
 
 def scramble(values: NDArray[Any], key: np.uint64) -> NDArray[np.uint64]:
@@ -29,10 +30,26 @@ def scramble(values: NDArray[Any], key: np.uint64) -> NDArray[np.uint64]:
     return mixed
 
 
-def generator(*parts: int | str) -> "np.random.Generator":
-    return np.random.Generator(np.random.PCG64(hashed(2, *parts).view("<u4")))
+class _HashedSeed(ISpawnableSeedSequence):
+    """The hash is already well mixed, and `SeedSequence` would hold the GIL to mix it again."""
+
+    def __init__(self, *parts: int | str) -> None:
+        self._parts = parts
+        self._children = 0
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> NDArray[Any]:
+        return hashed(n_words, *self._parts).astype(dtype)
+
+    def spawn(self, n_children: int) -> list[Any]:
+        first, self._children = self._children, self._children + n_children
+        return [_HashedSeed(*self._parts, child) for child in range(first, self._children)]
 
 
-def sample_generator(seed: int, epoch: int, position: int) -> "np.random.Generator":
+def generator(*parts: int | str) -> np.random.Generator:
+    seed: Any = _HashedSeed(*parts)
+    return np.random.Generator(np.random.PCG64(seed))
+
+
+def sample_generator(seed: int, epoch: int, position: int) -> np.random.Generator:
     """The generator for the sample at `position` in an epoch's global order."""
     return generator("sample", seed, epoch, position)

@@ -5,11 +5,21 @@ from collections.abc import Iterator
 
 from aioloader.errors import SourceNotFoundError, StorageError
 
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
 
 def read_file(path: str) -> bytes:
+    # Every system call gives up the GIL and queues for it again, and `open().read()` makes seven.
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        descriptor = os.open(path, _READ_FLAGS)
+        try:
+            size = os.fstat(descriptor).st_size
+            data = os.read(descriptor, size)
+            while len(data) < size and (more := os.read(descriptor, size - len(data))):
+                data += more
+            return data
+        finally:
+            os.close(descriptor)
     except OSError as error:
         raise _storage_error("read", path, error) from error
 

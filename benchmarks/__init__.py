@@ -1,0 +1,1 @@
+"""Speed, memory and accuracy beside other loaders. docs/performance.md gives the method."""

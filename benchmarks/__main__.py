@@ -1,0 +1,44 @@
+import argparse
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+
+from aioloader.cli.photos import write_photos
+from benchmarks import accuracy, arrays, memory, photos, scheduling
+
+WORKLOADS = {
+    "photos": photos.throughput,
+    "first-batch": photos.first_batch,
+    "gather": lambda _, rounds: arrays.gather(rounds),
+    "arithmetic": lambda _, rounds: arrays.arithmetic(rounds),
+    "trivial-get": lambda _, rounds: scheduling.trivial_get(rounds),
+    "tuner": lambda _, rounds: scheduling.tuner(rounds),
+    "overlap": scheduling.overlap,
+    "memory": lambda *_: memory.limits(),
+    "accuracy": lambda folder, _: accuracy.against_torchvision(folder),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("workloads", nargs="*", help=f"default: all of {', '.join(WORKLOADS)}")
+    parser.add_argument("--photos", type=Path, help="class folders of JPEGs (default: generated)")
+    parser.add_argument("--rounds", type=int, default=7)
+    options = parser.parse_args()
+    if unknown := set(options.workloads) - WORKLOADS.keys():
+        parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
+
+    show = partial(print, flush=True)
+    show("| work | medians | result (range) | target | |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.photos is None:
+            write_photos(Path(scratch), 500)
+        for name in options.workloads or WORKLOADS:
+            for row in WORKLOADS[name](options.photos or Path(scratch), options.rounds):
+                show(row)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""Timing contenders in turn, so that the machine's noise falls on all alike."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    work: str
+    figures: str
+    result: float
+    target: float
+    at_most: bool = False
+    spread: tuple[float, float] | None = None
+
+    def __str__(self) -> str:
+        met = self.result <= self.target if self.at_most else self.result >= self.target
+        spread = f" ({self.spread[0]:.2f} to {self.spread[1]:.2f})" if self.spread else ""
+        target = f"{'<=' if self.at_most else '>='} {self.target:g}"
+        verdict = "met" if met else "MISSED"
+        return (
+            f"| {self.work} | {self.figures} | {self.result:.3g}{spread} | {target} | {verdict} |"
+        )
+
+
+def timed(work: Callable[[], object]) -> Callable[[], float]:
+    def measure() -> float:
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    return measure
+
+
+def alternate(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
+    """Each contender's seconds in each round, after one round to warm up."""
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    for round_number in range(rounds + 1):
+        for name in list(contenders)[:: -1 if round_number % 2 else 1]:
+            gc.collect()
+            taken = contenders[name]()
+            if round_number:
+                seconds[name].append(taken)
+    return seconds
+
+
+def best(seconds: Mapping[str, list[float]], prefix: str) -> str:
+    """The fastest of a peer's settings."""
+    names = [name for name in seconds if name.startswith(prefix)]
+    return min(names, key=lambda name: statistics.median(seconds[name]))
+
+
+def ratio_row(
+    work: str,
+    seconds: Mapping[str, list[float]],
+    peer: str,
+    target: float,
+    *,
+    samples: int | None = None,
+    at_most: bool = False,
+) -> Row:
+    """The median over rounds of our speed against the peer's or, `at_most`, of our time."""
+    pairs = zip(seconds["aioloader"], seconds[peer], strict=True)
+    ratios = [ours / theirs if at_most else theirs / ours for ours, theirs in pairs]
+
+    def figure(name: str) -> str:
+        median = statistics.median(seconds[name])
+        return f"{name}: " + (f"{samples / median:,.0f}/s" if samples else f"{median * 1e3:.1f} ms")
+
+    figures = f"{figure('aioloader')}; {figure(peer)}"
+    return Row(
+        work, figures, statistics.median(ratios), target, at_most, (min(ratios), max(ratios))
+    )

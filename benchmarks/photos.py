@@ -1,0 +1,86 @@
+"""Photos through the training recipe: throughput, and the time to the first batch."""
+
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import aioloader as al
+from benchmarks import recipes
+from benchmarks.harness import Row, alternate, best, ratio_row, timed
+
+_COPIES = 4  # an epoch long enough that no loader is judged by its start and end
+_CORES = len(os.sched_getaffinity(0))
+
+
+def throughput(folder: Path, rounds: int) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as scratch:
+        linked = _repeat_by_links(folder, Path(scratch))
+        samples = len(al.ImageFolder(linked))
+        contenders = {"aioloader": timed(partial(_epoch, recipes.ours(linked), samples))}
+        for workers in (_CORES, _CORES + 1, 2 * _CORES):
+            loader = recipes.torch_classic(linked, workers)
+            contenders[f"torch, {workers} workers"] = timed(partial(_epoch, loader, samples))
+        for threads in (_CORES, _CORES + 1, 2 * _CORES):
+            contenders[f"DALI, {threads} threads"] = partial(_dali_epoch, linked, threads, samples)
+        seconds = alternate(contenders, rounds)
+    for peer, target in (("torch", 2.2), ("DALI", 1.25)):
+        yield ratio_row(
+            "photos, training recipe", seconds, best(seconds, peer), target, samples=samples
+        )
+
+
+def first_batch(folder: Path, rounds: int) -> Iterator[Row]:
+    contenders = {"aioloader": partial(_time_to_first_batch, partial(recipes.ours, folder))}
+    for workers in (0, 1, _CORES):
+        make = partial(recipes.torch_classic, folder, workers)
+        contenders[f"torch, {workers} workers"] = partial(_time_to_first_batch, make)
+    seconds = alternate(contenders, rounds)
+    yield ratio_row("time to the first batch", seconds, best(seconds, "torch"), 0.5, at_most=True)
+
+
+def _repeat_by_links(folder: Path, scratch: Path) -> Path:
+    for number, path in enumerate(sorted(p for p in folder.rglob("*") if p.is_file()) * _COPIES):
+        link = scratch / path.parent.name / f"{number}{path.suffix}"
+        link.parent.mkdir(exist_ok=True)
+        link.symlink_to(path.resolve())
+    return scratch
+
+
+def _epoch(loader, samples: int) -> None:
+    seen = 0
+    for batch in loader:
+        images = batch["image"] if isinstance(batch, dict) else batch[0]
+        assert tuple(images.shape[1:]) == (3, 224, 224)
+        seen += len(images)
+    assert seen == samples
+
+
+def _dali_epoch(folder: Path, threads: int, samples: int) -> float:
+    """DALI has no epochs, and reads ahead for ever. So it gets a fresh pipeline, which is built
+    and filled off the clock, and is timed in its steady state."""
+    pipeline = recipes.dali_on_cpu(folder, threads, prefetch=2)
+    for _ in range(3):
+        pipeline.run()
+    batches = samples // recipes.BATCH
+    started = time.perf_counter()
+    for _ in range(batches):
+        images, _ = pipeline.run()
+    seconds = time.perf_counter() - started
+    assert images.shape() == [(3, 224, 224)] * recipes.BATCH
+    del images, pipeline
+    time.sleep(0.3)  # its read-ahead must not run into the next contender's time
+    return seconds * samples / (batches * recipes.BATCH)
+
+
+def _time_to_first_batch(make_loader) -> float:
+    """From nothing but imports: the scan of the folder counts, and so does starting workers."""
+    started = time.perf_counter()
+    batches = iter(make_loader())
+    next(batches)
+    seconds = time.perf_counter() - started
+    del batches
+    time.sleep(0.2)
+    return seconds
