@@ -105,6 +105,7 @@ def replace_at(sample: Any, path: Path, value: Any) -> Any:
 
 _SCALARS = frozenset({int, float, bool, type(None)})
 _SCALAR_BYTES = 32
+_ARRAY = np.ndarray  # looking it up on the module is slow, since numpy defines __getattr__
 
 
 def measure(sample: Any) -> tuple[int, bool]:
@@ -113,13 +114,13 @@ def measure(sample: Any) -> tuple[int, bool]:
     This runs for every sample, so one walk answers both and common types are tested first.
     """
     kind = type(sample)
-    if kind is np.ndarray:
+    if kind is _ARRAY:
         return sample.nbytes, False
     if kind in _SCALARS:
         return _SCALAR_BYTES, False
     if kind is dict:
         values = sample.values()
-    elif isinstance(sample, tuple | list):
+    elif kind is tuple or isinstance(sample, tuple | list):
         if len(sample) > 8 and _SCALARS.issuperset(map(type, sample)):
             return _SCALAR_BYTES * len(sample), False
         values = sample
@@ -133,7 +134,7 @@ def measure(sample: Any) -> tuple[int, bool]:
     total, encoded = 0, False
     for value in values:
         kind = type(value)
-        if kind is np.ndarray:
+        if kind is _ARRAY:
             total += value.nbytes
         elif kind in _SCALARS:
             total += _SCALAR_BYTES

@@ -1,5 +1,6 @@
 """From the plan to the next fetch: which samples, and whether they may start yet."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Mapping
 
@@ -54,6 +55,9 @@ class Admission:
         self._read_ahead = read_ahead
         self._on_planned = on_planned
         self._waiting: deque[Item] = deque()
+        self._admitted: deque[Item] = deque()
+        """Samples of one source that have their room, and start as lanes come free."""
+        self._charge = 0
         self._retries: deque[list[Item]] = deque()
         self._retrying: deque[Item] = deque()
         self._needed = (0, 1)
@@ -61,14 +65,14 @@ class Admission:
 
     @property
     def drained(self) -> bool:
-        return self.batches.exhausted and not self._waiting
+        return self.batches.exhausted and not self._waiting and not self._admitted
 
     def retry(self, items: list[Item]) -> None:
         self._retries.append(items)
 
     def ready(self) -> bool:
         """Whether `take` is worth calling."""
-        if self._retries or self._retrying:
+        if self._admitted or self._retries or self._retrying:
             return True
         number, room = self._needed
         return not self.drained and self._read_ahead.fetch_room(number) >= room
@@ -76,31 +80,43 @@ class Admission:
     def take(self) -> tuple[Reader, list[Item]] | None:
         if self._retries or self._retrying:
             return self._take_retry()
-        waiting, read_ahead = self._waiting, self._read_ahead
-        if not waiting and not self._plan_batch():
+        admitted = self._admitted
+        if admitted and self._read_ahead.sample_bytes > self._charge:  # they may no longer fit
+            self._read_ahead.admit(admitted, 0)
+            self._waiting.extendleft(reversed(admitted))
+            admitted.clear()
+        if not admitted and not self._admit_more():
             return None
+        reader = self._readers[id(admitted[0].route.source)]
+        if reader.whole_batches:
+            return reader, [admitted.popleft() for _ in range(len(admitted))]
+        if reader.size == 1:
+            return reader, [admitted.popleft()]
+        while len(admitted) < reader.size and self._admit_more():
+            pass
+        return reader, [admitted.popleft() for _ in range(min(reader.size, len(admitted)))]
+
+    def _admit_more(self) -> bool:
+        """Admit what fits of the next batch's samples from one source."""
+        waiting, admitted, read_ahead = self._waiting, self._admitted, self._read_ahead
+        if not waiting and not self._plan_batch():
+            return False
         first = waiting[0]
-        reader = self._readers[id(first.route.source)]
-        needed = _run_length(waiting) if reader.whole_batches else 1
-        room = read_ahead.fetch_room(first.batch.number)
+        if admitted and first.route.source is not admitted[0].route.source:
+            return False
+        charge, room = read_ahead.sample_bytes, read_ahead.fetch_room(first.batch.number)
+        uniform = len(self._readers) == 1 and waiting[-1].batch is first.batch
+        run = len(waiting) if uniform else _run_length(waiting)
+        needed = run if self._readers[id(first.route.source)].whole_batches else 1
         if room < needed:
             self._needed = first.batch.number, needed
-            return None
-        items = [waiting.popleft()]
-        read_ahead.admit(first)
-        for _ in range(max(needed, min(reader.size, room)) - 1):
-            if not waiting and not self._plan_batch():
-                break
-            item = waiting[0]
-            if item.route.source is not first.route.source:
-                break
-            if item.batch is not items[-1].batch:
-                room = len(items) + read_ahead.fetch_room(item.batch.number)
-            if len(items) >= room:
-                break
-            read_ahead.admit(item)
-            items.append(waiting.popleft())
-        return reader, items
+            return False
+        self._needed = first.batch.number, 1
+        items = [waiting.popleft() for _ in range(min(run, room))]
+        read_ahead.admit(items, charge)
+        admitted.extend(items)
+        self._charge = charge
+        return True
 
     def _plan_batch(self) -> bool:
         batch = self.batches.next()
@@ -112,8 +128,8 @@ class Admission:
             routes = self._routes * len(indices)
         else:
             routes = [self._routes[number] for number in numbers.tolist()]
-        places = zip(indices.tolist(), positions, routes, located.tolist(), strict=True)
-        batch.items = [Item(batch, *place) for place in places]
+        fields = indices.tolist(), positions, routes, located.tolist()
+        batch.items = list(map(Item, itertools.repeat(batch), *fields))
         batch.missing = self._read_ahead.batch_size = len(indices)
         self._waiting.extend(batch.items if numbers is None else _by_source(batch.items))
         self._on_planned(batch)

@@ -29,7 +29,7 @@ from aioloader.runtime.threads import ThreadPool
 from aioloader.runtime.watch import Watch
 from aioloader.sampling.plan import Plan
 
-_COLLATE_CHUNK_SECONDS = 0.002
+_COLLATE_CHUNK_SECONDS = 0.004
 
 
 class Shared:
@@ -154,7 +154,7 @@ class Engine:
         return batches
 
     async def _after_collate(self, batches: list[Batch]) -> None:
-        """The workers have published them already."""
+        self._shared.outbox.changed.notify()
 
     def _publish(self, batch: Batch, size: int) -> None:
         self._shared.read_ahead.collated(batch, size)

@@ -19,6 +19,7 @@ from aioloader.runtime import loops
 from aioloader.runtime.watch import Watch
 from aioloader.sample import measure
 
+_INSTANT_SECONDS = 50e-6  # concurrency has nothing to offer such a fetch
 _LONGEST_TURN_SECONDS = 0.002  # a `get` that never suspends must not keep the loop to itself
 
 
@@ -62,7 +63,12 @@ class Fetcher:
             while not finished():
                 if self._crashed:
                     raise self._crash
-                self._start_lanes()
+                # One lane goes first: if fetches never suspend, it does the work of all.
+                if not self._in_flight:
+                    self._start_lanes(1)
+                    await asyncio.sleep(0)
+                if self._in_flight:
+                    self._start_lanes(self._tuner.limit)
                 await self._progress.until(lambda: self._crashed or self._can_start() or finished())
         finally:
             self._stopping = True
@@ -77,8 +83,8 @@ class Fetcher:
     def _can_start(self) -> bool:
         return self._in_flight < self._tuner.limit and self._admission.ready()
 
-    def _start_lanes(self) -> None:
-        while self._in_flight < self._tuner.limit and (request := self._admission.take()):
+    def _start_lanes(self, limit: int) -> None:
+        while self._in_flight < limit and (request := self._admission.take()):
             lane = asyncio.create_task(self._lane(*request))
             lane.add_done_callback(self._lane_ended)
             self._lanes.add(lane)
@@ -88,8 +94,9 @@ class Fetcher:
 
     async def _lane(self, reader: Reader, items: list[Item]) -> None:
         clock, tuner, meter = self._clock, self._tuner, self._meter
+        ended = clock.now()
         while True:
-            started = clock.now()
+            started = ended
             try:
                 if self._timeout is None:
                     await reader.fetch(items)
@@ -105,8 +112,10 @@ class Fetcher:
             if self._stopping:  # the dataset swallowed the cancellation
                 return
             ended = clock.now()
-            tuner.record(started, ended, len(items))
-            meter.busy_seconds += max(0.0, ended - started)
+            if ended > started:  # the clock steps back when it finds that the loop was blocked
+                meter.busy_seconds += ended - started
+            if ended - started > _INSTANT_SECONDS:
+                tuner.record(started, ended, len(items))
             self._collect(items)
             if self._in_flight > tuner.limit or perf_counter() > self._turn_ends:
                 break

@@ -4,8 +4,12 @@ The consumer takes a batch on its own thread, in a call that never suspends. So 
 cancelled or times out can't lose one.
 """
 
+from time import perf_counter
+
 from aioloader.pipeline.work import Batch
 from aioloader.runtime.watch import Watch
+
+_QUIET_SECONDS = 0.002
 
 
 class Outbox:
@@ -13,13 +17,18 @@ class Outbox:
         self.changed = Watch()
         self._batches: dict[int, Batch] = {}
         self._turn = 0
+        self._quiet_until = 0.0
         self._end: tuple[int, BaseException | None] | None = None
 
     def put(self, batch: Batch) -> None:
+        """Waking the consumer costs as much as a small batch, so those share a wake-up. The
+        caller notifies `changed` after its last batch."""
         self._batches[batch.turn] = batch
         if self._end == (0, None):  # closed meanwhile
             self._batches.clear()
-        self.changed.notify()
+        if (now := perf_counter()) > self._quiet_until:
+            self._quiet_until = now + _QUIET_SECONDS
+            self.changed.notify()
 
     def end_after(self, batches: int, error: BaseException | None = None) -> None:
         """After this many batches, end or raise `error`. The earliest end stands."""

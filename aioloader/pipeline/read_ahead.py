@@ -7,18 +7,20 @@ difference of totals. The oldest undelivered batch is always allowed, so nothing
 import sys
 import threading
 from collections import deque
+from collections.abc import Iterable
 
 from aioloader.pipeline.work import Batch, Item
 
 _UNKNOWN_SAMPLE_BYTES = 32 * 1024 * 1024
 _BOOKKEEPING_BYTES = 512
+_SIZE_MEMORY = 0.98
 _MOST_PARKED = 16_384
 
 # Thread hops are shared among batches only if there are batches to share them. So beyond
 # `prefetch`, the pipeline may hold what the consumer took in these last spans of time. For a
 # training step that is one batch or none.
 _FETCH_LEAD_SECONDS = 0.030
-_READY_LEAD_SECONDS = 0.004
+_READY_LEAD_SECONDS = 0.008
 
 
 class _RecentTotal:
@@ -108,9 +110,13 @@ class ReadAhead:
         room = self._prefetch + extra + self.consumer_waiting * (self._workers - 1) - ahead
         return room if room > extra // 2 else 0  # refill in bursts
 
-    def admit(self, item: Item) -> None:
-        item.charge = self.sample_bytes
-        self._admitted_bytes += item.charge
+    def admit(self, items: Iterable[Item], charge: int) -> None:
+        """Reserve `charge` bytes for each, in place of what it had."""
+        change = 0
+        for item in items:
+            change += charge - item.charge
+            item.charge = charge
+        self._admitted_bytes += change
 
     def fetched(self, item: Item) -> None:
         self._fetched += 1
@@ -128,18 +134,23 @@ class ReadAhead:
         self.sample_bytes = max(self.sample_bytes, item.size)
         return growth
 
-    def park(self, item: Item, collated_bytes: int) -> None:
-        """The sample is finished, and waits for the rest of its batch."""
-        charge = max(item.size, collated_bytes) + _BOOKKEEPING_BYTES
-        self._parked += 1
-        self._staged_bytes += charge - item.charge
-        item.charge = charge
-        if item.error is None:
-            peak = max(charge, item.peak)
-            if peak >= self.sample_bytes or not self._sizes_known:
-                self.sample_bytes, self._sizes_known = peak, True
-            else:  # sizes count at once when they rise, and slowly when they fall
-                self.sample_bytes -= (self.sample_bytes - peak) // 16
+    def park(self, items: list[Item]) -> None:
+        """These samples are finished, and wait for the rest of their batches."""
+        change = largest = 0
+        for item in items:
+            charge = item.size + _BOOKKEEPING_BYTES
+            if item.kernels is not None:
+                charge = max(charge, sum([kernel.result_bytes for kernel in item.kernels.values()]))
+            change += charge - item.charge
+            item.charge = charge
+            if item.error is None and (charge > largest or item.peak > largest):
+                largest = max(charge, item.peak)
+        self._parked += len(items)
+        self._staged_bytes += change
+        if largest:  # sizes count at once when they rise, and slowly when they fall
+            remembered = self._sizes_known * max(0, self.sample_bytes - largest)
+            self.sample_bytes = largest + int(remembered * _SIZE_MEMORY ** len(items))
+            self._sizes_known = True
 
     def retry(self, samples: int) -> None:
         self._retried += samples

@@ -1,7 +1,6 @@
 """Decode and transform: the stages that work sample by sample, and the routing between them."""
 
 import functools
-import math
 from collections.abc import Callable
 from time import perf_counter
 
@@ -99,13 +98,8 @@ class SampleStages:
         self._finish(items)
 
     def _finish(self, items: list[Item]) -> None:
-        for item in items:
-            collated_bytes = 0
-            if item.kernels is not None:
-                for kernel in item.kernels.values():
-                    collated_bytes += math.prod(kernel.shape) * kernel.dtype.itemsize
-            self._read_ahead.park(item, collated_bytes)
         if items:
+            self._read_ahead.park(items)
             self._on_finished(items)
 
     def _visit(self, work: Callable[[Item], None], meter: StageMeter, item: Item) -> None:

@@ -48,36 +48,30 @@ class Batch:
     error: BaseException | None = None
 
 
+@dataclass(slots=True, eq=False)
 class Item:
-    """One place in a batch, and the sample that is filling it.
+    """One place in a batch, and the sample that is filling it."""
 
-    One is made for every sample, so most fields start as class-level defaults.
-    """
-
+    batch: Batch
+    index: int
+    position: int
+    route: Route
+    source_index: int
     value: Any = None
-    encoded = False
-    size = 0
+    encoded: bool = False
+    size: int = 0
     """The bytes of `value` when it was last measured."""
-    charge = 0
+    peak: int = 0
+    charge: int = 0
     """The bytes that it counts for against the memory limit."""
-    peak = 0
     stage: str | None = "fetch"
     rng: Rng = None
-    steps_done = 0
+    steps_done: int = 0
     kernels: Kernels | None = None
     error: BaseException | None = None
-    fatal = False
+    fatal: bool = False
     """The error is a fault in the dataset's code, which no policy passes over."""
-    attempts = 0
-
-    def __init__(
-        self, batch: Batch, index: int, position: int, route: Route, source_index: int
-    ) -> None:
-        self.batch = batch
-        self.index = index
-        self.position = position
-        self.route = route
-        self.source_index = source_index
+    attempts: int = 0
 
     def start_again(self, index: int) -> None:
         self.index = index

@@ -15,9 +15,17 @@ Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
 _SMALLEST_POOLED = 128 * 1024  # below this, malloc reuses memory without new page faults
 _ALIGNMENT = 64
-_IDLE_BYTES_PER_SIZE = 32 * 1024 * 1024
+_IDLE_BYTES_PER_SIZE = 64 * 1024 * 1024
 _IDLE_BLOCKS_PER_SIZE = 6
 _SIZES_KEPT = 6
+
+
+_loans: dict[int, tuple["weakref.ref[Array]", deque[memoryview], memoryview]] = {}
+
+
+def _take_back(loan: "weakref.ref[Array]", loans: dict[int, Any] = _loans) -> None:
+    _, idle, block = loans.pop(id(loan))  # a default, since globals are gone when Python exits
+    idle.append(block)
 
 
 class BufferPool:
@@ -48,7 +56,8 @@ class BufferPool:
             block = _aligned_block(size)
         # NumPy points every view at the first array over a foreign buffer: this one.
         owner = np.frombuffer(block, dtype, count)
-        weakref.finalize(owner, idle.append, block).atexit = False
+        loan = weakref.ref(owner, _take_back)
+        _loans[id(loan)] = loan, idle, block
         return owner.reshape(shape)
 
     def _idle_blocks(self, size: int) -> deque[memoryview]:

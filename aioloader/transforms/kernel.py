@@ -1,5 +1,6 @@
 """A run of element-wise steps, folded into one pass over a batch."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -43,6 +44,10 @@ class Kernel:
     passes: tuple[Formula, ...]
     image_affine: Affine | None
     """Set for large uint8 images, where NumPy beats numexpr by working on each while in cache."""
+
+    @property
+    def result_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def stack(self, values: Sequence[Array], allocate: Allocate) -> Array:
         """One finished batch from the samples' values."""
