@@ -52,8 +52,9 @@ class ArrayDataset(BlockingDataset):
         """What collating these samples would give. Only for `_numeric` columns."""
 
         def gather(array: Array) -> Array:
-            if not (array.flags.c_contiguous and array.flags.aligned):
-                return np.ascontiguousarray(array[indices])  # `take` would copy all of the array
+            # `take` gives up the GIL however little it copies, and copies all of a strided array.
+            if array.ndim == 1 or not (array.flags.c_contiguous and array.flags.aligned):
+                return np.ascontiguousarray(array[indices])
             batch = allocate((len(indices), *array.shape[1:]), array.dtype)
             # The plan has checked the indices. The default mode would copy through a buffer.
             return array.take(indices, axis=0, out=batch, mode="clip")

@@ -15,10 +15,16 @@ logger = logging.getLogger("aioloader")
 STALL_SECONDS = 60.0
 _CHECK_SECONDS = 1.0
 _LONG_STEP_SECONDS = 0.001
+_LONGEST_UNSUSPENDED_SECONDS = 0.001
 _QUIET_TURNS = 4
 
 END: Any = object()
 _LEFT_OUT: Any = object()
+
+
+def _being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
 
 
 class Delivery:
@@ -33,12 +39,17 @@ class Delivery:
         self._waiting_since: float | None = None
         self._next_report = 0.0
         self._over = False
+        self._suspend_after = 0.0
 
     async def next(self) -> Any:
         """The next batch, or END."""
         step_seconds = self._begin_waiting()
         while not self._over:
-            await asyncio.sleep(0)  # without a real suspension, Ctrl-C is never delivered
+            # Without a real suspension, Ctrl-C is never delivered. One gives up the GIL, though,
+            # which for the smallest batches costs more than making them.
+            if perf_counter() > self._suspend_after or _being_cancelled():
+                await asyncio.sleep(0)
+                self._suspend_after = perf_counter() + _LONGEST_UNSUSPENDED_SECONDS
             if step_seconds > _LONG_STEP_SECONDS:
                 await self._let_fetches_catch_up(step_seconds)
             while not self._outbox.ready():

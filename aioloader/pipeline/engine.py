@@ -9,6 +9,7 @@ The background loop drives all that follows fetch. Arrays go from the plan strai
 import asyncio
 from collections import deque
 from collections.abc import Mapping
+from operator import attrgetter
 
 from aioloader.datasets.base import Dataset
 from aioloader.pipeline.admission import Admission, Batches
@@ -84,6 +85,7 @@ class Engine:
             maker.make,
             self._after_collate,
             meters.stages["collate"],
+            age=attrgetter("turn"),
             pool=shared.workers,
             workers=settings.workers,
             priority=0,

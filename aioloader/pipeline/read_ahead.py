@@ -20,7 +20,7 @@ _MOST_PARKED = 16_384
 # `prefetch`, the pipeline may hold what the consumer took in these last spans of time. For a
 # training step that is one batch or none.
 _FETCH_LEAD_SECONDS = 0.030
-_READY_LEAD_SECONDS = 0.008
+_READY_LEAD_SECONDS = 0.012
 
 
 class _RecentTotal:

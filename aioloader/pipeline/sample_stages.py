@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from operator import attrgetter
 from time import perf_counter
 
 import numpy as np
@@ -38,7 +39,7 @@ class SampleStages:
         self._decode_meter = meters.stages["decode"]
         self._decodes_held_back = 0
         stage = functools.partial(
-            PoolStage[Item], pool=pool, workers=settings.workers, chunk_seconds=_CHUNK_SECONDS
+            PoolStage[Item], age=attrgetter("batch.number"), pool=pool, workers=settings.workers, chunk_seconds=_CHUNK_SECONDS
         )
         # Later stages go first, which finishes batches instead of starting more.
         decode, transform = meters.stages["decode"], meters.stages["transform"]

@@ -1,7 +1,7 @@
 """A stage that works on the thread pool, and the bounded queue in front of it."""
 
 import asyncio
-from collections import deque
+import bisect
 from collections.abc import Awaitable, Callable
 from time import perf_counter
 from typing import Generic, TypeVar
@@ -13,12 +13,13 @@ from aioloader.runtime.watch import Watch
 
 T = TypeVar("T")
 
-_SMALLEST_CAPACITY = 64
+_SMALLEST_CAPACITY = 1024
 
 
 class PoolStage(Generic[T]):
     """Lives on the background loop. Chunks are cut as they leave the queue, so whatever piled up
-    while the workers were busy shares one thread hop.
+    while the workers were busy shares one thread hop. Entries leave in order of `age`, so the
+    batch that is due first is finished first.
     """
 
     def __init__(
@@ -27,6 +28,7 @@ class PoolStage(Generic[T]):
         forward: Callable[[list[T]], Awaitable[None]],
         meter: StageMeter,
         *,
+        age: Callable[[T], int],
         pool: ThreadPool,
         workers: int,
         priority: int,
@@ -35,11 +37,12 @@ class PoolStage(Generic[T]):
         self._work = work
         self._forward = forward
         self._meter = meter
+        self._age = age
         self._pool = pool
         self._workers = workers
         self._priority = priority
         self._sizer = ChunkSizer(chunk_seconds)
-        self._queue: deque[T] = deque()
+        self._queue: list[T] = []
         self._changed = Watch()
         self._working = 0
         self._forwarding = 0
@@ -54,7 +57,8 @@ class PoolStage(Generic[T]):
 
     async def put(self, entries: list[T]) -> None:
         await self._changed.until(self._has_room)
-        self._queue.extend(entries)
+        for entry in entries:
+            bisect.insort(self._queue, entry, key=self._age)
         self._changed.notify()
 
     async def run(self) -> None:
@@ -63,10 +67,9 @@ class PoolStage(Generic[T]):
                 while True:
                     await self._changed.until(self._can_start)
                     size = self._sizer.share(len(self._queue), self._workers)
-                    chunk = [self._queue.popleft() for _ in range(min(size, len(self._queue)))]
                     self._count(working=1)
-                    jobs.create_task(self._process(chunk))
-                    del chunk
+                    jobs.create_task(self._process(self._queue[:size]))
+                    del self._queue[:size]
         finally:
             self._stopped = True
             self._queue.clear()

@@ -51,7 +51,7 @@ def _in_batches(
 
 
 class ComputedOrder:
-    lookahead = 8192
+    lookahead = 32_768
 
     def __init__(self, sampler: ComputedSampler, epoch: int, dataset_length: int) -> None:
         announce_epoch(sampler, epoch)
