@@ -1,6 +1,5 @@
 import argparse
 import tempfile
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -28,7 +27,6 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.workloads) - WORKLOADS.keys():
         parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
-    warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
 
     show = partial(print, flush=True)
     show("| work | medians | result (range) | target | |\n|---|---|---|---|---|")

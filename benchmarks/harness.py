@@ -1,9 +1,13 @@
 """Timing contenders in turn, so that the machine's noise falls on all alike."""
 
+import contextlib
 import gc
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from typing import NamedTuple
 
 
@@ -44,6 +48,23 @@ def alternate(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dic
             if round_number:
                 seconds[name].append(taken)
     return seconds
+
+
+def alternate_in_processes(
+    contenders: Mapping[str, Callable[[], float]], rounds: int
+) -> dict[str, list[float]]:
+    """As `alternate`, with a process each. A peer that forks would make all others' memory
+    copy-on-write, and one that starts thread pools would leave them spinning."""
+    with contextlib.ExitStack() as stack:
+        remote = {}
+        for name, contender in contenders.items():
+            process = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"), _quieten))
+            remote[name] = lambda process=process, work=contender: process.submit(work).result()
+        return alternate(remote, rounds)
+
+
+def _quieten() -> None:
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
 
 
 def best(seconds: Mapping[str, list[float]], prefix: str) -> str:

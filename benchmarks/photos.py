@@ -4,12 +4,12 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import aioloader as al
 from benchmarks import recipes
-from benchmarks.harness import Row, alternate, best, ratio_row, timed
+from benchmarks.harness import Row, alternate_in_processes, best, ratio_row
 
 _COPIES = 4  # an epoch long enough that no loader is judged by its start and end
 _CORES = len(os.sched_getaffinity(0))
@@ -19,17 +19,15 @@ def throughput(folder: Path, rounds: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         linked = _repeat_by_links(folder, Path(scratch))
         samples = len(al.ImageFolder(linked))
-        contenders = {"aioloader": timed(partial(_epoch, recipes.ours(linked), samples))}
-        for workers in (_CORES, _CORES + 1, 2 * _CORES):
-            loader = recipes.torch_classic(linked, workers)
-            contenders[f"torch, {workers} workers"] = timed(partial(_epoch, loader, samples))
-        for threads in (_CORES, _CORES + 1, 2 * _CORES):
-            contenders[f"DALI, {threads} threads"] = partial(_dali_epoch, linked, threads, samples)
-        seconds = alternate(contenders, rounds)
+        contenders = {"aioloader": partial(_epoch, samples, recipes.ours, linked)}
+        for count in (_CORES, _CORES + 1, 2 * _CORES):
+            make = recipes.torch_classic
+            contenders[f"torch, {count} workers"] = partial(_epoch, samples, make, linked, count)
+            contenders[f"DALI, {count} threads"] = partial(_dali_epoch, linked, count, samples)
+        seconds = alternate_in_processes(contenders, rounds)
     for peer, target in (("torch", 2.2), ("DALI", 1.25)):
-        yield ratio_row(
-            "photos, training recipe", seconds, best(seconds, peer), target, samples=samples
-        )
+        work = "photos, training recipe"
+        yield ratio_row(work, seconds, best(seconds, peer), target, samples=samples)
 
 
 def first_batch(folder: Path, rounds: int) -> Iterator[Row]:
@@ -37,7 +35,7 @@ def first_batch(folder: Path, rounds: int) -> Iterator[Row]:
     for workers in (0, 1, _CORES):
         make = partial(recipes.torch_classic, folder, workers)
         contenders[f"torch, {workers} workers"] = partial(_time_to_first_batch, make)
-    seconds = alternate(contenders, rounds)
+    seconds = alternate_in_processes(contenders, rounds)
     yield ratio_row("time to the first batch", seconds, best(seconds, "torch"), 0.5, at_most=True)
 
 
@@ -49,13 +47,20 @@ def _repeat_by_links(folder: Path, scratch: Path) -> Path:
     return scratch
 
 
-def _epoch(loader, samples: int) -> None:
-    seen = 0
+@cache
+def _kept(make_loader, *arguments):
+    return make_loader(*arguments)
+
+
+def _epoch(samples: int, make_loader, *arguments) -> float:
+    loader, seen = _kept(make_loader, *arguments), 0
+    started = time.perf_counter()
     for batch in loader:
         images = batch["image"] if isinstance(batch, dict) else batch[0]
         assert tuple(images.shape[1:]) == (3, 224, 224)
         seen += len(images)
     assert seen == samples
+    return time.perf_counter() - started
 
 
 def _dali_epoch(folder: Path, threads: int, samples: int) -> float:

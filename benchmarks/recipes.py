@@ -39,6 +39,7 @@ def torch_classic(folder: Path, workers: int):
         shuffle=True,
         num_workers=workers,
         persistent_workers=workers > 0,
+        multiprocessing_context="fork" if workers else None,
     )
 
 

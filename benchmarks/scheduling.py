@@ -1,4 +1,4 @@
-"""The engine's own costs: a trivial `get`, finding concurrency, and overlap with a blocking step."""
+"""The engine alone: a trivial `get`, finding concurrency, and overlap with a blocking step."""
 
 import asyncio
 import statistics

@@ -1,7 +1,6 @@
 """The fast path for ordinary JPEGs, which decodes no more of them than a crop needs."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from aioloader.codecs.orientation import UPRIGHT, Orientation, read_orientation
@@ -12,6 +11,7 @@ _START, _END = b"\xff\xd8", b"\xff\xd9"
 _BASELINE, _EXTENDED, _PROGRESSIVE, _SCAN, _APP1 = 0xC0, 0xC1, 0xC2, 0xDA, 0xE1
 _COLOUR_SPACES = {"RGB": "RGB", "RGBA": "RGBA", "L": "GRAY"}
 _TALLEST_BLOCK = 32
+_SMALLEST_SHORTENED = 64  # simplejpeg picks a scale by size, which for less could be another
 
 # libjpeg can shrink by these factors as it decodes. Its filter is nearly a box, so enough
 # shrinking must be left to the resampler to keep the result within 1.5 grey levels.
@@ -29,8 +29,31 @@ class Window(NamedTuple):
     interpolation: str
 
 
-@dataclass(frozen=True, slots=True)
-class Jpeg:
+class Cut(NamedTuple):
+    """A window in stored pixels: decode at `1 / factor`, slice, and resample `box` of the slice."""
+
+    factor: int
+    rows: slice
+    columns: slice
+    box: Box
+    height: int
+    width: int
+    interpolation: str
+
+
+def _span(
+    source_start: float, source_size: float, start: float, size: float, pixels: int, factor: int
+) -> tuple[slice, float, float]:
+    """Along one axis: the decoded pixels to keep, and the box's start and size among them."""
+    # The widest filter reads three output pixels past the box, but never past the source.
+    reach = 3 * max(factor, size / pixels)
+    first = int(max(source_start, start - reach) // factor)
+    end = math.ceil(min(source_start + source_size, start + size + reach) / factor)
+    offset = max(0, start / factor - first)
+    return slice(first, end), offset, min(size / factor, end - first - offset)
+
+
+class Jpeg(NamedTuple):
     """An 8-bit grey or colour JPEG whose header has been read. Sizes are as stored."""
 
     data: bytes
@@ -50,39 +73,31 @@ class Jpeg:
         pixels = self._decode_rows(mode, self.height, factor=1)
         return None if pixels is None else self.orientation.upright(pixels)
 
-    def decode_window(self, mode: str | None, window: Window) -> Array | None:
-        """As `decode`, for a window. Only the small result is turned upright."""
-        source = self.orientation.stored_box(window.source, *self.upright_size)
-        box = self.orientation.stored_box(window.box, *self.upright_size)
-        height, width = self.orientation.size(window.height, window.width)
+    def locate(self, window: Window) -> Cut:
+        """The least that a window needs decoded."""
+        source, box, height, width, interpolation = window
+        if self.orientation != UPRIGHT:
+            source = self.orientation.stored_box(source, *self.upright_size)
+            box = self.orientation.stored_box(box, *self.upright_size)
+            height, width = self.orientation.size(height, width)
         shrink = min(box.height / height, box.width / width)
-        factor = next((f for f in _DCT_FACTORS if shrink >= f * _LEAST_SHRINK_LEFT), 1)
-        if window.interpolation == "nearest" or min(self.height, self.width) < 64:
-            factor = 1
+        factor = 1
+        if interpolation != "nearest" and min(self.height, self.width) >= _SMALLEST_SHORTENED:
+            factor = next((f for f in _DCT_FACTORS if shrink >= f * _LEAST_SHRINK_LEFT), 1)
+        rows, top, down = _span(source.top, source.height, box.top, box.height, height, factor)
+        columns, left, across = _span(source.left, source.width, box.left, box.width, width, factor)
+        return Cut(
+            factor, rows, columns, Box(top, left, down, across), height, width, interpolation
+        )
 
-        # The widest filter reads three output pixels past the box, but never past the source.
-        reach_down = 3 * max(factor, box.height / height)
-        reach_across = 3 * max(factor, box.width / width)
-        top = max(source.top, box.top - reach_down)
-        left = max(source.left, box.left - reach_across)
-        bottom = min(source.top + source.height, box.top + box.height + reach_down)
-        right = min(source.left + source.width, box.left + box.width + reach_across)
-
-        pixels = self._decode_rows(mode, math.ceil(bottom), factor)
+    def decode_cut(self, mode: str | None, cut: Cut) -> Array | None:
+        """As `decode`, for a window. Only the small result is turned upright."""
+        factor, rows, columns, box, height, width, interpolation = cut
+        pixels = self._decode_rows(mode, rows.stop * factor, factor)
         if pixels is None:
             return None
-        first_row, first_column = int(top // factor), int(left // factor)
-        pixels = pixels[
-            first_row : math.ceil(bottom / factor), first_column : math.ceil(right / factor)
-        ]
-        top, left = max(0, box.top / factor - first_row), max(0, box.left / factor - first_column)
-        box = Box(
-            top,
-            left,
-            min(box.height / factor, pixels.shape[0] - top),
-            min(box.width / factor, pixels.shape[1] - left),
-        )
-        return self.orientation.upright(resize(pixels, height, width, window.interpolation, box))
+        pixels = resize(pixels[rows, columns], height, width, interpolation, box)
+        return self.orientation.upright(pixels)
 
     def _decode_rows(self, mode: str | None, rows: int, factor: int) -> Array | None:
         import simplejpeg
@@ -91,7 +106,9 @@ class Jpeg:
         # Without `strict`, simplejpeg accepts a truncated file. One scan that runs to the end
         # marker isn't truncated, and then lenience gives the pixels that Pillow would.
         whole = self.single_scan and self.data.endswith(_END)
-        rows = max(64, rows + 2 * factor)  # chroma upsampling looks at the next rows
+        rows = max(
+            _SMALLEST_SHORTENED, rows + 2 * factor
+        )  # chroma upsampling looks at the next rows
         if whole and rows + _TALLEST_BLOCK < self.height:
             # Told that the image ends sooner, libjpeg skips the rest of the scan undecoded.
             data = bytearray(data)

@@ -82,7 +82,7 @@ class Engine:
             plan, settings, self._gather, shared.buffers.allocate, meters, self._publish
         )
         self._collate = PoolStage(
-            maker.make,
+            lambda batches: map(maker.make, batches),
             self._after_collate,
             meters.stages["collate"],
             age=attrgetter("turn"),
@@ -139,6 +139,7 @@ class Engine:
             await self._shared.progress.until(read_ahead.ready_room)
             held_back.set(False)
             await self._collate.put(self._take_batches(read_ahead.ready_room()))
+            self._shared.progress.notify()
 
     def _take_batches(self, most: int) -> list[Batch]:
         read_ahead, whole = self._shared.read_ahead, self.assembler.whole

@@ -87,6 +87,8 @@ class ReadAhead:
         """Enough is fetched. Samples parked behind a slow one count only towards memory."""
         backlog = self._fetched - self._retried - self._parked - self._delivered
         size = self.batch_size
+        if not self._sent:  # reading further would only take CPU from the first batch
+            return backlog >= max(size // 2, 4 * self._workers)
         window = (self._prefetch + 1) * size + max(size, 4 * self._workers)
         return backlog >= window + self._recent_samples.total
 

@@ -19,7 +19,7 @@ from aioloader.runtime.threads import ThreadPool
 from aioloader.sample import map_values
 
 _BLOCKING_READ_SECONDS = 0.025
-_IN_MEMORY_READ_SIZE = 64
+_LARGEST_READ = 64
 
 
 class Reader:
@@ -68,7 +68,7 @@ class _BulkReader(Reader):
 
 
 class _InMemoryReader(Reader):
-    size = _IN_MEMORY_READ_SIZE
+    size = _LARGEST_READ
     start_concurrency = 1
 
     def __init__(self, source: BlockingDataset) -> None:
@@ -87,7 +87,7 @@ class _ThreadReader(Reader):
     def __init__(self, source: BlockingDataset, pool: ThreadPool, one_by_one: bool) -> None:
         self._source = source
         self._pool = pool
-        self._sizer = None if one_by_one else ChunkSizer(_BLOCKING_READ_SECONDS)
+        self._sizer = None if one_by_one else ChunkSizer(_BLOCKING_READ_SECONDS, _LARGEST_READ)
 
     async def fetch(self, items: list[Item]) -> None:
         indices = [item.source_index for item in items]

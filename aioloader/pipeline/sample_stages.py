@@ -1,13 +1,13 @@
 """Decode and transform: the stages that work sample by sample, and the routing between them."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from time import perf_counter
 
 import numpy as np
 
-from aioloader.pipeline.meters import Meters, StageMeter
+from aioloader.pipeline.meters import Meters
 from aioloader.pipeline.read_ahead import ReadAhead
 from aioloader.pipeline.stages import PoolStage
 from aioloader.pipeline.work import Item, Settings
@@ -15,6 +15,7 @@ from aioloader.runtime.threads import ThreadPool
 from aioloader.sample import measure
 from aioloader.sampling.plan import Plan
 from aioloader.sampling.seeds import sample_generator
+from aioloader.transforms.base import Rng
 from aioloader.transforms.tail import finish_sample
 
 _CHUNK_SECONDS = 0.016
@@ -36,25 +37,19 @@ class SampleStages:
         self._fuse_into_collate = settings.collate_fn is None
         self._read_ahead = read_ahead
         self._on_finished = on_finished
-        self._decode_meter = meters.stages["decode"]
+        self._meters = meters.stages
         self._decodes_held_back = 0
         stage = functools.partial(
-            PoolStage[Item], age=attrgetter("batch.number"), pool=pool, workers=settings.workers, chunk_seconds=_CHUNK_SECONDS
+            PoolStage[Item],
+            age=attrgetter("batch.number"),
+            pool=pool,
+            workers=settings.workers,
+            chunk_seconds=_CHUNK_SECONDS,
         )
         # Later stages go first, which finishes batches instead of starting more.
         decode, transform = meters.stages["decode"], meters.stages["transform"]
-        self.decode = stage(
-            functools.partial(self._visit, self._decode, decode),
-            self._after_decode,
-            decode,
-            priority=2,
-        )
-        self.transform = stage(
-            functools.partial(self._visit, self._transform, transform),
-            self._after_transform,
-            transform,
-            priority=1,
-        )
+        self.decode = stage(self._decode, self._after_decode, decode, priority=2)
+        self.transform = stage(self._transform, self._after_transform, transform, priority=1)
 
     async def route(self, items: list[Item]) -> None:
         """Send fetched or decoded samples to whatever they need next."""
@@ -93,7 +88,7 @@ class SampleStages:
 
     def _hold_decode(self, change: int) -> None:
         self._decodes_held_back += change
-        self._decode_meter.held_back.set(self._decodes_held_back > 0)
+        self._meters["decode"].held_back.set(self._decodes_held_back > 0)
 
     async def _after_transform(self, items: list[Item]) -> None:
         self._finish(items)
@@ -103,23 +98,43 @@ class SampleStages:
             self._read_ahead.park(items)
             self._on_finished(items)
 
-    def _visit(self, work: Callable[[Item], None], meter: StageMeter, item: Item) -> None:
+    def _rng(self, item: Item) -> Rng:
+        if item.rng is None and item.route.chain.random:
+            item.rng = sample_generator(self._plan.seed, self._plan.epoch, item.position)
+        return item.rng
+
+    def _decode(self, items: list[Item]) -> Iterator[None]:
         started = perf_counter()
-        try:
-            if item.rng is None and item.route.chain.random:
-                item.rng = sample_generator(self._plan.seed, self._plan.epoch, item.position)
-            work(item)
+        planned = []
+        for item in items:
+            item.encoded = False
+            try:
+                planned.append((item, item.route.chain.plan_decode(item.value, self._rng(item))))
+            except Exception as error:
+                item.fail(error)
+        for item, decode in planned:
+            try:
+                item.value, item.steps_done = decode()
+            except Exception as error:
+                item.fail(error)
+            yield
+        self._measure(items, "decode", started)
+
+    def _transform(self, items: list[Item]) -> Iterator[None]:
+        started = perf_counter()
+        for item in items:
+            try:
+                chain = item.route.chain
+                sample, kernels = chain.transform(item.value, self._rng(item), item.steps_done)
+                if kernels and not self._fuse_into_collate:
+                    sample, kernels = finish_sample(sample, kernels, np.empty), None
+                item.value, item.kernels = sample, kernels
+            except Exception as error:
+                item.fail(error)
+            yield
+        self._measure(items, "transform", started)
+
+    def _measure(self, items: list[Item], stage: str, started: float) -> None:
+        for item in items:
             item.size, _ = measure(item.value)
-        except Exception as error:
-            item.error, item.value, item.size = error, None, 0
-        item.encoded = False
-        meter.add(1, perf_counter() - started)
-
-    def _decode(self, item: Item) -> None:
-        item.value, item.steps_done = item.route.chain.decode(item.value, item.rng)
-
-    def _transform(self, item: Item) -> None:
-        sample, kernels = item.route.chain.transform(item.value, item.rng, item.steps_done)
-        if kernels and not self._fuse_into_collate:
-            sample, kernels = finish_sample(sample, kernels, np.empty), None
-        item.value, item.kernels = sample, kernels
+        self._meters[stage].add(len(items), perf_counter() - started)

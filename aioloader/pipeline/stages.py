@@ -2,7 +2,7 @@
 
 import asyncio
 import bisect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from time import perf_counter
 from typing import Generic, TypeVar
 
@@ -19,12 +19,13 @@ _SMALLEST_CAPACITY = 1024
 class PoolStage(Generic[T]):
     """Lives on the background loop. Chunks are cut as they leave the queue, so whatever piled up
     while the workers were busy shares one thread hop. Entries leave in order of `age`, so the
-    batch that is due first is finished first.
+    batch that is due first is finished first. `work` yields after each entry, so that it can be
+    stopped between them.
     """
 
     def __init__(
         self,
-        work: Callable[[T], None],
+        work: Callable[[list[T]], Iterable[object]],
         forward: Callable[[list[T]], Awaitable[None]],
         meter: StageMeter,
         *,
@@ -83,10 +84,9 @@ class PoolStage(Generic[T]):
 
     def _work_through(self, chunk: list[T]) -> float:
         started = perf_counter()
-        for entry in chunk:
+        for _ in self._work(chunk):
             if self._stopped:
                 break
-            self._work(entry)
         return perf_counter() - started
 
     def _count(self, working: int = 0, forwarding: int = 0) -> None:

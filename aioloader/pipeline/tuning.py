@@ -37,7 +37,7 @@ class ConcurrencyTuner:
         if self._round_start is None:
             self._round_start = started
         self._busy += ended - started
-        if started < self._round_start:  # it began under the previous limit
+        if started <= self._round_start:  # it began under the previous limit
             return
         self._latencies.append(ended - started)
         self._samples += samples
@@ -75,9 +75,8 @@ class ConcurrencyTuner:
 class ChunkSizer:
     """How many entries make a job long enough to pay for its thread hop."""
 
-    _MOST = 1024
-
-    def __init__(self, target_seconds: float) -> None:
+    def __init__(self, target_seconds: float, most: int = 1024) -> None:
+        self._most = most
         self._target = target_seconds
         self._cost: float | None = None
         self.size = 1
@@ -86,7 +85,7 @@ class ChunkSizer:
         cost = max(seconds / entries, 1e-9)
         self._cost = cost if self._cost is None else 0.75 * self._cost + 0.25 * cost
         # Growing by steps keeps a few quick entries from putting many slow ones in one job.
-        self.size = max(1, min(int(self._target / self._cost), 4 * self.size, self._MOST))
+        self.size = max(1, min(int(self._target / self._cost), 4 * self.size, self._most))
 
     def share(self, waiting: int, workers: int) -> int:
         """The next chunk's size: smaller when few wait, so that the workers finish together."""

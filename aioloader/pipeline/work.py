@@ -73,6 +73,9 @@ class Item:
     """The error is a fault in the dataset's code, which no policy passes over."""
     attempts: int = 0
 
+    def fail(self, error: BaseException) -> None:
+        self.error, self.value = error, None
+
     def start_again(self, index: int) -> None:
         self.index = index
         self.stage, self.steps_done, self.size, self.encoded = "fetch", 0, 0, False

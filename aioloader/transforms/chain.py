@@ -5,14 +5,14 @@ happen while a JPEG is decoded, and the trailing element-wise steps in one pass 
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from aioloader.codecs.decode import decode_sample
 from aioloader.codecs.image import decode_image, open_jpeg
 from aioloader.codecs.resize import own_copy
 from aioloader.runtime.buffers import Allocate
-from aioloader.sample import Array, EncodedImage, replace_at, value_at
+from aioloader.sample import Array, EncodedImage, measure, replace_at, value_at
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.elementwise import Elementwise, ToTensor
 from aioloader.transforms.geometry import Geometric
@@ -43,41 +43,51 @@ class Chain:
             and trailing[0]._field == steps[0]._field
         )
 
-    def decode(self, sample: Any, rng: Rng) -> tuple[Any, int]:
-        """The decoded sample, and how many steps were done on the way."""
+    def plan_decode(self, sample: Any, rng: Rng) -> Callable[[], tuple[Any, int]]:
+        """A function that gives the decoded sample, and how many steps were done on the way.
+
+        Planning is all Python and decoding all native code. A chunk's plans are made together,
+        because each decode would push the interpreter out of the CPU's caches.
+        """
         try:
             path = self._head[0]._find(sample) if self._head else None
         except ValueError:  # the step itself will report this
             path = None
         encoded = None if path is None else value_at(sample, path)
-        if path is None or not isinstance(encoded, EncodedImage):
-            return decode_sample(sample), 0
-        image, done = self._decode_moved(encoded, rng)
-        return decode_sample(replace_at(sample, path, image)), done
+        jpeg = open_jpeg(encoded) if isinstance(encoded, EncodedImage) else None
+        if path is None or encoded is None or jpeg is None:
+            return lambda: (decode_sample(sample), 0)
 
-    def _decode_moved(self, encoded: EncodedImage, rng: Rng) -> tuple[Array, int]:
-        jpeg = open_jpeg(encoded)
-        if jpeg is None:
-            return decode_image(encoded), 0
-        moves: list[Move] = []
-        size, done = jpeg.upright_size, 0
-        for step in self._head:
-            try:
-                drawn = step._draw(*size, rng)
-            except ValueError:  # raised before any draw, and again by the step itself
-                break
-            for move in drawn:
-                size = move.size_after(*size)
-            moves += drawn
-            done += 1
+        moves, done = self._draw_head(*jpeg.upright_size, rng)
         window, rest = leading_window(moves, *jpeg.upright_size)
-        image = jpeg.decode_window(encoded.mode, window) if window else None
-        if image is None:
-            image, rest = decode_image(encoded), moves
-        image = apply_moves(image, rest)
-        # ToTensor copies anyway, so a view will do, unless it would keep a whole photo alive.
-        keep_view = self._head_feeds_to_tensor and _fills_its_buffer(image)
-        return (image if keep_view else own_copy(image)), done
+        cut = jpeg.locate(window) if window else None
+        _, more_to_decode = measure(replace_at(sample, path, None))
+
+        def decode() -> tuple[Any, int]:
+            image = jpeg.decode_cut(encoded.mode, cut) if cut else None
+            if image is None:
+                image = apply_moves(decode_image(encoded), moves)
+            else:
+                image = apply_moves(image, rest)
+            # ToTensor copies anyway, so a view will do, unless it would keep a whole photo alive.
+            if not (self._head_feeds_to_tensor and _fills_its_buffer(image)):
+                image = own_copy(image)
+            decoded = replace_at(sample, path, image)
+            return decode_sample(decoded) if more_to_decode else decoded, done
+
+        return decode
+
+    def _draw_head(self, height: int, width: int, rng: Rng) -> tuple[list[Move], int]:
+        moves: list[Move] = []
+        for done, step in enumerate(self._head):
+            try:
+                drawn = step._draw(height, width, rng)
+            except ValueError:  # raised before any draw, and again by the step itself
+                return moves, done
+            for move in drawn:
+                height, width = move.size_after(height, width)
+            moves += drawn
+        return moves, len(self._head)
 
     def transform(self, sample: Any, rng: Rng, done: int) -> tuple[Any, Kernels | None]:
         """Do the steps from `done` on, but for those that the returned kernels will do."""
@@ -90,7 +100,7 @@ class Chain:
 
     def run(self, sample: Any, rng: Rng, allocate: Allocate) -> Any:
         """Finish one sample as the pipeline would."""
-        sample, done = self.decode(sample, rng)
+        sample, done = self.plan_decode(sample, rng)()
         sample, kernels = self.transform(sample, rng, done)
         return finish_sample(sample, kernels, allocate) if kernels else sample
 

@@ -1,0 +1,34 @@
+import json
+import subprocess
+import sysconfig
+from pathlib import Path
+
+from tests.support import encode, picture, write_files
+
+
+def aioloader(*arguments):
+    command = Path(sysconfig.get_path("scripts"), "aioloader")
+    return subprocess.run([command, *map(str, arguments)], capture_output=True, text=True)
+
+
+def test_with_no_source_it_profiles_photos_of_its_own():
+    result = aioloader("profile")
+    assert result.returncode == 0
+    assert result.stdout.startswith("512 samples in 8 batches")
+    assert "\nbottleneck: " in result.stdout
+    assert "8/8" in result.stderr
+
+
+def test_json_is_all_that_goes_to_stdout_and_bad_files_are_counted(tmp_path):
+    files = {f"a/{n}.jpg": encode(picture(40, 50, n)) for n in range(5)} | {"b/bad.jpg": b"?"}
+    result = aioloader("profile", write_files(tmp_path, files), "--json", "--batch-size", 6)
+    figures = json.loads(result.stdout)
+    assert (figures["samples"], figures["batches"], figures["failures"]) == (5, 1, 1)
+    assert figures["stages"]["decode"]["items"] == 6
+    assert "bad.jpg" in result.stderr
+
+
+def test_a_bad_source_is_one_line_and_a_failing_status(tmp_path):
+    result = aioloader("profile", tmp_path / "nowhere")
+    assert result.returncode == 1
+    assert result.stderr == f"aioloader: can't list {tmp_path}/nowhere: No such file or directory\n"

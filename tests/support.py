@@ -1,0 +1,138 @@
+"""Datasets, images and waits that several test files use."""
+
+import asyncio
+import io
+import os
+import random
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+
+import numpy as np
+from PIL import Image
+
+import aioloader as al
+
+
+class Numbers(al.Dataset):
+    """Sample i is i. Records what was asked for, and can be slow, stuck or broken."""
+
+    def __init__(self, length, *, jitter=0.0, bad=(), stuck=()):
+        self.length, self.jitter, self.bad, self.stuck = length, jitter, bad, stuck
+        self.asked, self.cancelled = [], []
+        self.in_flight = self.most_in_flight = 0
+
+    def __len__(self):
+        return self.length
+
+    async def get(self, index):
+        self.asked.append(index)
+        self.in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        try:
+            if index in self.stuck:
+                await asyncio.Event().wait()
+            if self.jitter:
+                await asyncio.sleep(random.random() * self.jitter)
+        except asyncio.CancelledError:
+            self.cancelled.append(index)
+            raise
+        finally:
+            self.in_flight -= 1
+        if index in self.bad:
+            raise OSError(f"bad sample {index}")
+        return index
+
+
+def with_draw(sample, rng):
+    return sample, int(rng.integers(2**62))
+
+
+def plain(batch):
+    """A batch as nested lists, for comparing."""
+    if isinstance(batch, dict):
+        return {key: plain(value) for key, value in batch.items()}
+    return [plain(part) for part in batch] if isinstance(batch, tuple) else batch.tolist()
+
+
+def epoch(loader):
+    return [plain(batch) for batch in loader]
+
+
+async def aepoch(loader):
+    return [plain(batch) async for batch in loader]
+
+
+def flat(batches):
+    return [value for batch in batches for value in batch]
+
+
+async def eventually(condition, seconds=10):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        await asyncio.sleep(0.002)
+
+
+async def settled(read, quiet=0.15):
+    """What `read` gives once it has stopped changing."""
+    while True:
+        before = read()
+        await asyncio.sleep(quiet)
+        if read() == before:
+            return before
+
+
+def epoch_threads():
+    names = ("aioloader-worker", "aioloader-reader")
+    return [thread for thread in threading.enumerate() if thread.name in names]
+
+
+def picture(height, width, seed=0):
+    """Smooth colour with some fine detail, and no symmetry."""
+    rng = np.random.default_rng(seed)
+    coarse = Image.fromarray(rng.integers(0, 256, (7, 9, 3), np.uint8))
+    smooth = np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC), float)
+    return (smooth + rng.normal(0, 6, (height, width, 1))).clip(0, 255).astype(np.uint8)
+
+
+def encode(pixels, format="JPEG", orientation=None, **options):
+    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+    if orientation is not None:
+        options["exif"] = Image.Exif()
+        options["exif"][0x0112] = orientation
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def decode(data, mode="RGB"):
+    return al.as_dataset([al.EncodedImage(data, mode)])[0]
+
+
+def write_files(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+    return root
+
+
+def grey_levels(first, second):
+    assert np.shape(first) == np.shape(second)
+    return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean()
+
+
+def script(source):
+    header = "import asyncio, sys, time\nimport numpy as np\nimport aioloader as al\n"
+    return [sys.executable, "-W", "default", "-c", header + textwrap.dedent(source)]
+
+
+def run_script(source, **environment):
+    """The script's output. It must end well, in silence and soon."""
+    result = subprocess.run(
+        script(source), capture_output=True, text=True, timeout=60, env=os.environ | environment
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
