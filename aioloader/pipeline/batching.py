@@ -1,5 +1,6 @@
 """The collate stage's work: from samples, or straight from arrays, to what is delivered."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from time import perf_counter
@@ -16,6 +17,7 @@ from aioloader.sample import measure, replace_at, value_at
 from aioloader.sampling.plan import Plan
 from aioloader.sampling.seeds import generator
 from aioloader.transforms.base import takes_rng
+from aioloader.transforms.kernel import Share
 from aioloader.transforms.tail import Kernels, finish_sample
 
 
@@ -64,6 +66,7 @@ class BatchMaker:
         settings: Settings,
         gather: Gather | None,
         allocate: Allocate,
+        share: Share,
         meters: Meters,
         on_made: Callable[[Batch, int], None],
     ) -> None:
@@ -72,6 +75,7 @@ class BatchMaker:
         self._transform = settings.batch_transform and _with_generator(settings.batch_transform)
         self._gather = gather
         self._allocate = allocate
+        self._share = share
         self._meters = meters.stages
         self._on_made = on_made
 
@@ -111,7 +115,10 @@ class BatchMaker:
             samples = [
                 finish_sample(item.value, item.kernels or {}, self._allocate) for item in items
             ]
-        stackers = {path: kernel.stack for path, kernel in (kernels or {}).items()}
+        stackers = {
+            path: functools.partial(kernel.stack, share=self._share)
+            for path, kernel in (kernels or {}).items()
+        }
         return Collator(self._allocate, stackers).collate(samples)
 
 

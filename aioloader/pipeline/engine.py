@@ -8,7 +8,7 @@ The background loop drives all that follows fetch. Arrays go from the plan strai
 
 import asyncio
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from operator import attrgetter
 
 from aioloader.datasets.base import Dataset
@@ -29,6 +29,7 @@ from aioloader.runtime.buffers import BufferPool, warm_up_malloc
 from aioloader.runtime.threads import ThreadPool
 from aioloader.runtime.watch import Watch
 from aioloader.sampling.plan import Plan
+from aioloader.transforms.kernel import in_turn
 
 _COLLATE_CHUNK_SECONDS = 0.004
 
@@ -79,7 +80,13 @@ class Engine:
             plan, settings, shared.workers, read_ahead, meters, self._assemble
         )
         maker = BatchMaker(
-            plan, settings, self._gather, shared.buffers.allocate, meters, self._publish
+            plan,
+            settings,
+            self._gather,
+            shared.buffers.allocate,
+            self._share,
+            meters,
+            self._publish,
         )
         self._collate = PoolStage(
             lambda batches: map(maker.make, batches),
@@ -158,6 +165,11 @@ class Engine:
 
     async def _after_collate(self, batches: list[Batch]) -> None:
         self._shared.outbox.changed.notify()
+
+    def _share(self, work: Callable[[int], None], count: int) -> None:
+        """The first batch is all latency, and also pays for touching fresh memory."""
+        first = not self._shared.read_ahead.batches_delivered
+        (self._shared.workers.share if first else in_turn)(work, count)
 
     def _publish(self, batch: Batch, size: int) -> None:
         self._shared.read_ahead.collated(batch, size)

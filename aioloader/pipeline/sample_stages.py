@@ -18,7 +18,7 @@ from aioloader.sampling.seeds import sample_generator
 from aioloader.transforms.base import Rng
 from aioloader.transforms.tail import finish_sample
 
-_CHUNK_SECONDS = 0.016
+_CHUNK_SECONDS = 0.025
 
 
 class SampleStages:

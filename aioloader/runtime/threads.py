@@ -6,12 +6,15 @@ It has no priorities either.
 
 import asyncio
 import atexit
+import contextlib
+import functools
 import heapq
 import itertools
 import os
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -26,19 +29,18 @@ _EXIT_GRACE_SECONDS = 0.5
 class _Job(NamedTuple):
     priority: int
     ticket: int
-    future: "asyncio.Future[Any]"
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
+    run: Callable[[], None]
 
-    def run(self) -> None:
-        if self.future.cancelled():
-            return
-        outcome: tuple[Any, BaseException | None]
-        try:
-            outcome = self.function(*self.args), None
-        except BaseException as error:
-            outcome = None, error
-        call_soon(self.future.get_loop(), _settle, self.future, outcome)
+
+def _run_for(future: "asyncio.Future[Any]", function: Callable[..., Any], *args: Any) -> None:
+    if future.cancelled():
+        return
+    outcome: tuple[Any, BaseException | None]
+    try:
+        outcome = function(*args), None
+    except BaseException as error:
+        outcome = None, error
+    call_soon(future.get_loop(), _settle, future, outcome)
 
 
 def _settle(future: "asyncio.Future[Any]", outcome: tuple[Any, BaseException | None]) -> None:
@@ -67,20 +69,50 @@ class ThreadPool:
     async def run(self, function: Callable[..., T], *args: Any, priority: int = 0) -> T:
         """Cancelling drops a job that has not started and abandons one that has."""
         future = asyncio.get_running_loop().create_future()
-        with self._changed:
-            if self._closed:
-                raise asyncio.CancelledError
-            heapq.heappush(self._jobs, _Job(priority, next(self._tickets), future, function, args))
-            if len(self._jobs) > self._idle and len(self._threads) != self._max_threads:
-                thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
-                thread.start()
-                self._threads.add(thread)
-            self._changed.notify()
+        if not self._submit(functools.partial(_run_for, future, function, *args), priority):
+            raise asyncio.CancelledError
         result: T
         result, error = await future
         if error is not None:
             raise error
         return result
+
+    def share(self, work: Callable[[int], None], count: int) -> None:
+        """From one of the pool's threads: do `work` for `range(count)`, with any that come free.
+
+        It waits only for parts that others have begun, so it can't deadlock a full pool.
+        """
+        parts, errors, ended = deque(range(count)), [], threading.Semaphore(0)
+
+        def take_parts() -> None:
+            with contextlib.suppress(IndexError):
+                while True:
+                    part = parts.popleft()
+                    try:
+                        work(part)
+                    except BaseException as error:
+                        errors.append(error)
+                    ended.release()
+
+        for _ in range(min(count, self._max_threads or 1) - 1):
+            self._submit(take_parts, priority=-1)
+        take_parts()
+        for _ in range(count):
+            ended.acquire()
+        if errors:
+            raise errors[0]
+
+    def _submit(self, run: Callable[[], None], priority: int) -> bool:
+        with self._changed:
+            if self._closed:
+                return False
+            heapq.heappush(self._jobs, _Job(priority, next(self._tickets), run))
+            if len(self._jobs) > self._idle and len(self._threads) != self._max_threads:
+                thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+                thread.start()
+                self._threads.add(thread)
+            self._changed.notify()
+            return True
 
     def _serve(self) -> None:
         while (job := self._next_job()) is not None:

@@ -1,9 +1,9 @@
 """A run of element-wise steps, folded into one pass over a batch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -29,6 +29,14 @@ _SCALE_RANGE = (1e-30, 1e30)
 _SMALLEST_IMAGE_BY_IMAGE = 16 * 1024
 
 
+Share: TypeAlias = Callable[[Callable[[int], None], int], None]
+
+
+def in_turn(work: Callable[[int], None], count: int) -> None:
+    for part in range(count):
+        work(part)
+
+
 class Affine(NamedTuple):
     scale: Array
     offset: Array
@@ -49,18 +57,22 @@ class Kernel:
     def result_bytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    def stack(self, values: Sequence[Array], allocate: Allocate) -> Array:
-        """One finished batch from the samples' values."""
+    def stack(self, values: Sequence[Array], allocate: Allocate, share: Share = in_turn) -> Array:
+        """One finished batch from the samples' values. `share` may spread images over threads."""
         if self.to_channels_first:
             values = [channels_first(value) for value in values]
         batch = allocate((len(values), *self.shape), self.dtype)
         if self.image_affine is None:
             return self._evaluate(stack_into(batch, values), batch)
         scale, offset = self.image_affine
-        for result, image in zip(batch, values, strict=True):
-            np.copyto(result, image)
+
+        def fill(place: int) -> None:
+            result = batch[place]
+            np.copyto(result, values[place])
             result *= scale
             result += offset
+
+        share(fill, len(values))
         return batch
 
     def finish(self, batch: Array, allocate: Allocate, *, overwrite: bool) -> Array:

@@ -34,6 +34,16 @@ async def test_the_pool_runs_low_priorities_first_and_drops_cancelled_jobs():
     assert ran == [1, 3]
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+async def test_shared_work_uses_the_free_threads_and_passes_on_errors(threads):
+    pool, together, done = ThreadPool("test", threads), threading.Barrier(threads), []
+    await pool.run(pool.share, lambda part: (together.wait(10), done.append(part)), 6)
+    with pytest.raises(IndexError):
+        await pool.run(pool.share, lambda part: [0][part], 2)
+    pool.close()
+    assert sorted(done) == list(range(6))
+
+
 @pytest.mark.parametrize(
     ("files", "cores"),
     [

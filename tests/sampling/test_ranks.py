@@ -66,7 +66,8 @@ def test_processes_agree_whatever_their_hash_and_global_seeds():
         random.seed(os.getpid()), np.random.seed(os.getpid())
         train, held_out = al.as_dataset(range(50)).split([0.8, 0.2])
         loader = al.DataLoader(train, 20, shuffle=True, rank="auto")
-        print(json.dumps([next(iter(loader)).tolist(), next(iter(loader)).tolist(), list(held_out)]))
+        epochs = [next(iter(loader)).tolist() for _ in range(2)]
+        print(json.dumps([*epochs, list(held_out)]))
     """
     first, second = (
         json.loads(run_script(source, RANK=rank, WORLD_SIZE="2", PYTHONHASHSEED=rank))
