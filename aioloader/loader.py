@@ -145,6 +145,8 @@ class DataLoader:
         """A small JSON-safe record of the place after the last batch that was handed over."""
         self._require_order("saved")
         size = self._known_size()
+        if size is None and self._delivery is not None:
+            size = self._delivery.run.dataset_size
         if size is None and self._loaded is not None:
             size = self._loaded.dataset_size
         order = self._planner.describe_order()
@@ -196,6 +198,7 @@ class DataLoader:
         self._end_iteration()
         for run in self._runs:
             run.stop()
+        for run in self._runs:
             await run.wait_until_idle()
         self._runs = []
         self._buffers.clear()

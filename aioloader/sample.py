@@ -145,13 +145,23 @@ def measure(sample: Any) -> tuple[int, bool]:
     return total, encoded
 
 
+def bytes_behind_views(sample: Any) -> int:
+    """The bytes of the larger arrays that a sample's slices keep alive."""
+    if isinstance(sample, dict | tuple | list):
+        return sum(map(bytes_behind_views, sample.values() if isinstance(sample, dict) else sample))
+    return getattr(sample.base, "nbytes", 0) if type(sample) is _ARRAY else 0
+
+
 def _opaque_bytes(value: Any, depth: int) -> int:
-    if isinstance(size := getattr(value, "nbytes", None), int):
-        return size
-    if is_pil_image(value):
-        return int(value.width * value.height * 4)
-    size = sys.getsizeof(value)
-    if depth == 0:  # objects may refer to each other, or to the whole dataset
-        return size
-    names = getattr(value, "__dict__", None) or getattr(value, "__dataclass_fields__", ())
-    return size + sum(_opaque_bytes(getattr(value, name, None), depth - 1) for name in names)
+    try:
+        if isinstance(size := getattr(value, "nbytes", None), int):
+            return size
+        if is_pil_image(value):
+            return int(value.width * value.height * 4)
+        size = sys.getsizeof(value)
+        if depth == 0:  # objects may refer to each other, or to the whole dataset
+            return size
+        names = getattr(value, "__dict__", None) or getattr(value, "__dataclass_fields__", ())
+        return size + sum(_opaque_bytes(getattr(value, name, None), depth - 1) for name in names)
+    except Exception:  # a sparse tensor's `nbytes` raises, and an estimate must not fail a sample
+        return _SCALAR_BYTES

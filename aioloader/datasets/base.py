@@ -1,6 +1,7 @@
 """`Dataset`, and the lazy view that its methods return."""
 
 import asyncio
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, overload
@@ -70,9 +71,11 @@ class Dataset:
         await guards.open_on_first_need(self)
         return await asyncio.gather(*map(self.get, indices), return_exceptions=True)
 
+    @functools.partial(guards.guard, "open")
     async def open(self) -> None:
         """Make clients here. Opens are counted: only the first runs this."""
 
+    @functools.partial(guards.guard, "close")
     async def close(self) -> None:
         """Release what `open` made. Only the last close runs this."""
 
@@ -173,11 +176,13 @@ def _apply_rules(cls: type[Dataset]) -> None:
         cls._fetches_with = "read" if "read" in vars(fetcher) else "get"
     if not _is_ours(definer(*_COROUTINES)) and _is_ours(definer("background")):
         cls.background = False  # users' coroutines move only when they ask for it
-    cls._opens_itself = inspect.unwrap(cls.open) is not Dataset.open
+    cls._opens_itself = inspect.unwrap(cls.open) is not inspect.unwrap(Dataset.open)
     cls._has_hooks = definer("open", "close") is not Dataset
     for name in _COROUTINES:
-        if name in vars(cls) or (cls._has_hooks and name in ("open", "close")):
-            setattr(cls, name, guards.guard(name, vars(definer(name))[name]))
+        method = vars(definer(name))[name]
+        from_a_mixin = name in ("open", "close") and not guards.is_guarded(method)
+        if name in vars(cls) or from_a_mixin:
+            setattr(cls, name, guards.guard(name, method))
 
 
 class Derived(Dataset):

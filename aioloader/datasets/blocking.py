@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from aioloader import arguments
+from aioloader.datasets import guards
 from aioloader.datasets.base import Dataset
 from aioloader.runtime.threads import shared_pool
 
@@ -22,6 +23,13 @@ class BlockingDataset(Dataset):
         """False for a user's subclass with its own `get` or `read`, which must not be bypassed."""
         return self._fetches_with == "read" and type(self).read is BlockingDataset.read
 
+    def _load_on_thread(self, indices: Sequence[int], abandoned: Callable[[], bool]) -> list[Any]:
+        """A read that was given up on still runs, so only the threads can keep the cap."""
+        if self.max_concurrency is None:
+            return self._load_many(indices, abandoned)
+        with guards.lifecycle(self).thread_slots(self.max_concurrency):
+            return [] if abandoned() else self._load_many(indices, abandoned)
+
     def _load_many(self, indices: Sequence[int], abandoned: Callable[[], bool]) -> list[Any]:
         samples: list[Any] = []
         for index in indices:
@@ -39,4 +47,4 @@ class BlockingDataset(Dataset):
         places = [arguments.position(index, length) for index in indices]
         if self._in_memory:
             return self._load_many(places, lambda: False)
-        return await shared_pool.run(self._load_many, places, lambda: False)
+        return await shared_pool.run(self._load_on_thread, places, lambda: False)

@@ -86,8 +86,13 @@ async def _read(dataset: Any, call: Callable[[], Any]) -> Any:
 _RULES = {"open": _open, "close": _close, "get": _read, "read": _read}
 
 
+def is_guarded(method: Any) -> bool:
+    # Not by `hasattr`: a user's decorator over a guarded method copies its attributes.
+    return getattr(method, "_guard", None) is method
+
+
 def guard(name: str, method: Any) -> Any:
-    if hasattr(method, "_unguarded"):
+    if is_guarded(method):
         return method
 
     @functools.wraps(method)
@@ -98,5 +103,5 @@ def guard(name: str, method: Any) -> Any:
             return await _RULES[name](self, functools.partial(bound, *args, **options))
         return await bound(*args, **options)
 
-    vars(guarded)["_unguarded"] = method
+    vars(guarded).update(_guard=guarded, _unguarded=method)
     return guarded

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import os
 import threading
 from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable
@@ -28,17 +29,23 @@ class Session:
         self.holders: Counter[Hashable] = Counter()
         self._lifecycle = lifecycle
         self._hooks = hooks
+        self._process = os.getpid()
         self._turn = asyncio.Lock()
         self._keeper: AsyncGenerator[None, None] | None = None
 
     @property
+    def _alive(self) -> bool:
+        # A forked child inherits loops that claim to run, without the threads that ran them.
+        return loops.is_alive(self.loop) and self._process == os.getpid()
+
+    @property
     def is_open(self) -> bool:
-        return self._keeper is not None and loops.is_alive(self.loop)
+        return self._keeper is not None and self._alive
 
     @property
     def in_use(self) -> bool:
         busy = self.holders or self._keeper is not None or self._turn.locked()
-        return bool(busy) and loops.is_alive(self.loop)
+        return bool(busy) and self._alive
 
     async def settle(self) -> None:
         """Open or close, whichever the holders call for. Runs on `self.loop`."""
@@ -81,6 +88,7 @@ class Lifecycle:
     def __init__(self, owner_id: int = 0) -> None:
         self.owner_id = owner_id
         self.session: Session | None = None
+        self._slots: dict[int, threading.Semaphore] = {}
         self._lock = threading.RLock()  # finalizers release, and they may interrupt a holder
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -90,6 +98,9 @@ class Lifecycle:
     def inside_hook(self) -> bool:
         """True within the dataset's own `open` or `close`, which must not wait for themselves."""
         return self in _inside_hooks.get()
+
+    def thread_slots(self, cap: int) -> threading.Semaphore:
+        return self._slots.setdefault(cap, threading.Semaphore(cap))
 
     def home(self, preferred: Loop) -> Loop:
         session = self.session

@@ -7,34 +7,10 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from aioloader.datasets.base import Dataset
+from aioloader.pipeline.planning import Batches
 from aioloader.pipeline.read_ahead import ReadAhead
 from aioloader.pipeline.readers import Reader
 from aioloader.pipeline.work import Batch, Item
-from aioloader.sampling.plan import Plan
-
-
-class Batches:
-    """The plan's steps, numbered. `on_end` gets their count, and any error of the sampler."""
-
-    def __init__(self, plan: Plan, on_end: Callable[[int, Exception | None], None]) -> None:
-        self._steps = plan.steps
-        self._on_end = on_end
-        self.count = 0
-        self.exhausted = False
-
-    def next(self) -> Batch | None:
-        if self.exhausted:
-            return None
-        try:
-            step, error = next(self._steps, None), None
-        except Exception as failure:
-            step, error = None, failure
-        if step is None:
-            self.exhausted = True
-            self._on_end(self.count, error)
-            return None
-        self.count += 1
-        return Batch(step, self.count - 1)
 
 
 class Admission:
@@ -75,7 +51,8 @@ class Admission:
         if self._admitted or self._retries or self._retrying:
             return True
         number, room = self._needed
-        return not self.drained and self._read_ahead.fetch_room(number) >= room
+        has_samples = bool(self._waiting) or self.batches.available
+        return has_samples and self._read_ahead.fetch_room(number) >= room
 
     def take(self) -> tuple[Reader, list[Item]] | None:
         if self._retries or self._retrying:

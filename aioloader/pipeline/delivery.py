@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
@@ -39,6 +40,7 @@ class Delivery:
         self._waiting_since: float | None = None
         self._next_report = 0.0
         self._over = False
+        self.on_stop: Callable[[], object] = lambda: None
         self._suspend_after = 0.0
 
     async def next(self) -> Any:
@@ -128,7 +130,7 @@ class Delivery:
             self._shared.progress.notify()
             self._failures.record(batch)
         except BaseException:
-            if not self.run.planned:
+            if self.run.dataset_size is None:
                 self._listener.failed_to_start()
             self.stop()
             raise
@@ -158,3 +160,4 @@ class Delivery:
             self.run.stop()
             self._outbox.close()
             self._listener.stopped()
+            self.on_stop()

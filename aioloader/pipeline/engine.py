@@ -12,13 +12,14 @@ from collections.abc import Callable, Mapping
 from operator import attrgetter
 
 from aioloader.datasets.base import Dataset
-from aioloader.pipeline.admission import Admission, Batches
+from aioloader.pipeline.admission import Admission
 from aioloader.pipeline.assembly import Assembler
 from aioloader.pipeline.batching import BatchMaker, Gather
 from aioloader.pipeline.failures import ErrorPolicy
 from aioloader.pipeline.fetch import Fetcher
 from aioloader.pipeline.meters import Meters
 from aioloader.pipeline.outbox import Outbox
+from aioloader.pipeline.planning import Batches
 from aioloader.pipeline.read_ahead import ReadAhead
 from aioloader.pipeline.readers import Reader
 from aioloader.pipeline.sample_stages import SampleStages
@@ -106,6 +107,7 @@ class Engine:
     async def process(self) -> None:
         try:
             async with asyncio.TaskGroup() as stages:
+                stages.create_task(self._batches.pump(self._shared.progress))
                 stages.create_task(self._collate.run())
                 if self._gather is None:
                     stages.create_task(self._route_fetched())
@@ -138,7 +140,7 @@ class Engine:
         held_back = self._shared.meters.stages["collate"].held_back
 
         def has_input() -> bool:
-            return bool(whole) if self._gather is None else not self._batches.exhausted
+            return bool(whole) if self._gather is None else self._batches.available
 
         while True:
             await self._shared.progress.until(has_input)

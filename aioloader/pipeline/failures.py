@@ -58,8 +58,7 @@ class ErrorPolicy:
             return []
 
         items = [item for _, item in failed]
-        none_worked = len(batch.failures) - batch.substitutes == len(failed)
-        hopeless = none_worked and batch.substitutes >= _JUDGED_FROM
+        hopeless = all_failed and batch.substitutes >= _JUDGED_FROM
         if (hopeless and self._settings.max_error_rate < 1) or not all(map(self._swap, items)):
             reason = f"no sample could stand in for a failed one, in {batch.substitutes} tries"
             batch.error = _too_many(reason, batch.failures[-1][1])

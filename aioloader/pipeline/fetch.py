@@ -129,8 +129,8 @@ class Fetcher:
             if item.error is None:
                 try:
                     item.size, item.encoded = measure(item.value)
-                except Exception as error:  # such as a sample that contains itself
-                    item.error = error
+                except RecursionError as error:  # a sample that contains itself
+                    item.fail(error)
             self._read_ahead.fetched(item)
         if not self._fetched:
             self._turn_ends = perf_counter() + _LONGEST_TURN_SECONDS

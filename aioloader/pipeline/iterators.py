@@ -24,7 +24,8 @@ class _Batches:
     def _begun(self, callers_loop: Callable[[], Loop]) -> Delivery:
         if self._delivery is None:
             self._delivery = self._begin(callers_loop())
-            weakref.finalize(self, self._delivery.stop)
+            # Left in place, it would keep an error alive, whose traceback may hold this iterator.
+            self._delivery.on_stop = weakref.finalize(self, self._delivery.stop).detach
         return self._delivery
 
     def close(self) -> None:

@@ -140,12 +140,14 @@ class ReadAhead:
         """These samples are finished, and wait for the rest of their batches."""
         change = largest = 0
         for item in items:
+            if item.error is not None:  # it keeps its room, for a substitute
+                continue
             charge = item.size + _BOOKKEEPING_BYTES
             if item.kernels is not None:
                 charge = max(charge, sum([kernel.result_bytes for kernel in item.kernels.values()]))
             change += charge - item.charge
             item.charge = charge
-            if item.error is None and (charge > largest or item.peak > largest):
+            if charge > largest or item.peak > largest:
                 largest = max(charge, item.peak)
         self._parked += len(items)
         self._staged_bytes += change

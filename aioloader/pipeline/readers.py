@@ -95,7 +95,8 @@ class _ThreadReader(Reader):
 
         def load() -> tuple[list[Any], float]:
             started = perf_counter()
-            return self._source._load_many(indices, lambda: abandoned), perf_counter() - started
+            samples = self._source._load_on_thread(indices, lambda: abandoned)
+            return samples, perf_counter() - started
 
         try:
             samples, seconds = await self._pool.run(load)

@@ -12,6 +12,7 @@ from aioloader.pipeline.engine import Engine, Shared
 from aioloader.pipeline.readers import choose_reader
 from aioloader.runtime import loops
 from aioloader.runtime.loops import Loop
+from aioloader.runtime.threads import shared_pool
 from aioloader.sampling.plan import Plan
 
 logger = logging.getLogger("aioloader")
@@ -45,7 +46,8 @@ class Run:
         self._tasks: dict[asyncio.Task[None], Loop] = {}
         self._stopped = False
         self.engine: Engine | None = None
-        self.planned = False
+        self.dataset_size: int | None = None
+        """Known once there is a plan."""
         self._start(self.fetch_loop, self._fetch)
 
     def _start(self, loop: Loop, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -67,8 +69,9 @@ class Run:
                 home = await guards.hold(source, self._holder, self._callers_loop)
                 timed = shared.settings.timeout is not None
                 readers[id(source)] = choose_reader(source, home, shared.readers, timed)
-            plan = self._make_plan(len(self._dataset))
-            self.planned = True
+            size = len(self._dataset)
+            plan = await shared_pool.run(self._make_plan, size)  # a user's sampler may block
+            self.dataset_size = size
             engine = Engine(self._dataset, plan, readers, shared)
             self.engine = None if self._stopped else engine
             self._start(self._background, engine.process)
@@ -106,6 +109,7 @@ class Run:
             for task, loop in self._tasks.copy().items():
                 loops.call_soon(loop, _cancel_once, task)
             self.engine = None
+            self._shared.outbox.end_after(0, RuntimeError("the loader was closed"))
 
     @property
     def idle(self) -> bool:

@@ -12,7 +12,7 @@ from aioloader.pipeline.read_ahead import ReadAhead
 from aioloader.pipeline.stages import PoolStage
 from aioloader.pipeline.work import Item, Settings
 from aioloader.runtime.threads import ThreadPool
-from aioloader.sample import measure
+from aioloader.sample import bytes_behind_views, measure
 from aioloader.sampling.plan import Plan
 from aioloader.sampling.seeds import sample_generator
 from aioloader.transforms.base import Rng
@@ -45,6 +45,7 @@ class SampleStages:
             pool=pool,
             workers=settings.workers,
             chunk_seconds=_CHUNK_SECONDS,
+            urgent=lambda: not read_ahead.batches_delivered,
         )
         # Later stages go first, which finishes batches instead of starting more.
         decode, transform = meters.stages["decode"], meters.stages["transform"]
@@ -136,5 +137,10 @@ class SampleStages:
 
     def _measure(self, items: list[Item], stage: str, started: float) -> None:
         for item in items:
-            item.size, _ = measure(item.value)
+            try:
+                item.size, _ = measure(item.value)
+                if item.size < item.peak and stage == "transform":
+                    item.size = max(item.size, min(item.peak, bytes_behind_views(item.value)))
+            except RecursionError as error:  # a sample that contains itself
+                item.fail(error)
         self._meters[stage].add(len(items), perf_counter() - started)

@@ -34,11 +34,13 @@ class PoolStage(Generic[T]):
         workers: int,
         priority: int,
         chunk_seconds: float,
+        urgent: Callable[[], bool] = lambda: False,
     ) -> None:
         self._work = work
         self._forward = forward
         self._meter = meter
         self._age = age
+        self._urgent = urgent
         self._pool = pool
         self._workers = workers
         self._priority = priority
@@ -68,6 +70,8 @@ class PoolStage(Generic[T]):
                 while True:
                     await self._changed.until(self._can_start)
                     size = self._sizer.share(len(self._queue), self._workers)
+                    if self._urgent():  # a long job would keep its worker from what is due
+                        size = max(1, size // 4)
                     self._count(working=1)
                     jobs.create_task(self._process(self._queue[:size]))
                     del self._queue[:size]

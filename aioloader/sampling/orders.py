@@ -16,6 +16,7 @@ _HEAD = 1024
 class Order(Protocol):
     """A sequence of entries: samples or, from a batch sampler, whole batches."""
 
+    runs_users_code: bool
     lookahead: int
     """How many entries are worth taking at once."""
 
@@ -51,6 +52,7 @@ def _in_batches(
 
 
 class ComputedOrder:
+    runs_users_code = False
     lookahead = 32_768
 
     def __init__(self, sampler: ComputedSampler, epoch: int, dataset_length: int) -> None:
@@ -74,6 +76,7 @@ class ComputedOrder:
 class _IteratedOrder:
     """Reads any iterable once, keeping its head and the entries about to be dealt."""
 
+    runs_users_code = True
     lookahead = 1
 
     def __init__(self, entries: Iterator[Any], head: int, dataset_length: int) -> None:

@@ -121,7 +121,11 @@ def test_a_forked_child_can_load():
     output = run_script("""
         import os, warnings
         warnings.simplefilter("ignore")
-        dataset = al.as_dataset(range(4)).transform(lambda n: n + 1)
+        class Opened(al.Dataset):
+            def __len__(self): return 4
+            async def open(self): pass
+            async def get(self, index): return index
+        dataset = Opened().transform(lambda n: n + 1)
         dataset[0]
         if os.fork() == 0:
             print(dataset[1], *al.DataLoader(dataset, 4), flush=True)

@@ -178,3 +178,15 @@ def test_a_sampler_that_fails_is_raised_after_the_batches_before_it():
     with pytest.raises(IndexError, match=r"index 9 .* length 4"):
         seen.extend(al.DataLoader(range(4), 2, sampler=[0, 1, 2, 9]))
     assert [batch.tolist() for batch in seen] == [[0, 1]]
+
+
+def test_replace_copes_with_many_failures_in_a_large_batch():
+    dataset = Numbers(2048, bad=set(range(0, 2048, 4)))
+    assert [len(batch) for batch in dataset.batch(1024, on_error="replace")] == [1024, 1024]
+
+
+def test_a_value_whose_size_cannot_be_read_is_still_delivered():
+    class Sparse:
+        nbytes = property(lambda _: 1 / 0)
+
+    assert len(next(iter(al.as_dataset([Sparse()]).transform(lambda s: s).batch(1)))) == 1

@@ -1,8 +1,10 @@
 import asyncio
+import contextlib
 import gc
 import logging
 import threading
 import time
+import weakref
 
 import numpy as np
 import psutil
@@ -254,3 +256,24 @@ async def test_system_exit_in_a_transform_reaches_the_consumer_and_spares_later_
     with pytest.raises(SystemExit):
         list(al.DataLoader(al.as_dataset([1]).transform(leave)))
     assert await aepoch(al.DataLoader([1, 2])) == [[1], [2]]
+
+
+async def test_closing_the_loader_ends_a_fetch_batch_that_is_waiting():
+    async with al.DataLoader(dataset := Numbers(4, stuck=[3])) as loader:
+        waiting = asyncio.create_task(loader.fetch_batch(3))
+        await eventually(lambda: dataset.in_flight)
+    with pytest.raises(RuntimeError, match="closed"):
+        await waiting
+
+
+async def test_a_failed_iteration_keeps_nothing_of_its_caller_alive():
+    async def trial(model):
+        batches = aiter(Numbers(4, bad=[0]).batch(1))
+        await anext(batches)
+
+    model = np.zeros(1)
+    alive = weakref.ref(model)
+    with contextlib.suppress(al.SampleError):
+        await trial(model)
+    del model
+    await eventually(lambda: gc.collect() >= 0 and alive() is None)

@@ -199,3 +199,34 @@ async def test_a_fast_loader_still_lets_other_tasks_run():
     asyncio.get_running_loop().call_soon(ran.append, True)
     await anext(batches)
     assert ran
+
+
+async def test_a_state_saved_after_closing_still_knows_the_length():
+    async with al.DataLoader(Client(), 2) as loader:
+        await anext(aiter(loader))
+    assert loader.state_dict()["dataset_size"] == 6
+
+
+def test_subclasses_without_coroutines_stay_in_the_background_and_mixins_are_counted():
+    class Child(al.ImageFolder):
+        pass
+
+    class Grandchild(Child):
+        pass
+
+    class Closes:
+        closed = 0
+
+        async def close(self):
+            self.closed += 1
+
+    class Mixed(Closes, Numbers):
+        pass
+
+    async def nested(dataset):
+        async with dataset, dataset:
+            pass
+        return dataset.closed
+
+    assert Grandchild.background
+    assert asyncio.run(nested(Mixed(1))) == 1

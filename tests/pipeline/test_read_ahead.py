@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 import weakref
 
 import numpy as np
@@ -167,3 +168,35 @@ def test_a_kept_torch_tensor_is_never_overwritten(torch):
     rows = np.arange(200, dtype=np.float32)[:, None].repeat(20_000, 1)
     kept = [torch.from_numpy(batch)[:, 0] for batch in al.DataLoader(rows, 4)]
     assert torch.cat(kept).tolist() == list(range(200))
+
+
+async def test_a_slice_counts_for_the_array_that_it_keeps_alive():
+    dataset = Heavy(100)
+    dataset.stuck = [0]
+    loader = al.DataLoader(dataset.transform(lambda x: x[:9]), memory_limit="100MB")
+    consumer = asyncio.ensure_future(anext(aiter(loader)))
+    await eventually(lambda: dataset.peak > 20 * MB)
+    await settled(lambda: len(dataset.asked))
+    consumer.cancel()
+    assert dataset.peak <= 100 * MB
+
+
+def test_a_cap_of_one_holds_even_when_an_abandoned_read_is_still_running():
+    class OneHandle:
+        max_concurrency, handle, shared = 1, threading.Lock(), False
+
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            self.shared |= self.handle.locked()
+            with self.handle:
+                time.sleep(0.03)
+            return index
+
+    loader = al.DataLoader(dataset := OneHandle())
+    for _ in range(4):
+        for _ in loader:
+            time.sleep(0.01)
+            break
+    assert not dataset.shared

@@ -54,3 +54,15 @@ def test_a_subclass_with_its_own_order_is_obeyed():
             return reversed(range(len(self)))
 
     assert epoch(al.DataLoader(range(3), 3, sampler=Backwards(3))) == [[2, 1, 0]]
+
+
+@pytest.mark.parametrize("rows", [np.arange(1500), list(range(1500))], ids=["array", "list"])
+def test_a_sampler_may_read_the_dataset(rows):
+    dataset = al.as_dataset(rows)
+
+    class Even:
+        def __iter__(self):
+            return (n for n in range(1500) if n < 1400 or dataset[n] % 2 == 0)
+
+    delivered = flat(epoch(al.DataLoader(dataset, 100, sampler=Even())))
+    assert delivered == [*range(1400), *range(1400, 1500, 2)]

@@ -1,0 +1,70 @@
+"""The plan's steps as numbered batches."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator
+from time import perf_counter
+
+from aioloader.pipeline.tuning import ChunkSizer
+from aioloader.pipeline.work import Batch
+from aioloader.runtime.threads import shared_pool
+from aioloader.runtime.watch import Watch
+from aioloader.sampling.plan import Plan, Step
+
+_CHUNK_SECONDS = 0.002
+_MOST_STEPS_AHEAD = 64
+
+
+class Batches:
+    """`on_end` gets the count of batches, and any error of the sampler.
+
+    A user's sampler may be slow, or read the dataset. So `pump` draws its steps on a thread,
+    while our own are computed as they are asked for.
+    """
+
+    def __init__(self, plan: Plan, on_end: Callable[[int, Exception | None], None]) -> None:
+        self._steps = _then_the_end(plan.steps)
+        self._pumped = plan.order.runs_users_code
+        self._drawn: deque[Step | Exception | None] = deque()
+        self._taken = Watch()
+        self._on_end = on_end
+        self.count = 0
+        self.exhausted = False
+
+    @property
+    def available(self) -> bool:
+        return not self.exhausted and (bool(self._drawn) or not self._pumped)
+
+    def next(self) -> Batch | None:
+        if not self.available:
+            return None
+        step = self._drawn.popleft() if self._pumped else next(self._steps)
+        self._taken.notify()
+        if not isinstance(step, Step):
+            self.exhausted = True
+            self._on_end(self.count, step)
+            return None
+        self.count += 1
+        return Batch(step, self.count - 1)
+
+    async def pump(self, progress: Watch) -> None:
+        sizer = ChunkSizer(_CHUNK_SECONDS, _MOST_STEPS_AHEAD)
+        while self._pumped and await shared_pool.run(self._draw, sizer):
+            progress.notify()
+            await self._taken.until(lambda: len(self._drawn) <= sizer.size)
+
+    def _draw(self, sizer: ChunkSizer) -> bool:
+        started = perf_counter()
+        steps = list(itertools.islice(self._steps, sizer.size))
+        sizer.record(sizer.size, perf_counter() - started)
+        self._drawn.extend(steps)
+        return bool(steps)
+
+
+def _then_the_end(steps: Iterator[Step]) -> Iterator[Step | Exception | None]:
+    try:
+        yield from steps
+    except Exception as error:
+        yield error
+    else:
+        yield None
