@@ -4,11 +4,12 @@ from functools import partial
 from pathlib import Path
 
 from aioloader.cli.photos import write_photos
-from benchmarks import accuracy, arrays, memory, photos, scheduling
+from benchmarks import accuracy, arrays, image_steps, memory, photos, scheduling
 
 WORKLOADS = {
     "photos": photos.throughput,
     "first-batch": photos.first_batch,
+    "image-steps": image_steps.against_alternatives,
     "gather": lambda _, rounds: arrays.gather(rounds),
     "arithmetic": lambda _, rounds: arrays.arithmetic(rounds),
     "trivial-get": lambda _, rounds: scheduling.trivial_get(rounds),

@@ -16,7 +16,7 @@ _SMALLEST_SHORTENED = 64  # simplejpeg picks a scale by size, which for less cou
 # libjpeg can shrink by these factors as it decodes. Its filter is nearly a box, so enough
 # shrinking must be left to the resampler to keep the result within 1.5 grey levels.
 _DCT_FACTORS = (8, 4, 2)
-_LEAST_SHRINK_LEFT = 1.75
+_LEAST_SHRINK_LEFT = 2
 
 
 class Window(NamedTuple):

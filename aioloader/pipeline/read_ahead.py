@@ -98,7 +98,10 @@ class ReadAhead:
             return sys.maxsize
         if self.backed_up or self._parked >= _MOST_PARKED + self.batch_size:
             return 0
-        room = (self._limit - self.held_bytes) // self.sample_bytes
+        # Collate copies samples into memory of its own, which must fit under the limit as well.
+        for_collate = (self._prefetch + 2) * self.batch_size * self.sample_bytes
+        for_collate = min(for_collate, self._limit // 3) if self._sizes_known else 0
+        room = (self._limit - for_collate - self.held_bytes) // self.sample_bytes
         if room < self.batch_size and self._sizes_known:
             self.memory_was_full = True
         return room
@@ -108,6 +111,8 @@ class ReadAhead:
         ahead = self._sent - self.batches_delivered
         if self.memory_is_full:
             return int(not ahead)
+        if self.memory_was_full:
+            return max(0, self._prefetch - ahead)
         extra = self._recent_batches.total
         room = self._prefetch + extra + self.consumer_waiting * (self._workers - 1) - ahead
         return room if room > extra // 2 else 0  # refill in bursts
