@@ -44,7 +44,7 @@ class ReadAhead:
         self._prefetch = prefetch
         self._workers = workers
         self._sizes_known = False
-        self.sample_bytes = max(1, min(_UNKNOWN_SAMPLE_BYTES, memory_limit // 2))
+        self.sample_bytes = max(1, min(_UNKNOWN_SAMPLE_BYTES, memory_limit // 16))
         """What a sample is expected to need at its largest."""
 
         # Written by the fetch stage.
@@ -98,11 +98,15 @@ class ReadAhead:
             return sys.maxsize
         if self.backed_up or self._parked >= _MOST_PARKED + self.batch_size:
             return 0
+        if not self._sizes_known:
+            return (
+                max(2, self._limit // _UNKNOWN_SAMPLE_BYTES) - self.held_bytes // self.sample_bytes
+            )
         # Collate copies samples into memory of its own, which must fit under the limit as well.
         for_collate = (self._prefetch + 2) * self.batch_size * self.sample_bytes
-        for_collate = min(for_collate, self._limit // 3) if self._sizes_known else 0
+        for_collate = min(for_collate, self._limit // 3)
         room = (self._limit - for_collate - self.held_bytes) // self.sample_bytes
-        if room < self.batch_size and self._sizes_known:
+        if room < self.batch_size:
             self.memory_was_full = True
         return room
 
