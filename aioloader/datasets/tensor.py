@@ -3,7 +3,8 @@
 import mmap
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -64,6 +65,10 @@ class ArrayDataset(BlockingDataset):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_columns": self._each(_by_reference_if_mapped)}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._columns = self._each(lambda part: part.map() if isinstance(part, _Mapped) else part)
+
 
 class TensorDataset(ArrayDataset):
     """The rows of arrays: as tuples if they are given by position, as dicts if by name.
@@ -100,20 +105,21 @@ def _is_mapped(array: Any) -> bool:
     return isinstance(array, mmap.mmap) or isinstance(getattr(array, "obj", None), mmap.mmap)
 
 
-class _Remap(NamedTuple):
-    """Unpickles as the same part of the same file, mapped again."""
+@dataclass(frozen=True, slots=True)
+class _Mapped:
+    """What a pickle holds in place of a memory map's contents."""
 
     path: str
     offset: int
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
-    order: str
+    order: Literal["C", "F"]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return np.memmap, (self.path, self.dtype, "r", self.offset, self.shape, self.order)
+    def map(self) -> Array:
+        return np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)
 
 
-def _by_reference_if_mapped(array: Array) -> Array | _Remap:
+def _by_reference_if_mapped(array: Array) -> Array | _Mapped:
     # A copy-on-write map may differ from its file.
     if not isinstance(array, np.memmap) or array.mode == "c" or not array.flags.forc:
         return array
@@ -121,5 +127,5 @@ def _by_reference_if_mapped(array: Array) -> Array | _Remap:
     if array.filename is None or not array.size or not os.path.exists(array.filename):
         return array
     offset = whole.offset + array.ctypes.data - whole.ctypes.data
-    order = "C" if array.flags.c_contiguous else "F"
-    return _Remap(os.fspath(array.filename), offset, array.dtype, array.shape, order)
+    order: Literal["C", "F"] = "C" if array.flags.c_contiguous else "F"
+    return _Mapped(os.fspath(array.filename), offset, array.dtype, array.shape, order)

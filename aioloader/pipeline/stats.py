@@ -103,7 +103,7 @@ def summarise(meters: Meters | None, settings: Settings) -> Stats:
         first_batch_seconds=meters.first_batch_seconds,
         consumer_wait_seconds=meters.consumer_wait_seconds,
         workers=settings.workers,
-        concurrency=meters.concurrency,
+        concurrency=settings.workers if meters.gathers else meters.concurrency,
     )
 
 

@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import numpy as np
@@ -62,6 +63,6 @@ def test_memory_maps_stay_mapped_even_through_pickle(tmp_path):
     pickled = pickle.dumps(dataset)
     mapped[11] = 5
     assert len(pickled) < 2000
-    for each in (dataset, pickle.loads(pickled)):
+    for each in (dataset, pickle.loads(pickled), copy.copy(dataset)):
         assert epoch(each[:2].batch(2)) == [[[[0] * 4, [5] * 4]]]
         assert type(each.batch(2).peek()[0]) is type(each[0][0]) is np.ndarray
