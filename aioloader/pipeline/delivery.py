@@ -17,7 +17,7 @@ STALL_SECONDS = 60.0
 _CHECK_SECONDS = 1.0
 _LONG_STEP_SECONDS = 0.001
 _LONGEST_UNSUSPENDED_SECONDS = 0.001
-_QUIET_TURNS = 4
+_QUIET_TURNS = 4  # a reply takes three turns of the loop to leave the fetch stage
 
 END: Any = object()
 _LEFT_OUT: Any = object()

@@ -129,7 +129,7 @@ class Fetcher:
             if item.error is None:
                 try:
                     item.size, item.encoded = measure(item.value)
-                except RecursionError as error:  # a sample that contains itself
+                except Exception as error:  # a lazy mapping that fails, or a sample within itself
                     item.fail(error)
             self._read_ahead.fetched(item)
         if not self._fetched:

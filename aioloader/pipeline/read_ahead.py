@@ -13,12 +13,12 @@ from aioloader.pipeline.work import Batch, Item
 
 _UNKNOWN_SAMPLE_BYTES = 32 * 1024 * 1024
 _BOOKKEEPING_BYTES = 512
-_SIZE_MEMORY = 0.98
-_MOST_PARKED = 16_384
+_SIZE_MEMORY = 0.98  # of a large sample, after each smaller one
+_MOST_PARKED = 16_384  # or tiny samples behind a stall would read the whole dataset
 
 # Thread hops are shared among batches only if there are batches to share them. So beyond
 # `prefetch`, the pipeline may hold what the consumer took in these last spans of time. For a
-# training step that is one batch or none.
+# training step that is nothing.
 _FETCH_LEAD_SECONDS = 0.030
 _READY_LEAD_SECONDS = 0.012
 
@@ -44,6 +44,7 @@ class ReadAhead:
         self._prefetch = prefetch
         self._workers = workers
         self._sizes_known = False
+        # A small share at first: a stalled sample keeps what it was charged.
         self.sample_bytes = max(1, min(_UNKNOWN_SAMPLE_BYTES, memory_limit // 16))
         """What a sample is expected to need at its largest."""
 
@@ -99,9 +100,8 @@ class ReadAhead:
         if self.backed_up or self._parked >= _MOST_PARKED + self.batch_size:
             return 0
         if not self._sizes_known:
-            return (
-                max(2, self._limit // _UNKNOWN_SAMPLE_BYTES) - self.held_bytes // self.sample_bytes
-            )
+            started = self.held_bytes // self.sample_bytes
+            return max(2, self._limit // _UNKNOWN_SAMPLE_BYTES) - started
         # Collate copies samples into memory of its own, which must fit under the limit as well.
         for_collate = (self._prefetch + 2) * self.batch_size * self.sample_bytes
         for_collate = min(for_collate, self._limit // 3)

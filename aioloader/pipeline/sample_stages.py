@@ -141,6 +141,6 @@ class SampleStages:
                 item.size, _ = measure(item.value)
                 if item.size < item.peak and stage == "transform":
                     item.size = max(item.size, min(item.peak, bytes_behind_views(item.value)))
-            except RecursionError as error:  # a sample that contains itself
+            except Exception as error:  # as after fetch
                 item.fail(error)
         self._meters[stage].add(len(items), perf_counter() - started)
