@@ -62,7 +62,7 @@ class Dataset:
         """The decoded sample. Negative indices count from the end."""
         self._require_fetch()
         await guards.open_on_first_need(self)
-        sample = await self._stored(arguments.position(index, len(self)))
+        sample = await self._read_as_stored(arguments.position(index, len(self)))
         return await shared_pool.run(decode_sample, sample) if measure(sample)[1] else sample
 
     async def read(self, indices: Sequence[int]) -> Sequence[Any] | Mapping[int, Any]:
@@ -125,14 +125,16 @@ class Dataset:
 
         return DataLoader(self, batch_size, **options)
 
-    def _routes(self) -> list[Route]:
+    # These share a namespace with users' subclasses, which may well have a `_key` or `_routes`.
+
+    def _routes_to_sources(self) -> list[Route]:
         return [Route(self, Chain(()))]
 
-    def _locate(self, indices: Indices) -> tuple[Indices | None, Indices]:
+    def _locate_in_sources(self, indices: Indices) -> tuple[Indices | None, Indices]:
         """Each sample's route, or None if there is only one, and its index in that source."""
         return None, indices
 
-    def _key(self, index: int) -> object:
+    def _key_of_sample(self, index: int) -> object:
         """What names a sample in an error."""
         return index
 
@@ -148,10 +150,10 @@ class Dataset:
             )
 
     def _loop_for_blocking_call(self, call: str, instead: str) -> loops.Loop:
-        needs_callers_loop = not all(route.source.background for route in self._routes())
+        needs_callers_loop = not all(route.source.background for route in self._routes_to_sources())
         return loops.loop_for_blocking_call(call, instead, needs_callers_loop=needs_callers_loop)
 
-    async def _stored(self, index: int) -> Any:
+    async def _read_as_stored(self, index: int) -> Any:
         return unwrap(in_request_order(await self.read([index]), [index])[0])
 
     async def _checked_get(self, index: int) -> Any:
@@ -160,7 +162,7 @@ class Dataset:
         return await self.get(arguments.position(index, len(self)))
 
     async def _open_sources(self) -> None:
-        for route in self._routes():
+        for route in self._routes_to_sources():
             await guards.open_on_first_need(route.source)
 
 
@@ -217,10 +219,10 @@ class Derived(Dataset):
     async def _fetch(self, index: int, finish: bool) -> Any:
         await self._open_sources()
         index = arguments.position(index, len(self))
-        routes, indices = self._locate(np.array([index]))
-        source, chain = self._routes()[0 if routes is None else routes[0]]
+        routes, indices = self._locate_in_sources(np.array([index]))
+        source, chain = self._routes_to_sources()[0 if routes is None else routes[0]]
         source._require_fetch()
-        fetch = source._stored if source._fetches_with == "read" else source.get
+        fetch = source._read_as_stored if source._fetches_with == "read" else source.get
         sample = await fetch(int(indices[0]))
         if chain.steps or (finish and measure(sample)[1]):
             rng = sample_generator(0, 0, index) if chain.random else None
@@ -239,7 +241,8 @@ class View(Derived):
         self._steps = steps
         self._resolved: tuple[int, Selected] | None = None
         self._own_routes = [
-            Route(source, Chain((*chain.steps, *steps))) for source, chain in parent._routes()
+            Route(source, Chain((*chain.steps, *steps)))
+            for source, chain in parent._routes_to_sources()
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -261,10 +264,10 @@ class View(Derived):
             self._resolved = length, self._selection.resolve(length)
         return self._resolved[1]
 
-    def _routes(self) -> list[Route]:
+    def _routes_to_sources(self) -> list[Route]:
         return self._own_routes
 
-    def _locate(self, indices: Indices) -> tuple[Indices | None, Indices]:
+    def _locate_in_sources(self, indices: Indices) -> tuple[Indices | None, Indices]:
         if self._selection is not None:
             indices = self._selected().to_parent(indices)
-        return self._parents[0]._locate(indices)
+        return self._parents[0]._locate_in_sources(indices)

@@ -13,7 +13,7 @@ from aioloader.sample import Indices
 class Concatenation(Derived):
     def __init__(self, parents: list[Dataset]) -> None:
         self._parents = parents
-        routes = [parent._routes() for parent in parents]
+        routes = [parent._routes_to_sources() for parent in parents]
         self._own_routes = [route for of_parent in routes for route in of_parent]
         self._first_routes = np.cumsum([0, *map(len, routes)])
         self._edges: Indices | None = None
@@ -25,17 +25,19 @@ class Concatenation(Derived):
         self._edges = np.cumsum([0, *map(len, self._parents)])
         return int(self._edges[-1])
 
-    def _routes(self) -> list[Route]:
+    def _routes_to_sources(self) -> list[Route]:
         return self._own_routes
 
-    def _locate(self, indices: Indices) -> tuple[Indices | None, Indices]:
+    def _locate_in_sources(self, indices: Indices) -> tuple[Indices | None, Indices]:
         edges = self._edges
         assert edges is not None, "indices are checked against len() before they are located"
         parents = np.searchsorted(edges, indices, side="right") - 1
         routes, located = self._first_routes[parents], indices - edges[parents]
         for parent in set(parents.tolist()):
             theirs = parents == parent
-            inner_routes, located[theirs] = self._parents[parent]._locate(located[theirs])
+            inner_routes, located[theirs] = self._parents[parent]._locate_in_sources(
+                located[theirs]
+            )
             if inner_routes is not None:
                 routes[theirs] += inner_routes
         return routes, located

@@ -19,11 +19,11 @@ _ON_FIRST_NEED = "get or read"
 
 def lifecycle(dataset: Any) -> Lifecycle:
     # Through `vars`, since a subclass may be frozen, or never call the base `__init__`.
-    found: Lifecycle | None = vars(dataset).get("_lifecycle")
+    found: Lifecycle | None = vars(dataset).get("_aioloader_lifecycle")
     if found is None:
-        found = vars(dataset).setdefault("_lifecycle", Lifecycle(id(dataset)))
+        found = vars(dataset).setdefault("_aioloader_lifecycle", Lifecycle(id(dataset)))
     if found.owner_id != id(dataset):  # a copy
-        found = vars(dataset)["_lifecycle"] = Lifecycle(id(dataset))
+        found = vars(dataset)["_aioloader_lifecycle"] = Lifecycle(id(dataset))
     return found
 
 

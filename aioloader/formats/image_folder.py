@@ -70,11 +70,11 @@ class ImageFolder(BlockingDataset):
                 self._index = self._index or _scan(self.root, self._chosen)
         return self._index
 
-    def _key(self, index: int) -> str:
+    def _key_of_sample(self, index: int) -> str:
         return os.path.join(self.root, self._scanned().paths[index])
 
     def _load(self, index: int) -> dict[str, Any]:
-        image = EncodedImage(local.read_file(self._key(index)), self.image_mode)
+        image = EncodedImage(local.read_file(self._key_of_sample(index)), self.image_mode)
         if class_ends := self._scanned().class_ends:
             return {"image": image, "label": bisect.bisect_right(class_ends, index)}
         return {"image": image}

@@ -25,7 +25,7 @@ class Admission:
         on_planned: Callable[[Batch], None],
     ) -> None:
         self._dataset = dataset
-        self._routes = dataset._routes()
+        self._routes = dataset._routes_to_sources()
         self.batches = batches
         self._readers = readers
         self._read_ahead = read_ahead
@@ -100,7 +100,7 @@ class Admission:
         if batch is None:
             return False
         indices, positions = batch.step.indices, batch.step.positions
-        numbers, located = self._dataset._locate(indices)
+        numbers, located = self._dataset._locate_in_sources(indices)
         if numbers is None:
             routes = self._routes * len(indices)
         else:
@@ -116,7 +116,9 @@ class Admission:
         """A substitute takes over its place's share of memory, so it needs no room."""
         if not self._retrying:
             items = self._retries.popleft()
-            numbers, located = self._dataset._locate(np.array([item.index for item in items]))
+            numbers, located = self._dataset._locate_in_sources(
+                np.array([item.index for item in items])
+            )
             for place, item in enumerate(items):
                 item.route = self._routes[0 if numbers is None else numbers[place]]
                 item.source_index = int(located[place])

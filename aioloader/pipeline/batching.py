@@ -36,7 +36,7 @@ class Gather:
 
     @classmethod
     def if_possible(cls, dataset: Dataset, settings: Settings) -> "Gather | None":
-        (source, chain), *others = dataset._routes()
+        (source, chain), *others = dataset._routes_to_sources()
         if others or settings.collate_fn or settings.timeout or chain.tail_start:
             return None
         if not (
@@ -47,7 +47,7 @@ class Gather:
         return None if kernels is None else cls(dataset, source, kernels)
 
     def read(self, batch: Batch, allocate: Allocate) -> Any:
-        _, rows = self._dataset._locate(batch.step.indices)
+        _, rows = self._dataset._locate_in_sources(batch.step.indices)
         return self._source._gather(rows, allocate)
 
     def finish(self, value: Any, allocate: Allocate) -> Any:

@@ -83,7 +83,7 @@ class Item:
 
     @property
     def key(self) -> object:
-        return self.route.source._key(self.source_index)
+        return self.route.source._key_of_sample(self.source_index)
 
     @property
     def name(self) -> str:

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -72,3 +74,23 @@ def test_a_get_that_is_not_async_is_named():
 
     with pytest.raises(al.SampleError, match=r"Blocking\.get must be `async def`"):
         epoch(Blocking(2).batch(2))
+
+
+def test_a_subclass_may_be_frozen_and_use_ordinary_private_names():
+    @dataclasses.dataclass(frozen=True)
+    class Api(al.Dataset):
+        _key: str = "secret"
+        _routes: tuple = ()
+        _stored: int = 0
+
+        def __len__(self):
+            return 2
+
+        async def open(self):
+            pass
+
+        async def read(self, indices):
+            return {0: 5}
+
+    assert Api()[0] == 5
+    assert epoch(Api().batch(2, on_error="skip")) == [[5]]
