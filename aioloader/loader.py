@@ -202,8 +202,8 @@ class DataLoader:
             await run.wait_until_idle()
         self._runs = []
         self._buffers.clear()
-        for route in self._dataset._routes_to_sources():
-            await guards.lifecycle(route.source).release(self._holder)
+        for source in self._dataset._distinct_sources():
+            await guards.lifecycle(source).release(self._holder)
 
     async def __aenter__(self) -> Self:
         try:
@@ -217,14 +217,12 @@ class DataLoader:
         await self.aclose()
 
     async def _hold_dataset(self) -> None:
-        for route in self._dataset._routes_to_sources():
-            await guards.hold(route.source, self._holder, asyncio.get_running_loop())
+        for source in self._dataset._distinct_sources():
+            await guards.hold(source, self._holder, asyncio.get_running_loop())
 
     def _known_size(self) -> int | None:
         """None while the length may still depend on a user's `open`."""
-        known = all(
-            route.source._knows_its_length() for route in self._dataset._routes_to_sources()
-        )
+        known = all(source._knows_its_length() for source in self._dataset._distinct_sources())
         return self.dataset_size if known else None
 
     def _require_order(self, verb: str) -> None:
@@ -290,7 +288,7 @@ def _optional(check: Callable[..., Any], name: str, value: Any, *limits: Any) ->
 
 def _checked_dataset(given: Any) -> Dataset:
     dataset = as_dataset(given)
-    for source, _ in dataset._routes_to_sources():
+    for source in dataset._distinct_sources():
         source._require_fetch()
         if type(source).__len__ is Dataset.__len__:
             raise TypeError(f"{type(source).__name__} must define __len__")
@@ -315,5 +313,5 @@ def _steps_if_known(planner: Planner, dataset: Dataset) -> int | None:
 
 
 def _release_soon(dataset: Dataset, holder: object) -> None:
-    for route in dataset._routes_to_sources():
-        guards.lifecycle(route.source).release_soon(holder)
+    for source in dataset._distinct_sources():
+        guards.lifecycle(source).release_soon(holder)

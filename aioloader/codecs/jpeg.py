@@ -106,9 +106,8 @@ class Jpeg(NamedTuple):
         # Without `strict`, simplejpeg accepts a truncated file. One scan that runs to the end
         # marker isn't truncated, and then lenience gives the pixels that Pillow would.
         whole = self.single_scan and self.data.endswith(_END)
-        rows = max(
-            _SMALLEST_SHORTENED, rows + 2 * factor
-        )  # chroma upsampling looks at the next rows
+        # Chroma upsampling looks at the next rows.
+        rows = max(_SMALLEST_SHORTENED, rows + 2 * factor)
         if whole and rows + _TALLEST_BLOCK < self.height:
             # Told that the image ends sooner, libjpeg skips the rest of the scan undecoded.
             data = bytearray(data)

@@ -130,6 +130,9 @@ class Dataset:
     def _routes_to_sources(self) -> list[Route]:
         return [Route(self, Chain(()))]
 
+    def _distinct_sources(self) -> list["Dataset"]:
+        return [self]
+
     def _locate_in_sources(self, indices: Indices) -> tuple[Indices | None, Indices]:
         """Each sample's route, or None if there is only one, and its index in that source."""
         return None, indices
@@ -150,7 +153,7 @@ class Dataset:
             )
 
     def _loop_for_blocking_call(self, call: str, instead: str) -> loops.Loop:
-        needs_callers_loop = not all(route.source.background for route in self._routes_to_sources())
+        needs_callers_loop = not all(source.background for source in self._distinct_sources())
         return loops.loop_for_blocking_call(call, instead, needs_callers_loop=needs_callers_loop)
 
     async def _read_as_stored(self, index: int) -> Any:
@@ -162,8 +165,8 @@ class Dataset:
         return await self.get(arguments.position(index, len(self)))
 
     async def _open_sources(self) -> None:
-        for route in self._routes_to_sources():
-            await guards.open_on_first_need(route.source)
+        for source in self._distinct_sources():
+            await guards.open_on_first_need(source)
 
 
 def _is_ours(cls: type) -> bool:
@@ -215,6 +218,10 @@ class Derived(Dataset):
     async def read(self, indices: Sequence[int]) -> list[Any]:
         fetches = (self._fetch(index, finish=False) for index in indices)
         return await asyncio.gather(*fetches, return_exceptions=True)
+
+    def _distinct_sources(self) -> list[Dataset]:
+        # By identity, since a user's dataset may be unhashable.
+        return list({id(source): source for source, _ in self._routes_to_sources()}.values())
 
     async def _fetch(self, index: int, finish: bool) -> Any:
         await self._open_sources()

@@ -181,7 +181,7 @@ class Engine:
 def _make_tuner(
     dataset: Dataset, readers: Mapping[int, Reader], settings: Settings
 ) -> ConcurrencyTuner:
-    caps = [cap for route in dataset._routes_to_sources() if (cap := route.source.max_concurrency)]
+    caps = [cap for source in dataset._distinct_sources() if (cap := source.max_concurrency)]
     if settings.concurrency is not None:
         fixed = min([settings.concurrency, *caps])
         return ConcurrencyTuner(fixed, most=fixed, least=fixed)

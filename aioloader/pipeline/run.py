@@ -39,9 +39,7 @@ class Run:
         self._shared = shared
         self._callers_loop = callers_loop
         self._holder = holder
-        self._sources = list(
-            {id(r.source): r.source for r in dataset._routes_to_sources()}.values()
-        )
+        self._sources = dataset._distinct_sources()
         self._background = loops.background.loop
         homes = (guards.home_loop(source, callers_loop) for source in self._sources)
         self.fetch_loop = next((h for h in homes if h is not self._background), self._background)

@@ -19,7 +19,7 @@ _IDLE_BYTES_PER_SIZE = 64 * 1024 * 1024
 _IDLE_BLOCKS_PER_SIZE = 6
 _SIZES_KEPT = 6
 
-
+# `weakref.finalize` does this job, at a cost that shows for small batches.
 _loans: dict[int, tuple["weakref.ref[Array]", deque[memoryview], memoryview]] = {}
 
 

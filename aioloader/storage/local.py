@@ -9,7 +9,7 @@ _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 def read_file(path: str) -> bytes:
-    # Every system call gives up the GIL and queues for it again, and `open().read()` makes seven.
+    # Every system call gives up the GIL and queues for it again, and `open().read()` makes more.
     try:
         descriptor = os.open(path, _READ_FLAGS)
         try:
