@@ -11,6 +11,7 @@ from aioloader.datasets.concat import concat
 from aioloader.datasets.tensor import TensorDataset
 from aioloader.errors import AioloaderError, FormatError, SampleError, StorageError, TooManyErrors
 from aioloader.formats.image_folder import ImageFolder
+from aioloader.formats.urls import UrlDataset
 from aioloader.loader import DataLoader
 from aioloader.sample import Audio, EncodedAudio, EncodedImage
 from aioloader.sampling.samplers import (
@@ -19,6 +20,8 @@ from aioloader.sampling.samplers import (
     SequentialSampler,
     WeightedRandomSampler,
 )
+from aioloader.storage.cache import DiskCache
+from aioloader.storage.download import download
 from aioloader.transforms.apply import Apply
 from aioloader.transforms.compose import Compose
 from aioloader.transforms.elementwise import (
@@ -54,6 +57,7 @@ __all__ = [
     "Compose",
     "DataLoader",
     "Dataset",
+    "DiskCache",
     "Divide",
     "EncodedAudio",
     "EncodedImage",
@@ -75,8 +79,10 @@ __all__ = [
     "TensorDataset",
     "ToTensor",
     "TooManyErrors",
+    "UrlDataset",
     "WeightedRandomSampler",
     "as_dataset",
     "concat",
     "default_collate",
+    "download",
 ]

@@ -1,8 +1,12 @@
+import contextlib
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from tests.servers import Server, s3_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -24,6 +28,29 @@ def torch():
 @pytest.fixture
 def tv():
     return pytest.importorskip("torchvision.transforms", reason="torchvision is not installed")
+
+
+@pytest.fixture
+def serve():
+    """Starts web servers on loopback, and stops them after the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *given, **options: stack.enter_context(Server(*given, **options))
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    if not shutil.which("rclone"):
+        pytest.skip("rclone, which serves S3 to these tests, is not installed")
+    pytest.importorskip("obstore", reason="the `cloud` extra is not installed")
+    with s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def _loopback_only(monkeypatch, tmp_path_factory):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AIOLOADER_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
 @pytest.fixture(autouse=True)

@@ -14,6 +14,8 @@ import numpy as np
 from PIL import Image
 
 import aioloader as al
+from aioloader.storage.options import Options
+from aioloader.storage.router import Storage
 
 
 class Numbers(al.Dataset):
@@ -136,3 +138,16 @@ def run_script(source, **environment):
     )
     assert (result.returncode, result.stderr) == (0, "")
     return result.stdout
+
+
+def storage(cache=None, **options):
+    return Storage(Options.parse(options), cache)
+
+
+async def read_in_sequence(store, location, start=0):
+    return b"".join([chunk async for chunk in store.chunks(location, start)])
+
+
+def bodies(dataset, **options):
+    """The bytes of every sample of a `kind="bytes"` dataset."""
+    return [body for batch in al.DataLoader(dataset, 8, **options) for body in batch["bytes"]]

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import aioloader
-from aioloader.cli import profile
+from aioloader.cli import cache, profile
 
 _FAILED, _INTERRUPTED = 1, 130
 
@@ -15,6 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"aioloader {aioloader.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     profile.configure(commands.add_parser("profile", help=profile.SUMMARY))
+    cache.configure(commands.add_parser("cache", help=cache.SUMMARY))
     options = parser.parse_args(argv)
     try:
         options.run(options)

@@ -18,7 +18,10 @@ _GENERATED_PHOTOS = 512
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = SUMMARY
     parser.add_argument(
-        "source", nargs="?", metavar="SOURCE", help="a folder of images (default: generated ones)"
+        "source",
+        nargs="?",
+        metavar="SOURCE",
+        help="a folder of images, or its URL (default: generated ones)",
     )
     parser.add_argument("--batch-size", type=_count, default=64, metavar="N", help="default: 64")
     parser.add_argument("--workers", type=_count, metavar="N", help="default: the usable cores")

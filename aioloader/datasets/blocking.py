@@ -43,8 +43,11 @@ class BlockingDataset(Dataset):
 
     async def read(self, indices: Sequence[int]) -> list[Any]:
         """The samples as stored, in this order. An exception stands for a failed one."""
+        await guards.open_on_first_need(self)
         length = len(self)
-        places = [arguments.position(index, length) for index in indices]
+        return await self._load_all([arguments.position(index, length) for index in indices])
+
+    async def _load_all(self, places: list[int]) -> list[Any]:
         if self._in_memory:
             return self._load_many(places, lambda: False)
         return await shared_pool.run(self._load_on_thread, places, lambda: False)

@@ -2,30 +2,35 @@
 
 import bisect
 import os
-import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from aioloader import arguments
 from aioloader.codecs.image import EXTENSIONS
-from aioloader.datasets.blocking import BlockingDataset
+from aioloader.datasets.files import FileDataset
 from aioloader.errors import StorageError
 from aioloader.runtime.threads import shared_pool
 from aioloader.sample import IMAGE_MODES, EncodedImage
-from aioloader.storage import local
+from aioloader.storage import locations
+from aioloader.storage.cache import DiskCache
+from aioloader.storage.options import Options
 from aioloader.storage.paths import PathList
+from aioloader.storage.router import Storage
+from aioloader.storage.trees import Tree, open_tree
 
 
 class _Index(NamedTuple):
+    root: str
     paths: PathList
     classes: list[str]
     class_ends: list[int]
 
 
-class ImageFolder(BlockingDataset):
+class ImageFolder(FileDataset[_Index]):
     """Samples are `{"image", "label"}`, or `{"image"}` where the folder has no subfolders.
 
+    `root` is a path or a URL, and may hold a glob or braces.
     `classes` names the subfolders to use, in label order; by default, all of them, sorted.
     `classes=[]` takes every image under `root`, without labels. `image_mode` is "RGB", "L",
     "RGBA", or None for the values as stored.
@@ -36,46 +41,37 @@ class ImageFolder(BlockingDataset):
         root: str | os.PathLike[str],
         classes: Iterable[str] | None = None,
         image_mode: str | None = "RGB",
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        cache: DiskCache | None = None,
     ) -> None:
-        self.root = os.path.abspath(os.path.expanduser(os.fsdecode(root)))
+        self.root = locations.normalise(root)
         self.image_mode = arguments.choice("image_mode", image_mode, IMAGE_MODES)
         self._chosen = None if classes is None else _class_names(classes)
-        self._index: _Index | None = None
-        self._scanning = threading.Lock()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_scanning": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _scanning=threading.Lock())
+        super().__init__(Options.parse(storage_options), cache, locations.is_remote(self.root))
 
     def __repr__(self) -> str:
-        return f"ImageFolder({self.root!r})"
+        return f"ImageFolder({locations.shown(self.root)!r})"
 
     @property
     def classes(self) -> list[str]:
         """The class names, in label order."""
-        return list(self._scanned().classes)
+        return list(self._indexed().classes)
 
     def __len__(self) -> int:
-        return len(self._scanned().paths)
+        return len(self._indexed().paths)
 
-    async def open(self) -> None:
-        if self._index is None:
-            await shared_pool.run(self._scanned)
+    async def _make_index(self, storage: Storage) -> _Index:
+        tree = await open_tree(storage, self.root, _is_image)
+        return await shared_pool.run(_scan, tree, locations.shown(self.root), self._chosen)
 
-    def _scanned(self) -> _Index:
-        if self._index is None:
-            with self._scanning:
-                self._index = self._index or _scan(self.root, self._chosen)
-        return self._index
+    def _location_of(self, index: int) -> str:
+        root, paths, _, _ = self._indexed()
+        return locations.join(root, paths[index])
 
-    def _key_of_sample(self, index: int) -> str:
-        return os.path.join(self.root, self._scanned().paths[index])
-
-    def _load(self, index: int) -> dict[str, Any]:
-        image = EncodedImage(local.read_file(self._key_of_sample(index)), self.image_mode)
-        if class_ends := self._scanned().class_ends:
+    def _sample_from(self, index: int, data: bytes) -> dict[str, Any]:
+        image = EncodedImage(data, self.image_mode)
+        if class_ends := self._indexed().class_ends:
             return {"image": image, "label": bisect.bisect_right(class_ends, index)}
         return {"image": image}
 
@@ -93,14 +89,14 @@ def _is_image(name: str) -> bool:
     return name.lower().endswith(EXTENSIONS)
 
 
-def _scan(root: str, chosen: list[str] | None) -> _Index:
+def _scan(tree: Tree, root: str, chosen: list[str] | None) -> _Index:
     paths = PathList()
 
     def add_images_under(folder: str) -> None:
-        for path in filter(_is_image, local.walk(root, folder)):
+        for path in filter(_is_image, tree.walk(folder)):
             paths.append(path)
 
-    folders, files = local.list_folder(root)
+    folders, files = tree.top()
     loose = sum(map(_is_image, files))
     del files
     classes, class_ends, present = folders if chosen is None else chosen, [], set(folders)
@@ -128,4 +124,4 @@ def _scan(root: str, chosen: list[str] | None) -> _Index:
             "not among the classes. Is a name misspelt?",
             stacklevel=2,
         )
-    return _Index(paths, classes, class_ends)
+    return _Index(tree.root, paths, classes, class_ends)

@@ -24,10 +24,10 @@ from aioloader.pipeline.read_ahead import ReadAhead
 from aioloader.pipeline.readers import Reader
 from aioloader.pipeline.sample_stages import SampleStages
 from aioloader.pipeline.stages import PoolStage
-from aioloader.pipeline.tuning import ConcurrencyTuner
 from aioloader.pipeline.work import Batch, Item, Settings
 from aioloader.runtime.buffers import BufferPool, warm_up_malloc
 from aioloader.runtime.threads import ThreadPool
+from aioloader.runtime.tuning import ConcurrencyTuner
 from aioloader.runtime.watch import Watch
 from aioloader.sampling.plan import Plan
 from aioloader.transforms.kernel import in_turn

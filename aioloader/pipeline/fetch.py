@@ -9,13 +9,14 @@ from collections.abc import Callable
 from time import perf_counter
 
 from aioloader.pipeline.admission import Admission
-from aioloader.pipeline.clock import LoopClock
 from aioloader.pipeline.meters import Meters
 from aioloader.pipeline.read_ahead import ReadAhead
 from aioloader.pipeline.readers import Reader
-from aioloader.pipeline.tuning import ConcurrencyTuner
 from aioloader.pipeline.work import Item
 from aioloader.runtime import loops
+from aioloader.runtime.clock import LoopClock, timeout
+from aioloader.runtime.lanes import Lanes
+from aioloader.runtime.tuning import ConcurrencyTuner
 from aioloader.runtime.watch import Watch
 from aioloader.sample import measure
 
@@ -31,7 +32,7 @@ class Fetcher:
         read_ahead: ReadAhead,
         progress: Watch,
         meters: Meters,
-        timeout: float | None,
+        timeout_seconds: float | None,
         hand_on: Callable[[list[Item]], None],
     ) -> None:
         self._admission = admission
@@ -40,13 +41,12 @@ class Fetcher:
         self._progress = progress
         self._meters = meters
         self._meter = meters.stages["fetch"]
-        self._timeout = timeout
+        self._timeout = timeout_seconds
         self._hand_on = hand_on
         self._clock = LoopClock()
-        loop = asyncio.get_running_loop()
-        self._on_callers_loop = not (loops.background.runs(loop) or loops.stand_in.runs(loop))
-        self._lanes: set[asyncio.Task[None]] = set()
-        self._in_flight = 0
+        self._on_callers_loop = not loops.is_ours(asyncio.get_running_loop())
+        self._lanes = Lanes(lambda: tuner.limit, self._clock.now, progress)
+        self._tasks: set[asyncio.Task[None]] = set()
         self._fetched: list[Item] = []
         self._turn_ends = 0.0
         self._stopping = False
@@ -64,10 +64,10 @@ class Fetcher:
                 if self._crashed:
                     raise self._crash
                 # One lane goes first: if fetches never suspend, it does the work of all.
-                if not self._in_flight:
+                if not self._lanes.in_flight:
                     self._start_lanes(1)
                     await asyncio.sleep(0)
-                if self._in_flight:
+                if self._lanes.in_flight or self._lanes.aside:
                     self._start_lanes(self._tuner.limit)
                 await self._progress.until(lambda: self._crashed or self._can_start() or finished())
         finally:
@@ -75,54 +75,56 @@ class Fetcher:
             self._clock.stop()
             self._meter.working.set(False)
             self._meter.held_back.set(False)
-            for lane in self._lanes:
-                lane.cancel()
-            if self._lanes:
-                await asyncio.wait(self._lanes)
+            for task in self._tasks:
+                task.cancel()
+            if self._tasks:
+                await asyncio.wait(self._tasks)
 
     def _can_start(self) -> bool:
-        return self._in_flight < self._tuner.limit and self._admission.ready()
+        return self._lanes.room > 0 and self._admission.ready()
 
-    def _start_lanes(self, limit: int) -> None:
-        while self._in_flight < limit and (request := self._admission.take()):
-            lane = asyncio.create_task(self._lane(*request))
-            lane.add_done_callback(self._lane_ended)
-            self._lanes.add(lane)
-            self._in_flight += 1
+    def _start_lanes(self, most: int) -> None:
+        for _ in range(min(most, self._lanes.room)):
+            if (request := self._admission.take()) is None:
+                break
+            task = asyncio.create_task(self._lane(*request))
+            task.add_done_callback(self._lane_ended)
+            self._tasks.add(task)
+            self._lanes.in_flight += 1
             self.events += 1
         self._update_meters()
 
     async def _lane(self, reader: Reader, items: list[Item]) -> None:
-        clock, tuner, meter = self._clock, self._tuner, self._meter
+        clock, tuner, meter, lanes = self._clock, self._tuner, self._meter, self._lanes
+        lane = lanes.enter()
         ended = clock.now()
         while True:
-            started = ended
+            started = ended - lane.paused_seconds
             try:
                 if self._timeout is None:
                     await reader.fetch(items)
                 else:
-                    async with clock.timeout(self._timeout):
+                    async with timeout(self._timeout, lane.now):
                         await reader.fetch(items)
             except (Exception, asyncio.CancelledError) as error:
-                lane = asyncio.current_task()
-                if isinstance(error, asyncio.CancelledError) and lane and lane.cancelling():
+                if loops.is_own_cancellation(error):
                     raise
                 for item in items:  # a cancellation that wasn't meant for the lane is a failure too
                     item.error = error
             if self._stopping:  # the dataset swallowed the cancellation
                 return
-            ended = clock.now()
+            started, ended = started + lane.paused_seconds, clock.now()
             if ended > started:  # the clock steps back when it finds that the loop was blocked
                 meter.busy_seconds += ended - started
             if ended - started > _INSTANT_SECONDS:
                 tuner.record(started, ended, len(items))
             self._collect(items)
-            if self._in_flight > tuner.limit or perf_counter() > self._turn_ends:
+            if lanes.room < 0 or perf_counter() > self._turn_ends:
                 break
             if (request := self._admission.take()) is None:
                 break
             reader, items = request
-        self._in_flight -= 1
+        lanes.in_flight -= 1
 
     def _collect(self, items: list[Item]) -> None:
         for item in items:
@@ -147,7 +149,7 @@ class Fetcher:
             self._progress.notify()
 
     def _lane_ended(self, lane: "asyncio.Task[None]") -> None:
-        self._lanes.discard(lane)
+        self._tasks.discard(lane)
         error = None if lane.cancelled() else lane.exception()
         if error is not None or lane.cancelled():
             # asyncio has already raised Ctrl-C from the loop, and once is enough.
@@ -157,7 +159,8 @@ class Fetcher:
 
     def _update_meters(self) -> None:
         meters, read_ahead = self._meters, self._read_ahead
-        working = not read_ahead.backed_up and bool(self._in_flight or self._admission.ready())
+        busy = self._lanes.in_flight or self._lanes.aside or self._admission.ready()
+        working = bool(busy) and not read_ahead.backed_up
         self._meter.working.set(working)
         self._meter.held_back.set(not working and not self._admission.drained)
         read_ahead.fetch_seconds = self._tuner.latency

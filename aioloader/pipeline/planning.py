@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from time import perf_counter
 
-from aioloader.pipeline.tuning import ChunkSizer
 from aioloader.pipeline.work import Batch
 from aioloader.runtime.threads import shared_pool
+from aioloader.runtime.tuning import ChunkSizer
 from aioloader.runtime.watch import Watch
 from aioloader.sampling.plan import Plan, Step
 

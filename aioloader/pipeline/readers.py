@@ -11,11 +11,12 @@ import numpy as np
 from aioloader.datasets import guards
 from aioloader.datasets.base import Dataset
 from aioloader.datasets.blocking import BlockingDataset
+from aioloader.datasets.files import FileDataset
 from aioloader.datasets.replies import in_request_order
-from aioloader.pipeline.tuning import ChunkSizer
 from aioloader.pipeline.work import Item
 from aioloader.runtime import loops
 from aioloader.runtime.threads import ThreadPool
+from aioloader.runtime.tuning import ChunkSizer
 from aioloader.sample import map_values
 
 _BLOCKING_READ_SECONDS = 0.025
@@ -65,6 +66,10 @@ class _BulkReader(Reader):
             sample = samples[item.source_index]
             _fill(item, map_values(sample, _unshared) if item.source_index in used else sample)
             used.add(item.source_index)
+
+
+class _RemoteReader(_GetReader):
+    start_concurrency = 64
 
 
 class _InMemoryReader(Reader):
@@ -124,6 +129,8 @@ def choose_reader(source: Dataset, home: loops.Loop, pool: ThreadPool, timed: bo
     """With `timed`, threads read one sample a call, so that a timeout fails that sample alone."""
     name = source._fetches_with or "get"
     method = guards.unguarded(source, name)
+    if isinstance(source, FileDataset) and source._is_remote and source._reads_by_loading():
+        return _RemoteReader(source._load_remote)
     if isinstance(source, BlockingDataset) and source._reads_by_loading():
         return _InMemoryReader(source) if source._in_memory else _ThreadReader(source, pool, timed)
     if not inspect.iscoroutinefunction(method) or home is not asyncio.get_running_loop():

@@ -7,8 +7,8 @@ from time import perf_counter
 from typing import Generic, TypeVar
 
 from aioloader.pipeline.meters import StageMeter
-from aioloader.pipeline.tuning import ChunkSizer
 from aioloader.runtime.threads import ThreadPool
+from aioloader.runtime.tuning import ChunkSizer
 from aioloader.runtime.watch import Watch
 
 T = TypeVar("T")

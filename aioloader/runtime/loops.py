@@ -82,8 +82,18 @@ def running_loop() -> Loop | None:
         return None
 
 
+def is_ours(loop: Loop) -> bool:
+    return background.runs(loop) or stand_in.runs(loop)
+
+
 def is_alive(loop: Loop) -> bool:
-    return loop.is_running() or background.runs(loop) or stand_in.runs(loop)
+    return loop.is_running() or is_ours(loop)
+
+
+def is_own_cancellation(error: BaseException) -> bool:
+    """False for a `CancelledError` that only leaked from something that this task awaited."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
 
 
 def call_soon(loop: Loop, callback: Callable[..., object], *args: Any) -> None:
@@ -108,6 +118,21 @@ async def run_on(loop: Loop, coroutine: Coroutine[Any, Any, T]) -> T:
     if loop is asyncio.get_running_loop():
         return await coroutine
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop))
+
+
+def run_apart(coroutine: Coroutine[Any, Any, T]) -> "concurrent.futures.Future[T]":
+    """Run it on a loop and a daemon thread of its own, so that any thread may block for it."""
+    outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
+    outcome.set_running_or_notify_cancel()  # several may wait for it, so none can cancel it
+
+    def run() -> None:
+        try:
+            outcome.set_result(asyncio.run(coroutine))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="aioloader-scan", daemon=True).start()
+    return outcome
 
 
 def loop_for_blocking_call(call: str, instead: str, *, needs_callers_loop: bool) -> Loop:

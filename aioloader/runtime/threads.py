@@ -52,13 +52,15 @@ def _settle(future: "asyncio.Future[Any]", outcome: tuple[Any, BaseException | N
 class ThreadPool:
     """Daemon threads that start when needed and leave when idle. Low priorities run first."""
 
-    def __init__(self, name: str, max_threads: int | None = None) -> None:
+    def __init__(self, name: str, max_threads: int | None = None, long_lived: bool = False) -> None:
         self._name = name
         self._max_threads = max_threads
         self._tickets = itertools.count()
         self._closed = False
         self._reset()
         _pools.add(self)
+        if long_lived and hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self._changed = threading.Condition()
@@ -147,7 +149,7 @@ class ThreadPool:
 
 _pools: "weakref.WeakSet[ThreadPool]" = weakref.WeakSet()
 
-shared_pool = ThreadPool("aioloader-shared", max_threads=32)
+shared_pool = ThreadPool("aioloader-shared", max_threads=32, long_lived=True)
 """For work outside an epoch: scans, `get` and `read`."""
 
 
@@ -160,7 +162,3 @@ def _wind_down() -> None:
     deadline = time.monotonic() + _EXIT_GRACE_SECONDS
     for pool in pools:
         pool.join(deadline)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=shared_pool._reset)

@@ -1,10 +1,17 @@
 """Files on local disk."""
 
+import contextlib
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
 
 from aioloader.errors import SourceNotFoundError, StorageError
+from aioloader.runtime.threads import shared_pool
+from aioloader.storage.interface import Info, is_hidden
+from aioloader.storage.transport import ChangedError
 
+_PAGE = 10_000
+_CHUNK_BYTES = 1024 * 1024
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
@@ -31,7 +38,7 @@ def list_folder(folder: str) -> tuple[list[str], list[str]]:
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
-                if not entry.name.startswith(".") and entry.name != "__MACOSX":
+                if not is_hidden(entry.name):
                     if entry.is_dir():
                         folders.append(entry.name)
                     # Reading a pipe or a device could block for ever. A broken link is listed,
@@ -45,7 +52,9 @@ def list_folder(folder: str) -> tuple[list[str], list[str]]:
     return folders, files
 
 
-def walk(root: str, folder: str, parents: tuple[str, ...] = ()) -> Iterator[str]:
+def walk(
+    root: str, folder: str, depth: int | None = None, parents: tuple[str, ...] = ()
+) -> Iterator[str]:
     """Paths relative to `root` of the visible files under `folder`, in a fixed order.
 
     Links are followed, except those that lead back into a folder that is being walked.
@@ -58,10 +67,61 @@ def walk(root: str, folder: str, parents: tuple[str, ...] = ()) -> Iterator[str]
     prefix = os.path.join(folder, "")
     for name in files:
         yield prefix + name
-    for name in folders:
-        yield from walk(root, prefix + name, (*parents, real))
+    for name in folders if depth != 1 else ():
+        yield from walk(root, prefix + name, depth and depth - 1, (*parents, real))
 
 
-def _storage_error(action: str, path: str, error: OSError) -> StorageError:
+class LocalStore:
+    async def list(self, folder: str, depth: int | None = None) -> AsyncGenerator[list[str], None]:
+        paths = (path.replace(os.sep, "/") for path in walk(folder, "", depth))
+        while page := await shared_pool.run(lambda: [*itertools.islice(paths, _PAGE)]):
+            yield page
+
+    async def stat(self, location: str) -> Info:
+        with translated("read", location):
+            return _info(await shared_pool.run(os.stat, location))
+
+    async def read(
+        self, location: str, start: int = 0, stop: int | None = None, version: str | None = None
+    ) -> bytes:
+        return await shared_pool.run(_read_range, location, start, stop, version)
+
+    async def chunks(
+        self, location: str, start: int = 0, version: str | None = None
+    ) -> AsyncGenerator[bytes, None]:
+        # Not through aiofiles, whose threads would hold up the exit if a network mount hung.
+        version = version or (await self.stat(location)).version
+        while chunk := await self.read(location, start, start + _CHUNK_BYTES, version):
+            start += len(chunk)
+            yield chunk
+
+
+def _info(status: os.stat_result) -> Info:
+    return Info(status.st_size, f"{status.st_mtime_ns}-{status.st_size}")
+
+
+def _read_range(path: str, start: int, stop: int | None, version: str | None) -> bytes:
+    with translated("read", path), open(path, "rb") as file:
+        status = os.fstat(file.fileno())
+        end = status.st_size if stop is None else min(stop, status.st_size)
+        file.seek(start)
+        data = file.read(max(0, end - start))
+        if version not in (None, _info(os.fstat(file.fileno())).version):
+            raise ChangedError.at(path)
+        return data
+
+
+@contextlib.contextmanager
+def translated(action: str, path: object) -> Iterator[None]:
+    """Turn the system's errors into ours."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, StorageError):
+            raise
+        raise _storage_error(action, path, error) from error
+
+
+def _storage_error(action: str, path: object, error: OSError) -> StorageError:
     kind = SourceNotFoundError if isinstance(error, FileNotFoundError) else StorageError
-    return kind(f"can't {action} {path}: {error.strerror}")
+    return kind(f"can't {action} {path}: {error.strerror or error}")

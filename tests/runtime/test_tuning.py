@@ -4,7 +4,7 @@ import heapq
 import random
 import statistics
 
-from aioloader.pipeline.tuning import ChunkSizer, ConcurrencyTuner
+from aioloader.runtime.tuning import ChunkSizer, ConcurrencyTuner
 
 
 def simulate(latency, seconds, start=16, demand=10**6):

@@ -1,0 +1,87 @@
+"""Datasets with a file for each sample, on any storage."""
+
+import asyncio
+import concurrent.futures
+import threading
+from typing import Any, Generic, TypeVar
+
+from aioloader.datasets.blocking import BlockingDataset
+from aioloader.runtime import loops
+from aioloader.storage import local, locations
+from aioloader.storage.cache import DiskCache
+from aioloader.storage.options import Options
+from aioloader.storage.router import Storage
+
+Index = TypeVar("Index")
+
+_starting_scan = threading.Lock()
+
+
+class FileDataset(BlockingDataset, Generic[Index]):
+    """A subclass says how to index its files, where each is, and what sample its bytes make.
+
+    Local files are read on threads, many to a hop. Remote ones are fetched one by one on the
+    background loop, so that a slow one holds up no other.
+    """
+
+    def __init__(self, options: Options, cache: DiskCache | None, remote: bool) -> None:
+        self._storage = Storage(options, cache)
+        self._is_remote = remote
+        self._index: Index | None = None
+        self._scan: concurrent.futures.Future[None] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        unconnected = Storage(self._storage.options, self._storage.cache)
+        return {**vars(self), "_scan": None, "_storage": unconnected}
+
+    async def _make_index(self, storage: Storage) -> Index:
+        raise NotImplementedError
+
+    def _location_of(self, index: int) -> str:
+        raise NotImplementedError
+
+    def _sample_from(self, index: int, data: bytes) -> Any:
+        raise NotImplementedError
+
+    async def open(self) -> None:
+        if self._index is None:
+            await asyncio.wrap_future(self._scanning())
+
+    async def close(self) -> None:
+        if self._is_remote:
+            await loops.run_on(loops.background.loop, self._storage.close())
+
+    def _indexed(self) -> Index:
+        if self._index is None:
+            self._scanning().result()
+        assert self._index is not None
+        return self._index
+
+    def _scanning(self) -> "concurrent.futures.Future[None]":
+        async def scan() -> None:
+            async with Storage(self._storage.options) as storage:
+                self._index = await self._make_index(storage)
+
+        with _starting_scan:
+            if self._scan is None or (self._scan.done() and self._index is None):
+                self._scan = loops.run_apart(scan())
+            return self._scan
+
+    def _key_of_sample(self, index: int) -> str:
+        location = self._location_of(index)
+        return locations.shown_as_url(location) if self._is_remote else location
+
+    def _load(self, index: int) -> Any:
+        return self._sample_from(index, local.read_file(self._location_of(index)))
+
+    async def _load_remote(self, index: int) -> Any:
+        data = await loops.run_on(loops.background.loop, self._read_remote(index))
+        return self._sample_from(index, data)
+
+    async def _read_remote(self, index: int) -> bytes:
+        return await self._storage.remote.read(self._location_of(index))
+
+    async def _load_all(self, places: list[int]) -> list[Any]:
+        if not self._is_remote:
+            return await super()._load_all(places)
+        return await asyncio.gather(*map(self._load_remote, places), return_exceptions=True)

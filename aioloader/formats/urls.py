@@ -1,0 +1,92 @@
+"""A list of URLs, each of one image, clip or file."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from aioloader import arguments
+from aioloader.datasets.files import FileDataset
+from aioloader.sample import IMAGE_MODES, EncodedAudio, EncodedImage
+from aioloader.storage import locations, patterns
+from aioloader.storage.cache import DiskCache
+from aioloader.storage.options import Options
+from aioloader.storage.paths import PathList
+from aioloader.storage.router import Storage
+
+
+class UrlDataset(FileDataset[PathList]):
+    """Samples are `{kind: ..., "url"}`, with `"label"` if there are labels.
+
+    `urls` is a list, whose entries are sent as written, or one text with a glob or braces. An entry
+    that is no URL fails its own sample, and is never taken for a local path.
+    """
+
+    def __init__(
+        self,
+        urls: str | Iterable[str],
+        labels: Iterable[Any] | None = None,
+        kind: Literal["image", "audio", "bytes"] = "image",
+        *,
+        headers: Mapping[str, str] | None = None,
+        retries: int | None = None,
+        max_bytes: int | str | None = None,
+        image_mode: str | None = "RGB",
+        storage_options: Mapping[str, Any] | None = None,
+        cache: DiskCache | None = None,
+    ) -> None:
+        self.kind = arguments.choice("kind", kind, ("image", "audio", "bytes"))
+        self.image_mode = arguments.choice("image_mode", image_mode, IMAGE_MODES)
+        options = Options.parse(
+            storage_options, headers=headers, retries=retries, max_bytes=max_bytes
+        )
+        super().__init__(options, cache, remote=True)
+        self._labels = None if labels is None else _by_position(labels)
+        if isinstance(urls, str):
+            self._pattern = urls.strip()
+        elif isinstance(urls, bytes | Mapping) or not isinstance(urls, Iterable):
+            raise TypeError(f"urls must be a list of URLs or a pattern, not {type(urls).__name__}")
+        else:
+            self._index = self._listed(urls)
+
+    def __repr__(self) -> str:
+        count = "" if self._index is None else f"{len(self._index):,} "
+        return f"UrlDataset({count}URLs, kind={self.kind!r})"
+
+    def __len__(self) -> int:
+        return len(self._indexed())
+
+    def _listed(self, urls: Iterable[Any]) -> PathList:
+        listed = PathList()
+        for url in urls:
+            listed.append(
+                (url.decode() if isinstance(url, bytes) else str(url)).strip("\ufeff \t\r\n")
+            )
+        if self._labels is not None and len(self._labels) != len(listed):
+            raise ValueError(f"there are {len(listed)} URLs, but {len(self._labels)} labels")
+        return listed
+
+    async def _make_index(self, storage: Storage) -> PathList:
+        locations.check_remote(self._pattern)
+        return self._listed(await patterns.expand(storage, self._pattern))
+
+    def _location_of(self, index: int) -> str:
+        return self._indexed()[index]
+
+    def _sample_from(self, index: int, data: bytes) -> dict[str, Any]:
+        value: Any = data
+        if self.kind != "bytes":
+            value = (
+                EncodedImage(data, self.image_mode) if self.kind == "image" else EncodedAudio(data)
+            )
+        sample = {self.kind: value, "url": self._location_of(index)}
+        if self._labels is not None:
+            sample["label"] = self._labels[index]
+        return sample
+
+
+def _by_position(labels: Any) -> Sequence[Any] | np.ndarray[Any, Any]:
+    """Not the object itself: a pandas column would be indexed by its own index."""
+    if isinstance(labels, str | bytes | Mapping) or not isinstance(labels, Iterable):
+        raise TypeError(f"labels must be a list or an array, not {type(labels).__name__}")
+    return np.asarray(labels) if hasattr(labels, "__array__") else list(labels)

@@ -1,0 +1,98 @@
+"""The queue in front of each host."""
+
+import asyncio
+import heapq
+import itertools
+from collections import OrderedDict
+
+from aioloader.runtime.clock import PausableClock
+from aioloader.runtime.lanes import aside
+from aioloader.storage.pacing import Latencies, Throttle
+
+_HOSTS_REMEMBERED = 4096
+_FEW_HOSTS = 128
+
+
+class Host:
+    """Lives on one loop. The lowest ticket goes first, so a retry keeps its place."""
+
+    def __init__(self, most: int) -> None:
+        self.throttle = Throttle(most)
+        self.latencies = Latencies()
+        self.active = 0
+        self.honours_ranges = False
+        self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._arrivals = itertools.count()
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def idle(self) -> bool:
+        return not (self.active or self._waiting)
+
+    def _try_acquire(self) -> bool:
+        free = self.active < self.throttle.limit and self._pause_left() <= 0
+        self.active += free
+        return free
+
+    async def acquire(self, ticket: int, clock: PausableClock) -> None:
+        """`clock` stands still in the queue, but not through a pause that the host asked for."""
+        if not self._waiting and self._try_acquire():
+            return
+        if (pause := self._pause_left()) > 0:
+            async with aside(queueing=False):
+                await asyncio.sleep(pause)
+        turn = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, (ticket, next(self._arrivals), turn))
+        self._admit()
+        clock.pause()
+        try:
+            async with aside(queueing=True):
+                await turn
+        except BaseException:
+            if not turn.cancel() and not turn.cancelled():
+                self.release()
+            raise
+        finally:
+            clock.resume()
+
+    def release(self) -> None:
+        self.active -= 1
+        self._admit()
+
+    def _pause_left(self) -> float:
+        return self.throttle.paused_until - asyncio.get_running_loop().time()
+
+    def _admit(self) -> None:
+        waiting = self._waiting
+        while waiting and (waiting[0][2].cancelled() or self._try_acquire()):
+            _, _, turn = heapq.heappop(waiting)
+            if not turn.cancelled():
+                turn.set_result(None)
+        if waiting and self._timer is None and self.active < self.throttle.limit:
+            pause = max(0.0, self._pause_left())
+            self._timer = asyncio.get_running_loop().call_later(pause, self._pause_ended)
+
+    def _pause_ended(self) -> None:
+        self._timer = None
+        self._admit()
+
+
+class Hosts:
+    """Forgets idle hosts, since a web-scale list has millions."""
+
+    def __init__(self, per_host: int) -> None:
+        self._per_host = per_host
+        self._hosts: OrderedDict[str, Host] = OrderedDict()
+
+    def __getitem__(self, origin: str) -> Host:
+        hosts = self._hosts
+        if origin not in hosts:
+            if len(hosts) >= _HOSTS_REMEMBERED:
+                hosts.pop(next((name for name, host in hosts.items() if host.idle), ""), None)
+            hosts[origin] = Host(self._per_host)
+        hosts.move_to_end(origin)
+        return hosts[origin]
+
+    def worth_keeping_alive(self, host: Host) -> bool:
+        """An idle connection to each of thousands of hosts would use up the descriptors."""
+        return len(self._hosts) <= _FEW_HOSTS or host.active > 1

@@ -1,0 +1,96 @@
+"""What a path or URL names, and how to mention it without its secrets."""
+
+import os
+import re
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
+
+from aioloader.errors import StorageError
+
+WEB_SCHEMES = ("http", "https")
+CLOUD_SCHEMES = ("s3", "gs", "az")
+
+# Two letters at least, or a Windows drive would pass for a scheme.
+_URL = re.compile(r"([a-z][a-z0-9+.-]+)://([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
+_URL_IN_TEXT = re.compile(r"https?://[^\s\"']+", re.IGNORECASE)
+_QUERY = re.compile(r"[?#].*", re.DOTALL)
+
+
+class Parts(NamedTuple):
+    scheme: str
+    """In lower case, and empty for a local path."""
+    authority: str
+    path: str
+    query: str
+    """With its question mark. Only web addresses have one: in an object's key, `?` is a letter."""
+
+    @property
+    def origin(self) -> str:
+        return f"{self.scheme}://{self.authority}" if self.scheme else ""
+
+
+def split(location: str) -> Parts:
+    match = _URL.match(location)
+    if match is None:
+        return Parts("", "", location, "")
+    scheme, authority, path = match.groups()
+    if (scheme := scheme.lower()) in CLOUD_SCHEMES:
+        return Parts(scheme, authority, path, "")
+    path, mark, query = path.partition("#")[0].partition("?")
+    return Parts(scheme, authority, path, mark + query)
+
+
+def is_remote(location: str) -> bool:
+    return _URL.match(location) is not None
+
+
+def normalise(source: Any) -> str:
+    """A URL as it was written, or an absolute path."""
+    if not isinstance(source, str | bytes | os.PathLike):
+        raise TypeError(f"expected a path or a URL, not {type(source).__name__}")
+    text = os.fsdecode(source)
+    if text[:7].lower() == "file://":
+        from urllib.request import url2pathname  # it takes a while to import
+
+        text = url2pathname(urlsplit(text).path)
+    elif is_remote(text.strip()):
+        return text.strip()
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def join(folder: str, relative: str) -> str:
+    """The location of an entry that a listing of `folder` gave."""
+    parts = split(folder)
+    if not parts.scheme:
+        return os.path.join(folder, relative)
+    if parts.scheme in WEB_SCHEMES:
+        relative = quote(relative, errors="surrogateescape")
+    return f"{parts.origin}{parts.path.rstrip('/')}/{relative}{parts.query}"
+
+
+def shown(location: str) -> str:
+    """Without the user, the password and the query, where signatures and tokens live."""
+    parts = split(location)
+    if not parts.scheme:
+        return location
+    host = parts.authority.rpartition("@")[2]
+    return f"{parts.scheme}://{host}{parts.path}{'?...' if parts.query else ''}"
+
+
+def shown_as_url(text: str) -> str:
+    """As `shown`, for what was meant to be a URL, even if it isn't one."""
+    return shown(text) if is_remote(text) else _QUERY.sub("?...", text).rpartition("@")[2]
+
+
+def scrubbed(text: str) -> str:
+    """Another library's message, with the URLs in it made safe."""
+    return _URL_IN_TEXT.sub(lambda match: shown(match[0]), text)
+
+
+def check_remote(location: str) -> Parts:
+    parts = split(location)
+    if parts.scheme in WEB_SCHEMES + CLOUD_SCHEMES and parts.authority:
+        return parts
+    name = shown_as_url(location)
+    starts = ", ".join(f"{scheme}://" for scheme in WEB_SCHEMES + CLOUD_SCHEMES)
+    raise StorageError(f"can't read {name[:200]!r}: a URL starts with one of {starts}, and a host")

@@ -1,0 +1,92 @@
+"""A download in progress, which a later process can take up."""
+
+import contextlib
+import hashlib
+import json
+import os
+from pathlib import Path
+
+from aioloader.runtime.threads import shared_pool
+from aioloader.storage import locations
+from aioloader.storage.interface import Info
+from aioloader.storage.router import Storage
+from aioloader.storage.transport import ChangedError
+
+VERSION = 1
+
+
+def sha256_of(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class PartialFile:
+    def __init__(self, workshop: Path, location: str) -> None:
+        self.path = workshop / "data"
+        self._note = workshop / "source.json"
+        self._location = location
+
+    @staticmethod
+    def has_bytes(workshop: Path) -> bool:
+        return (workshop / "source.json").exists() and (workshop / "data").stat().st_size > 0
+
+    async def fill(self, storage: Storage, title: str | None) -> None:
+        """`title` is the progress bar's."""
+        start, version = await shared_pool.run(self._resume_point)
+        try:
+            await self._append(storage, start, version, title)
+        except ChangedError:
+            if not start:
+                raise
+            await self._append(storage, 0, None, title)
+
+    def _describe(self, info: Info) -> dict[str, object]:
+        # Without its query, since a signature is secret, and is renewed.
+        source = locations.shown(self._location)
+        return {"version": VERSION, "source": source, "size": info.size, "tag": info.version}
+
+    def _resume_point(self) -> tuple[int, str | None]:
+        with contextlib.suppress(FileNotFoundError, KeyError, TypeError, ValueError):
+            note = json.loads(self._note.read_bytes())
+            info = Info(note["size"], note["tag"])
+            if note == self._describe(info) and (size := self.path.stat().st_size):
+                return size - 1, info.version  # asking for nothing would not check the version
+        return 0, None
+
+    async def _append(
+        self, storage: Storage, start: int, version: str | None, title: str | None
+    ) -> None:
+        import aiofiles
+        from tqdm.auto import tqdm
+
+        async with contextlib.AsyncExitStack() as stack:
+            if locations.is_remote(self._location):
+                transfer = await storage.remote.transfer(self._location, start, version)
+                stack.callback(transfer.close)
+                read, chunk, info = transfer.chunk, await transfer.chunk(), transfer.info
+            else:
+                chunks = storage.chunks(self._location, start, version)
+                stack.push_async_callback(chunks.aclose)
+                info = await storage.stat(self._location)
+                read, chunk = lambda: anext(chunks, b""), await anext(chunks, b"")
+            if start and (info.version != version or not chunk):
+                raise ChangedError.at(self._location)
+            await shared_pool.run(self._begin, start, info)
+            file = await stack.enter_async_context(aiofiles.open(self.path, "ab"))
+            units = {"unit": "B", "unit_scale": True, "unit_divisor": 1024}
+            bar = stack.enter_context(
+                tqdm(desc=title, total=info.size, initial=start, disable=title is None, **units)  # type: ignore[call-overload]
+            )
+            while chunk:
+                await file.write(chunk)
+                await file.flush()
+                bar.update(len(chunk))
+                chunk = await read()
+            await shared_pool.run(os.fsync, file.fileno())
+
+    def _begin(self, start: int, info: Info) -> None:
+        self._note.unlink(missing_ok=True)
+        with open(self.path, "ab") as file:
+            file.truncate(start)
+        if info.pins_bytes:
+            self._note.write_text(json.dumps(self._describe(info)))

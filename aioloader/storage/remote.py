@@ -1,0 +1,158 @@
+"""Web servers and object stores as a `Store`."""
+
+import asyncio
+import contextlib
+import importlib
+import itertools
+import weakref
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from aioloader.runtime.threads import shared_pool
+from aioloader.storage import locations
+from aioloader.storage.copies import Copies, Copy
+from aioloader.storage.hedging import read_hedged
+from aioloader.storage.hosts import Hosts
+from aioloader.storage.index_pages import list_web_folder
+from aioloader.storage.interface import Content, Info
+from aioloader.storage.local import translated
+from aioloader.storage.options import DEFAULT_MAX_BYTES, Options
+from aioloader.storage.pacing import HedgeBudget
+from aioloader.storage.transfer import Link, Transfer
+from aioloader.storage.transport import ChangedError, Failure, Request, Unchanged
+
+_CHUNK_BYTES = 1024 * 1024
+
+# aiohttp complains if the collector reaches a session before the dataset's `close` does.
+_open_transports: set[Any] = set()
+
+
+class RemoteStore:
+    """Lives on one loop, from its first request until `close`."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._transports: dict[str, Any] = {}
+        self._starting = asyncio.Lock()
+        self._hosts = Hosts(options.per_host)
+        self._tickets = itertools.count()
+        self._hedges = HedgeBudget()
+        self._copies = Copies()
+        self._probes: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    async def close(self) -> None:
+        self._copies = Copies()
+        while self._transports:
+            _, transport = self._transports.popitem()
+            await transport.close()
+            _open_transports.discard(transport)
+
+    async def list(self, folder: str, depth: int | None = None) -> AsyncGenerator[list[str], None]:
+        if locations.check_remote(folder).scheme in locations.WEB_SCHEMES:
+            pages = list_web_folder(folder, depth, self._read_index_page)
+        else:
+            pages = (await self._transport("Cloud")).list(folder, depth)
+        try:
+            async with contextlib.aclosing(pages):
+                async for page in pages:
+                    yield page
+            return
+        except Failure as failure:
+            error = failure.for_user("list", folder)
+        raise error
+
+    async def _read_index_page(self, location: str) -> bytes:
+        return (await RemoteStore.fetch(self, Request(location))).data  # never from a cache
+
+    async def stat(self, location: str) -> Info:
+        # Not HEAD, which a URL that was signed for GET refuses.
+        return (await self.fetch(Request(location, 0, 1))).info
+
+    async def read(
+        self, location: str, start: int = 0, stop: int | None = None, version: str | None = None
+    ) -> bytes:
+        if stop is not None and stop <= start:
+            return b""
+        return (await self.fetch(Request(location, start, stop, version))).data
+
+    async def chunks(
+        self, location: str, start: int = 0, version: str | None = None
+    ) -> AsyncGenerator[bytes, None]:
+        if copy := self._copies.get(location):
+            _check_version(copy, Request(location, version=version))
+            while chunk := await copy.read(start, start + _CHUNK_BYTES):
+                start += len(chunk)
+                yield chunk
+            return
+        with contextlib.closing(await self.transfer(location, start, version)) as transfer:
+            while chunk := await transfer.chunk():
+                yield chunk
+
+    async def transfer(self, location: str, start: int, version: str | None) -> Transfer:
+        """As `chunks`, for a reader that also needs the size and version that come with them."""
+        request = Request(location, start, None, version)
+        link = await self._link(location)
+        return Transfer(link, request, next(self._tickets), self._options.max_bytes)
+
+    async def fetch(self, request: Request) -> Content:
+        link = await self._link(request.location)
+        if request.ranged and not link.host.honours_ranges:
+            # One at a time, in case each would bring the whole file.
+            async with self._probes.setdefault(request.location, asyncio.Lock()):
+                if not (link.host.honours_ranges or self._copies.get(request.location)):
+                    return await self._probe(link, request)
+        if copy := self._copies.get(request.location):
+            return await _read_copy(copy, request)
+
+        ticket = next(self._tickets)
+        cap = (self._options.max_bytes or DEFAULT_MAX_BYTES) if request.stop is None else None
+
+        def make() -> Transfer:
+            return Transfer(link, request, ticket, cap)
+
+        if self._options.hedge:
+            return await read_hedged(make, link.host.latencies, self._hedges)
+        with contextlib.closing(make()) as transfer:
+            return await transfer.read()
+
+    async def _probe(self, link: Link, request: Request) -> Content:
+        transfer = Transfer(link, request, next(self._tickets), self._options.max_bytes, widen=True)
+        with contextlib.closing(transfer):
+            chunk = await transfer.chunk()
+            if not transfer.widened:
+                return Content(chunk + (await transfer.read()).data, transfer.info)
+            with translated("keep a temporary copy of", locations.shown(request.location)):
+                copy = Copy(transfer.info.version)
+                while chunk:
+                    await copy.append(chunk)
+                    chunk = await transfer.chunk()
+        self._copies.add(request.location, copy)
+        return await _read_copy(copy, request)
+
+    async def _link(self, location: str) -> Link:
+        scheme, authority, _, _ = locations.check_remote(location)
+        kind = "Web" if scheme in locations.WEB_SCHEMES else "Cloud"
+        transport = self._transports.get(kind) or await self._transport(kind)
+        host = self._hosts[f"{scheme}://{authority.rpartition('@')[2].lower()}"]
+        return Link(transport, host, self._hosts, self._options)
+
+    async def _transport(self, kind: str) -> Any:
+        async with self._starting:
+            if kind not in self._transports:
+                name = f"{__package__}.{kind.lower()}"
+                module = await shared_pool.run(importlib.import_module, name)
+                self._transports[kind] = getattr(module, kind)(self._options)
+                _open_transports.add(self._transports[kind])
+        return self._transports[kind]
+
+
+def _check_version(copy: Copy, request: Request) -> None:
+    if request.unless is not None and request.unless == copy.info.version:
+        raise Unchanged
+    if request.version not in (None, copy.info.version):
+        raise ChangedError.at(request.location)
+
+
+async def _read_copy(copy: Copy, request: Request) -> Content:
+    _check_version(copy, request)
+    return Content(await copy.read(request.start, request.stop), copy.info)

@@ -1,0 +1,224 @@
+"""Requests over HTTP. Importing this imports aiohttp, which takes a while."""
+
+import contextlib
+import email.utils
+import functools
+import re
+import socket
+import time
+from collections.abc import Iterator
+from urllib.parse import quote
+
+import aiohttp
+from yarl import URL
+
+from aioloader.storage import locations
+from aioloader.storage.interface import Info
+from aioloader.storage.network import Network, Resolver
+from aioloader.storage.options import Options
+from aioloader.storage.transport import EmptyReply, Failure, Reply, Request, Unchanged
+
+_MOST_REDIRECTS = 10
+_REDIRECTS = (301, 302, 303, 307, 308)
+_TRANSIENT = (408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
+_DNS_SECONDS = 60
+_BUFFER_BYTES = 256 * 1024
+_DATED = "modified "
+_LEFT_AS_WRITTEN = "!#$%&'()*+,/:;=?@[]^`{|}~\\"
+_CONTENT_RANGE = re.compile(r"bytes[ =]\s*(?:(\d+)-\d+|\*)/(\d+|\*)", re.IGNORECASE)
+_SECRET_HEADER = re.compile("auth|cookie|credential|key|password|secret|token|^host$", re.I)
+
+
+class Web:
+    """Lives on one loop."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._network = Network()
+        self._headers = {"Accept-Encoding": "identity", **options.headers}
+        self._session = aiohttp.ClientSession(
+            # No limit here: aiohttp would queue for a connection out of the loader's sight.
+            connector=aiohttp.TCPConnector(
+                limit=0, resolver=Resolver(), ttl_dns_cache=_DNS_SECONDS
+            ),
+            timeout=aiohttp.ClientTimeout(
+                sock_connect=options.connect_timeout, sock_read=options.idle_timeout
+            ),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=_BUFFER_BYTES,
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def request(self, request: Request, keep_alive: bool) -> Reply:
+        headers = self._headers | _conditions(request)
+        if not keep_alive:
+            headers["Connection"] = "close"
+        with _as_failures(self._options):
+            response = await self._follow(_as_written(request.location), headers)
+            if response.status == 206 and _is_encoded(response):  # a piece of a gzip stream
+                response.close()
+                headers.pop("Range", None)
+                response = await self._follow(_as_written(request.location), headers)
+        try:
+            return _reply(response, request, self._options)
+        except BaseException:
+            response.release()
+            raise
+
+    async def _follow(self, url: URL, headers: dict[str, str]) -> aiohttp.ClientResponse:
+        """By hand, since each hop has its own proxy, and aiohttp would pass API keys on."""
+        for _ in range(_MOST_REDIRECTS + 1):
+            response = await self._session.get(
+                url,
+                headers=headers,
+                allow_redirects=False,
+                proxy=self._network.proxy_for(url),
+                ssl=await self._network.trust() if url.scheme == "https" else True,
+            )
+            if response.status not in _REDIRECTS or "Location" not in response.headers:
+                return response
+            response.release()
+            place = response.headers["Location"].partition("#")[0]
+            target = url.join(URL(_quoted(place), encoded=True))
+            if target.scheme not in locations.WEB_SCHEMES:
+                raise Failure(f"it redirects to a {target.scheme}: address")
+            if not _same_party(url, target):
+                headers = {key: headers[key] for key in headers if not _SECRET_HEADER.search(key)}
+            url = target
+        raise Failure(f"too many redirects: more than {_MOST_REDIRECTS}, which is usually a loop")
+
+
+class _Reply:
+    def __init__(
+        self, response: aiohttp.ClientResponse, info: Info, start: int, options: Options
+    ) -> None:
+        self._response, self._options = response, options
+        self.info, self.start, self.whole = info, start, response.status != 206
+
+    async def chunk(self) -> bytes:
+        with _as_failures(self._options):
+            return await self._response.content.readany()
+
+    def close(self) -> None:
+        self._response.close()  # a body that was read to its end has already freed its connection
+
+
+def _quoted(text: str) -> str:
+    return quote(text, _LEFT_AS_WRITTEN, errors="surrogateescape")
+
+
+@functools.lru_cache(1024)
+def _encoded_origin(origin: str) -> str:
+    return str(URL(origin))
+
+
+def _as_written(location: str) -> URL:
+    """yarl would normalise the escapes, and so break a signature. Only what can't be sent as it
+    is, such as a space, is escaped."""
+    parts = locations.split(location)
+    return URL(_encoded_origin(parts.origin) + _quoted(parts.path + parts.query), encoded=True)
+
+
+def _same_party(url: URL, target: URL) -> bool:
+    hop = url.scheme, url.port, target.scheme, target.port
+    same_door = hop[:2] == hop[2:] or hop == ("http", 80, "https", 443)
+    return same_door and url.raw_host == target.raw_host
+
+
+def _conditions(request: Request) -> dict[str, str]:
+    headers = {}
+    if request.ranged:
+        last = "" if request.stop is None else request.stop - 1
+        headers["Range"] = f"bytes={request.start}-{last}"
+    if request.unless is not None and request.unless.startswith(_DATED):
+        headers["If-Modified-Since"] = request.unless.removeprefix(_DATED)
+    elif request.unless is not None:
+        headers["If-None-Match"] = request.unless
+    return headers
+
+
+def _is_encoded(response: aiohttp.ClientResponse) -> bool:
+    """Whether aiohttp decompresses it. Object stores keep any text at all in this header."""
+    encoding = response.headers.get("Content-Encoding", "").lower()
+    return encoding in ("gzip", "deflate", "br", "zstd")
+
+
+def _reply(response: aiohttp.ClientResponse, request: Request, options: Options) -> Reply:
+    status, headers = response.status, response.headers
+    version = headers.get("ETag")
+    if not version and "Last-Modified" in headers:
+        version = _DATED + headers["Last-Modified"]
+    if status in (200, 203):
+        size = None if _is_encoded(response) else response.content_length
+        return _Reply(response, Info(size, version or None), 0, options)
+    if status == 304 and request.unless is not None:
+        raise Unchanged
+    span = _CONTENT_RANGE.match(headers.get("Content-Range", ""))
+    size = int(span[2]) if span and span[2] != "*" else None
+    if status == 206 and span and span[1] and int(span[1]) <= request.start:
+        return _Reply(response, Info(size, version or None), int(span[1]), options)
+    if status == 206:
+        raise Failure("the server sent another range than was asked for")
+    if status == 416 and request.ranged:
+        response.release()
+        return EmptyReply(Info(size if request.start else 0, version or None), request.start)
+    raise Failure(
+        f"HTTP {status} {response.reason or ''}".strip(),
+        transient=status in _TRANSIENT,
+        missing=status in (404, 410),
+        throttled=status == 429,
+        retry_after=_retry_after(headers.get("Retry-After", ""), headers.get("Date", "")),
+    )
+
+
+def _retry_after(text: str, servers_date: str) -> float | None:
+    with contextlib.suppress(ValueError):
+        return max(0.0, float(text))
+    then, now = map(email.utils.parsedate_tz, (text, servers_date))
+    if then is None:
+        return None
+    return max(
+        0.0, email.utils.mktime_tz(then) - (email.utils.mktime_tz(now) if now else time.time())
+    )
+
+
+@contextlib.contextmanager
+def _as_failures(options: Options) -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        raise _failure(error, options) from None
+
+
+def _failure(error: Exception, options: Options) -> Failure:
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        reason = f"timed out: no connection within connect_timeout={options.connect_timeout:g} s"
+        return Failure(reason, transient=True)
+    if isinstance(error, aiohttp.SocketTimeoutError):
+        reason = f"timed out: nothing came within idle_timeout={options.idle_timeout:g} s"
+        return Failure(reason, transient=True)
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        unknown = error.errno in (socket.EAI_NONAME, getattr(socket, "EAI_NODATA", None))
+        return Failure(f"can't look up {error.host}: {error.strerror}", transient=not unknown)
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return Failure(f"{error.certificate_error}. SSL_CERT_FILE names a CA bundle to trust")
+    if isinstance(error, aiohttp.ClientSSLError):
+        return Failure(f"TLS failed: {error.strerror}")
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return Failure(
+            f"can't connect to {error.host}:{error.port}: {error.strerror}", transient=True
+        )
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return Failure(f"the proxy said {error.status}", transient=error.status in _TRANSIENT)
+    if isinstance(error, aiohttp.ClientResponseError):
+        return Failure("the reply is not valid HTTP")
+    if isinstance(error, aiohttp.ClientPayloadError):
+        return Failure("the body was cut short or damaged", transient=True)
+    if isinstance(error, aiohttp.InvalidURL):
+        return Failure("it is not a valid URL")
+    if isinstance(error, ValueError):
+        return Failure(f"it is not a valid URL or request: {error}")
+    # Its text may be a whole reply, cookies included.
+    return Failure(f"the connection dropped ({type(error).__name__})", transient=True)

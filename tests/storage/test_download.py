@@ -1,0 +1,198 @@
+import asyncio
+import gzip
+import hashlib
+import io
+import subprocess
+import tarfile
+import zipfile
+
+import pytest
+
+import aioloader as al
+from tests.servers import noise
+from tests.support import eventually, run_script, script, write_files
+
+BODY = noise(1_000_000)
+DIGEST = hashlib.sha256(BODY).hexdigest()
+FILES = {"top/a.txt": b"a", "top/in/b c.txt": b"b"}
+
+
+def tree(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def visible(folder):
+    return {name: data for name, data in tree(folder).items() if not name.startswith(".")}
+
+
+def tar(members, mode="w"):
+    """A member is bytes, or the type and target of a link."""
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode=mode) as archive:
+        for name, content in members.items():
+            info = tarfile.TarInfo(name)
+            if isinstance(content, bytes):
+                info.size = len(content)
+            else:
+                (info.type, info.linkname), content = content, b""
+            archive.addfile(info, io.BytesIO(content))
+    return file.getvalue()
+
+
+def zipped(members):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+async def test_a_file_is_fetched_once_checked_and_shown_on_a_bar(serve, tmp_path, capsys):
+    server = serve({"my data.bin": BODY})
+    url = f"{server.url}/my%20data.bin?token=secret"
+    paths = await asyncio.gather(*(al.download(url, tmp_path, DIGEST.upper()) for _ in range(3)))
+    assert paths == [tmp_path / "my data.bin"] * 3
+    assert (list(tmp_path.iterdir()), paths[0].read_bytes()) == (paths[:1], BODY)
+    assert len(server.requests) == 1
+    assert "my data.bin: 100%" in capsys.readouterr().err
+
+
+async def test_without_dest_files_of_one_name_stay_apart(serve):
+    server = serve({"train/0.tar": b"train", "val/0.tar": b"val"})
+    paths = [await al.download(url, progress=False) for url in server.urls]
+    assert [(path.name, path.read_bytes()) for path in paths] == [
+        ("0.tar", b"train"),
+        ("0.tar", b"val"),
+    ]
+
+
+async def test_other_stores_download_too(s3, tmp_path):
+    write_files(s3.root / "downloads", {"a+b.bin": BODY})
+    path = await al.download(
+        "s3://downloads/a+b.bin", f"{tmp_path}/new/", storage_options=s3.options
+    )
+    await al.download(path, tmp_path / "copy", DIGEST)
+    assert tree(tmp_path) == {"new/a+b.bin": BODY, "copy": BODY}
+
+
+async def test_a_wrong_file_is_replaced_only_by_a_right_one(serve, tmp_path):
+    server, dest = serve({"a": b"tampered"}), write_files(tmp_path, {"a": b"old"}) / "a"
+    with pytest.raises(al.StorageError, match=f"{server.url}/a fails its checksum"):
+        await al.download(server.urls[0], dest, DIGEST)
+    assert tree(tmp_path) == {"a": b"old"}
+    server.files["a"] = BODY
+    await al.download(server.urls[0], dest, DIGEST)
+    assert tree(tmp_path) == {"a": BODY}
+
+
+@pytest.mark.parametrize("how", ["dropped", "cancelled", "killed"])
+@pytest.mark.parametrize("replaced", [False, True])
+async def test_an_interrupted_download_goes_on_unless_the_file_changed(
+    serve, tmp_path, how, replaced
+):
+    def answer(exchange):
+        exchange.file(cut=0.4 if exchange.attempt == 1 else None)
+        if exchange.attempt == 1:
+            exchange.wait(0.3 if how == "dropped" else 60)
+
+    def written():
+        return sum(path.stat().st_size for path in tmp_path.glob(".*/data")) == 400_000
+
+    server, dest = serve({"a": BODY}, answer), tmp_path / "a"
+    (url,) = server.urls
+    if how == "dropped":
+        with pytest.raises(al.StorageError, match="cut short"):
+            await al.download(url, dest, storage_options={"retries": 0})
+    elif how == "cancelled":
+        task = asyncio.create_task(al.download(url, dest))
+        await eventually(written)
+        task.cancel()
+    else:
+        command = script(f"asyncio.run(al.download({url!r}, {str(dest)!r}, progress=False))")
+        with subprocess.Popen(command) as process:  # noqa: ASYNC220
+            await eventually(written, seconds=30)
+            process.kill()
+    assert not dest.exists()
+    server.files["a"] = noise(1_000_000, seed=1) if replaced else BODY
+    await al.download(url, dest)
+    assert tree(tmp_path) == server.files
+    assert server.requests[-1].headers["Range"] == (None if replaced else "bytes=399999-")
+
+
+@pytest.mark.parametrize("url", ["{}/missing", "htp://127.0.0.1/a", "not a url", "http://"])
+async def test_bad_input_is_named_and_leaves_nothing(serve, tmp_path, url):
+    url = url.format(serve().url)
+    with pytest.raises(al.StorageError, match=url):
+        await al.download(url, tmp_path / "a")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("extract", [False, True])
+def test_a_full_disk_is_named_and_leaves_nothing(serve, tmp_path, extract):
+    (url,) = serve({"a": tar({"big": bytes(10**6)}, "w:gz" if extract else "w")}).urls
+    output = run_script(f"""
+        import resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        try:
+            dest = {str(tmp_path / "a")!r}
+            asyncio.run(al.download({url!r}, dest, extract={extract}, progress=False))
+        except al.StorageError as error:
+            print(error)
+    """)
+    assert output == f"can't download {url} to {tmp_path}/a: File too large\n"
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "archive", [tar(FILES), tar(FILES, "w:gz"), tar(FILES, "w:xz"), zipped(FILES)], ids=range(4)
+)
+async def test_an_archive_is_unpacked_once_by_its_content(serve, tmp_path, archive):
+    server = serve({"data": archive})
+    for _ in range(2):
+        assert await al.download(server.urls[0], tmp_path / "out", extract=True) == tmp_path / "out"
+    assert (visible(tmp_path / "out"), len(server.requests)) == (FILES, 1)
+    assert list(tmp_path.iterdir()) == [tmp_path / "out"]
+
+
+async def test_unpacking_adds_to_a_folder_and_keeps_an_archive_that_dest_names(serve, tmp_path):
+    server = serve({"data.zip": zipped(FILES), "labels.csv.gz": gzip.compress(b"1,2")})
+    write_files(tmp_path, {"data/top/mine.txt": b"mine"})
+    folder = await al.download(server.urls[0], tmp_path / "data.zip", extract=True)
+    await al.download(server.urls[1], folder, extract=True)
+    assert visible(tmp_path / "data") == {**FILES, "top/mine.txt": b"mine", "labels.csv": b"1,2"}
+    assert (tmp_path / "data.zip").read_bytes() == server.files["data.zip"]
+
+
+async def test_links_within_an_archive_are_kept(serve, tmp_path):
+    links = {"top/in/soft": (tarfile.SYMTYPE, "../a.txt"), "hard": (tarfile.LNKTYPE, "top/a.txt")}
+    await al.download(serve({"a": tar(links | FILES)}).urls[0], tmp_path, extract=True)
+    assert visible(tmp_path) == {**FILES, "top/in/soft": b"a", "hard": b"a"}
+
+
+BAD_ARCHIVES = {
+    "parent": (tar({"fine": b"", "../../escaped": b"x"}), "outside"),
+    "absolute": (lambda folder: tar({f"{folder}/escaped": b"x"}), "outside"),
+    "zip": (zipped({"../../escaped": b"x"}), "outside"),
+    "backslash": (zipped({"..\\..\\escaped": b"x"}), "outside"),
+    "symlink": (tar({"up": (tarfile.SYMTYPE, "../.."), "up/escaped": b"x"}), "outside"),
+    "hard link": (tar({"up": (tarfile.LNKTYPE, "../../escaped")}), "outside"),
+    "chain": (
+        tar({"a/b/c": (tarfile.SYMTYPE, "../.."), "a/b/c/up": (tarfile.SYMTYPE, "../..")}),
+        "within another link",
+    ),
+    "pipe": (tar({"pipe": (tarfile.FIFOTYPE, "")}), "device or a pipe"),
+    "cut between members": (tar(FILES)[:1024], "cut short"),
+    "cut gzip": (tar({"a": BODY}, "w:gz")[:500_000], "can't extract"),
+    "html": (b"<html>Sign in</html>", "not a zip"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_ARCHIVES)
+async def test_a_bad_archive_is_refused_and_writes_nowhere(serve, tmp_path, name):
+    archive, reason = BAD_ARCHIVES[name]
+    (url,) = serve({"a": archive(tmp_path) if callable(archive) else archive}).urls
+    with pytest.raises(al.StorageError, match=reason) as caught:
+        await al.download(url, tmp_path / "out", extract=True)
+    assert url in str(caught.value)
+    assert not list(tmp_path.iterdir())
