@@ -8,6 +8,7 @@ from aioloader.collate.padding import PadCollate
 from aioloader.datasets.adapter import as_dataset
 from aioloader.datasets.base import Dataset
 from aioloader.datasets.concat import concat
+from aioloader.datasets.streams.stream import Stream, mix
 from aioloader.datasets.tensor import TensorDataset
 from aioloader.errors import AioloaderError, FormatError, SampleError, StorageError, TooManyErrors
 from aioloader.formats.image_folder import ImageFolder
@@ -75,6 +76,7 @@ __all__ = [
     "SampleError",
     "SequentialSampler",
     "StorageError",
+    "Stream",
     "Subtract",
     "TensorDataset",
     "ToTensor",
@@ -85,4 +87,5 @@ __all__ = [
     "concat",
     "default_collate",
     "download",
+    "mix",
 ]

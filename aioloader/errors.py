@@ -40,6 +40,23 @@ class SampleError(AioloaderError):
         return type(self), (str(self), self.index, self.key, self.stage)
 
 
+def name_of_sample(index: int, key: object) -> str:
+    if isinstance(key, int):
+        return str(index) if key == index else f"{index} (row {key})"
+    return f"{index} ({key})"
+
+
+def sample_error(
+    index: int, key: object, stage: str | None, cause: BaseException | None, hint: str = ""
+) -> SampleError:
+    assert cause is not None
+    assert stage is not None
+    message = f"{stage} failed for sample {name_of_sample(index, key)}: {describe(cause)}.{hint}"
+    error = SampleError(message, index, key, stage)
+    error.__cause__ = cause
+    return error
+
+
 def describe(error: BaseException) -> str:
     """An error as a clause for use inside another message."""
     text = str(error).rstrip(".")

@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import functools
-import itertools
 import warnings
 import weakref
 from collections import deque
@@ -11,33 +10,34 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self
 
 from aioloader import arguments
-from aioloader.datasets import guards
 from aioloader.datasets.adapter import as_dataset
-from aioloader.datasets.base import Dataset
+from aioloader.datasets.streams.stream import Stream
 from aioloader.errors import SampleError
 from aioloader.pipeline.delivery import END, Delivery
 from aioloader.pipeline.engine import Shared
+from aioloader.pipeline.epochs import Epochs
 from aioloader.pipeline.failures import FAILURES_KEPT, FailureLog
+from aioloader.pipeline.indexed.epochs import DatasetEpochs
 from aioloader.pipeline.iterators import AsyncBatches, BlockingBatches
 from aioloader.pipeline.listeners import EpochListener, Listener, ProgressListener
 from aioloader.pipeline.run import Run
 from aioloader.pipeline.stats import Stats, summarise
+from aioloader.pipeline.streamed.epochs import StreamEpochs
 from aioloader.pipeline.work import Settings
 from aioloader.runtime.buffers import BufferPool
 from aioloader.runtime.cores import usable_cores
 from aioloader.runtime.loops import Loop
-from aioloader.sampling.cursor import Cursor, Place
-from aioloader.sampling.plan import Dealer, Plan, Planner
+from aioloader.sampling.cursor import next_batch
+from aioloader.sampling.plan import Dealer, Planner
 from aioloader.sampling.ranks import count_local_ranks, resolve_ranks
-from aioloader.sampling.state import State
 from aioloader.transforms.base import plain_function
 
 
 class DataLoader:
-    """Batches from a dataset, through `async for` or `for`. docs/loader.md explains each option.
+    """Batches from a dataset or a stream, through `async for` or `for`.
 
     Each iteration is the next epoch. `break`, an error, cancellation or dropping the iterator
-    stops its work, and a cancelled `anext` loses no batch.
+    stops its work, and a cancelled `anext` loses no batch. docs/loader.md explains each option.
     """
 
     def __init__(
@@ -58,15 +58,19 @@ class DataLoader:
         memory_limit: int | str = "1GiB",
         ordered: bool = True,
         timeout: float | None = None,
+        max_wait: float | None = None,
         on_error: Literal["raise", "skip", "replace"] = "raise",
         max_error_rate: float = 0.5,
         rank: int | Literal["auto"] | None = None,
         world_size: int | None = None,
         even: bool = True,
+        steps_per_epoch: int | None = None,
         progress: bool = False,
     ) -> None:
         self._given = dataset
-        self._dataset = _checked_dataset(dataset)
+        if not isinstance(dataset, Stream):
+            dataset = as_dataset(dataset)
+            dataset._check_usable()
         rank, world_size = resolve_ranks(
             rank, world_size, sampler if batch_sampler is None else batch_sampler
         )
@@ -77,7 +81,8 @@ class DataLoader:
             arguments.flag("even", even),
             arguments.flag("drop_last", drop_last),
         )
-        self._planner = Planner.from_options(dealer, seed, shuffle, sampler, batch_sampler)
+        planner = Planner.from_options(dealer, seed, shuffle, sampler, batch_sampler)
+        steps_per_epoch = _optional(arguments.integer, "steps_per_epoch", steps_per_epoch, 1)
         if num_workers is None:
             num_workers = usable_cores(count_local_ranks())
         self._settings = Settings(
@@ -90,20 +95,25 @@ class DataLoader:
             keep_batches_together=batch_sampler is not None,
             on_error=arguments.choice("on_error", on_error, ("raise", "skip", "replace")),
             max_error_rate=arguments.fraction("max_error_rate", max_error_rate),
-            keep_every_step=even and world_size > 1,
+            keep_every_step=(even and world_size > 1) or steps_per_epoch is not None,
             collate_fn=_optional(plain_function, "collate_fn", collate_fn),
             batch_transform=_optional(plain_function, "batch_transform", batch_transform),
+            max_wait=_optional(arguments.positive, "max_wait", max_wait),
         )
+        self._epochs: Epochs
+        if isinstance(dataset, Stream) or steps_per_epoch is not None:
+            self._epochs = StreamEpochs(dataset, planner, self._settings, steps_per_epoch)
+        else:
+            self._epochs = DatasetEpochs(dataset, planner, self._settings)
+        self._world_size = world_size
         self._progress = arguments.flag("progress", progress)
-        self._cursor = Cursor()
-        self._loaded: State | None = None
+        self._cursor = self._epochs.cursor
         self._failures: deque[SampleError] = deque(maxlen=FAILURES_KEPT)
         self._buffers = BufferPool()
         self._delivery: Delivery | None = None
         self._runs: list[Run] = []
         self._warned_of_break = False
-        self._holder = object()
-        weakref.finalize(self, _release_soon, self._dataset, self._holder)
+        weakref.finalize(self, self._epochs.release_soon)
 
     @property
     def dataset(self) -> Any:
@@ -112,21 +122,22 @@ class DataLoader:
 
     @property
     def dataset_size(self) -> int:
-        return len(self._dataset)
+        """The length of the dataset. A stream has none, which is a `TypeError`."""
+        return self._epochs.size()
 
     def __len__(self) -> int:
         """This rank's planned steps in a whole epoch."""
-        return self._planner.count_steps(self.dataset_size)
+        return self._epochs.count_steps()
 
     @property
     def epoch(self) -> int:
         """The epoch of the next batch. After `break`, of the batch that a resume would give."""
-        return self._cursor.place.next_batch().epoch
+        return int(next_batch(self._cursor.place).epoch)
 
     @property
     def step(self) -> int:
         """The step of that batch within its epoch."""
-        return -(-self._cursor.place.next_batch().position // self._planner.dealer.span)
+        return self._epochs.step
 
     @property
     def failures(self) -> list[SampleError]:
@@ -144,41 +155,33 @@ class DataLoader:
     def state_dict(self) -> dict[str, Any]:
         """A small JSON-safe record of the place after the last batch that was handed over."""
         self._require_order("saved")
-        size = self._known_size()
-        if size is None and self._delivery is not None:
-            size = self._delivery.run.dataset_size
-        if size is None and self._loaded is not None:
-            size = self._loaded.dataset_size
-        order = self._planner.describe_order()
-        return State(self._planner.seed, order, size, self._cursor.place).to_dict()
+        return self._epochs.save()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration go on from `state`. This ends an iteration in progress."""
         self._require_order("resumed")
-        loaded = State.from_dict(state)
-        loaded.check_order(self._planner.seed, self._planner.describe_order())
-        if (size := self._known_size()) is not None:
-            loaded.check_size(size)
+        place = self._epochs.load(state)
         self._end_iteration()
-        self._loaded = loaded
-        self._cursor.load(loaded.place)
+        self._cursor.load(place)
 
     def __aiter__(self) -> AsyncBatches:
         return AsyncBatches(self._begin_epoch)
 
     def __iter__(self) -> BlockingBatches:
-        loop = functools.partial(self._dataset._loop_for_blocking_call, "`for`", "`async for`")
+        loop = functools.partial(self._epochs.loop_for_blocking_call, "`for`", "`async for`")
         return BlockingBatches(self._begin_epoch, loop)
 
     async def fetch_batch(self, index: int) -> Any:
         """Batch `index` of the current epoch. The loader's place doesn't move."""
         index = arguments.integer("index", index)
         if index < 0:
-            await self._hold_dataset()
+            await self._epochs.hold()
             index = arguments.position(index, len(self))
-        place = Place(self.epoch, index * self._planner.dealer.span)
-        delivery = self._begin_one_batch(place, asyncio.get_running_loop())
+        place, earlier_batches = self._epochs.seek(index)
+        delivery = self._begin_aside(place, earlier_batches + 1, asyncio.get_running_loop())
         try:
+            for _ in range(earlier_batches):
+                self._one_batch(await delivery.next(), index)
             return self._one_batch(await delivery.next(), index)
         finally:
             delivery.stop()
@@ -186,8 +189,8 @@ class DataLoader:
     def peek(self) -> Any:
         """The batch at `epoch` and `step`. It blocks, and the loader's place doesn't move."""
         instead = "`await loader.fetch_batch(loader.step)` or `async for`"
-        loop = self._dataset._loop_for_blocking_call("peek()", instead)
-        delivery = self._begin_one_batch(self._cursor.place.next_batch(), loop)
+        loop = self._epochs.loop_for_blocking_call("peek()", instead)
+        delivery = self._begin_aside(next_batch(self._cursor.place), 1, loop)
         try:
             return self._one_batch(delivery.next_blocking(), self.step)
         finally:
@@ -196,18 +199,18 @@ class DataLoader:
     async def aclose(self) -> None:
         """Stop all work, wait for it to end, and let the dataset close. The loader stays usable."""
         self._end_iteration()
+        self._epochs.stop_reading_ahead()
         for run in self._runs:
             run.stop()
         for run in self._runs:
             await run.wait_until_idle()
         self._runs = []
         self._buffers.clear()
-        for source in self._dataset._distinct_sources():
-            await guards.lifecycle(source).release(self._holder)
+        await self._epochs.release()
 
     async def __aenter__(self) -> Self:
         try:
-            await self._hold_dataset()
+            await self._epochs.hold()
         except BaseException:
             await self.aclose()
             raise
@@ -215,15 +218,6 @@ class DataLoader:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
-
-    async def _hold_dataset(self) -> None:
-        for source in self._dataset._distinct_sources():
-            await guards.hold(source, self._holder, asyncio.get_running_loop())
-
-    def _known_size(self) -> int | None:
-        """None while the length may still depend on a user's `open`."""
-        known = all(source._knows_its_length() for source in self._dataset._distinct_sources())
-        return self.dataset_size if known else None
 
     def _require_order(self, verb: str) -> None:
         if not self._settings.ordered:
@@ -237,18 +231,15 @@ class DataLoader:
         self._end_iteration()
         self._warn_of_break()
         place = self._cursor.begin()
-        listener = EpochListener(self._cursor, place.epoch)
-        if self._progress:
-            count = functools.partial(_steps_if_known, self._planner, self._dataset)
-            listener = ProgressListener(self._cursor, place.epoch, self.step, count)
-        plan = functools.partial(_plan, self._planner, self._loaded, place, None)
+        listener = (ProgressListener if self._progress else EpochListener)(self._epochs)
         failures = FailureLog(self._settings.max_error_rate, self._failures, place.position > 0)
-        self._delivery = self._begin(plan, self._settings, failures, listener, callers_loop)
+        run = self._begin(place, None, self._settings, callers_loop)
+        self._delivery = Delivery(run, failures, listener)
         return self._delivery
 
     def _warn_of_break(self) -> None:
         broke_off = not (self._cursor.untouched or self._cursor.place.finished)
-        if broke_off and self._planner.dealer.world_size > 1 and not self._warned_of_break:
+        if broke_off and self._world_size > 1 and not self._warned_of_break:
             self._warned_of_break = True
             warnings.warn(
                 "The last epoch was left unfinished, and this iteration starts the next. Every "
@@ -256,62 +247,24 @@ class DataLoader:
                 stacklevel=5,
             )
 
-    def _begin_one_batch(self, place: Place, callers_loop: Loop) -> Delivery:
-        plan = functools.partial(_plan, self._planner, self._loaded, place, 1)
-        settings = dataclasses.replace(self._settings, ordered=True)
-        failures = FailureLog(1.0, deque(maxlen=1), resumed=False)
-        return self._begin(plan, settings, failures, Listener(), callers_loop)
+    def _begin_aside(self, place: Any, steps: int, callers_loop: Loop) -> Delivery:
+        run = self._begin(
+            place, steps, dataclasses.replace(self._settings, ordered=True), callers_loop
+        )
+        return Delivery(run, FailureLog(1.0, deque(maxlen=1), resumed=False), Listener())
 
-    def _begin(
-        self,
-        plan: Callable[[int], Plan],
-        settings: Settings,
-        failures: FailureLog,
-        listener: Listener,
-        callers_loop: Loop,
-    ) -> Delivery:
-        shared = Shared(settings, self._buffers)
-        run = Run(self._dataset, plan, shared, callers_loop, self._holder)
+    def _begin(self, place: Any, steps: int | None, settings: Settings, callers_loop: Loop) -> Run:
+        run = self._epochs.start(place, steps, Shared(settings, self._buffers), callers_loop)
         self._runs = [*(earlier for earlier in self._runs if not earlier.idle), run]
-        return Delivery(run, shared, failures, listener)
+        return run
 
     def _one_batch(self, batch: Any, index: int) -> Any:
         if batch is END:
-            steps = _steps_if_known(self._planner, self._dataset)
-            raise IndexError(f"batch {index} is out of range for an epoch of {steps} steps")
+            steps = self._epochs.steps_if_known()
+            epoch = "this epoch" if steps is None else f"an epoch of {steps} steps"
+            raise IndexError(f"batch {index} is out of range for {epoch}")
         return batch
 
 
 def _optional(check: Callable[..., Any], name: str, value: Any, *limits: Any) -> Any:
     return None if value is None else check(name, value, *limits)
-
-
-def _checked_dataset(given: Any) -> Dataset:
-    dataset = as_dataset(given)
-    for source in dataset._distinct_sources():
-        source._require_fetch()
-        if type(source).__len__ is Dataset.__len__:
-            raise TypeError(f"{type(source).__name__} must define __len__")
-        _optional(arguments.integer, "max_concurrency", source.max_concurrency, 1)
-    return dataset
-
-
-def _plan(
-    planner: Planner, loaded: State | None, place: Place, steps: int | None, dataset_size: int
-) -> Plan:
-    if loaded is not None and place in (loaded.place, loaded.place.next_batch()):
-        loaded.check_size(dataset_size)
-    plan = planner.plan(dataset_size, place.epoch, place.position)
-    return plan._replace(steps=itertools.islice(plan.steps, 0 if place.finished else steps))
-
-
-def _steps_if_known(planner: Planner, dataset: Dataset) -> int | None:
-    try:
-        return planner.count_steps(len(dataset))
-    except TypeError:  # a sampler without a length
-        return None
-
-
-def _release_soon(dataset: Dataset, holder: object) -> None:
-    for source in dataset._distinct_sources():
-        guards.lifecycle(source).release_soon(holder)

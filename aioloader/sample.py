@@ -16,6 +16,8 @@ Path: TypeAlias = tuple[Hashable, ...]
 """The keys that lead from a sample to one of its values. Empty for a bare value."""
 
 IMAGE_MODES = ("RGB", "L", "RGBA", None)
+UNKNOWN_SAMPLE_BYTES = 32 * 1024 * 1024
+"""What a sample is taken to need until one has been measured."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

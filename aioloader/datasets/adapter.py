@@ -1,7 +1,7 @@
 """Anything with `__len__` and `__getitem__`, as a `Dataset`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,8 +53,11 @@ def as_dataset(obj: Any) -> Dataset:
     if isinstance(obj, dict) and obj and 0 not in obj:
         raise TypeError("a dict is not a dataset. For columns, use al.TensorDataset(**arrays).")
     if not (hasattr(type(obj), "__len__") and hasattr(type(obj), "__getitem__")):
+        hint = " For samples in sequence, use al.Stream." * isinstance(
+            obj, Iterable | AsyncIterable
+        )
         raise TypeError(
             "a dataset is an al.Dataset, or has __len__ and __getitem__, and "
-            f"{type(obj).__name__} is neither"
+            f"{type(obj).__name__} is neither.{hint}"
         )
     return Indexable(obj)

@@ -11,6 +11,7 @@ import numpy as np
 from aioloader import arguments
 from aioloader.codecs.decode import decode_sample
 from aioloader.datasets import guards
+from aioloader.datasets.batchable import Batchable
 from aioloader.datasets.replies import in_request_order, unwrap
 from aioloader.datasets.selections import Listed, Selected, Selection, Slice, shares
 from aioloader.runtime import loops
@@ -21,7 +22,7 @@ from aioloader.transforms.base import Transform, as_transform
 from aioloader.transforms.chain import Chain
 
 if TYPE_CHECKING:
-    from aioloader.loader import DataLoader
+    from aioloader.datasets.streams.stream import Stream
 
 _PACKAGE = "aioloader."
 _COROUTINES = ("open", "close", "get", "read")
@@ -34,7 +35,7 @@ class Route(NamedTuple):
     chain: Chain
 
 
-class Dataset:
+class Dataset(Batchable):
     """Samples by index. A subclass defines `__len__`, and `get` or `read`.
 
     Its coroutines run on the caller's event loop. With `background = True` they run on
@@ -119,11 +120,14 @@ class Dataset:
         """Disjoint, shuffled views that together hold every sample."""
         return [View(self, share) for share in shares(fractions, seed)]
 
-    def batch(self, batch_size: int, **options: Any) -> "DataLoader":
-        """Short for `DataLoader(self, batch_size, **options)`."""
-        from aioloader.loader import DataLoader
+    def stream(self, shuffle: bool = False, *, background: bool = False) -> "Stream":
+        """The samples as a stream, in order or in a new permutation on each pass.
 
-        return DataLoader(self, batch_size, **options)
+        `background` is for the async functions of later steps. The dataset keeps its own loop.
+        """
+        from aioloader.datasets.streams.stream import stream_over
+
+        return stream_over(self, shuffle, background)
 
     # These share a namespace with users' subclasses, which may well have a `_key` or `_routes`.
 
@@ -144,6 +148,14 @@ class Dataset:
     def _knows_its_length(self) -> bool:
         opens_in_len = inspect.unwrap(type(self).open).__module__.startswith(_PACKAGE)
         return opens_in_len or guards.is_open(self)
+
+    def _check_usable(self) -> None:
+        for source in self._distinct_sources():
+            source._require_fetch()
+            if type(source).__len__ is Dataset.__len__:
+                raise TypeError(f"{type(source).__name__} must define __len__")
+            if source.max_concurrency is not None:
+                arguments.integer("max_concurrency", source.max_concurrency, minimum=1)
 
     def _require_fetch(self) -> None:
         if self._fetches_with is None:

@@ -10,11 +10,10 @@ from aioloader.collate.default import Collator, MismatchError
 from aioloader.datasets.base import Dataset
 from aioloader.datasets.tensor import ArrayDataset
 from aioloader.errors import SampleError, describe
-from aioloader.pipeline.meters import Meters
 from aioloader.pipeline.work import Batch, Item, Settings
 from aioloader.runtime.buffers import Allocate
+from aioloader.runtime.meters import Meters
 from aioloader.sample import measure, replace_at, value_at
-from aioloader.sampling.plan import Plan
 from aioloader.sampling.seeds import generator
 from aioloader.transforms.base import takes_rng
 from aioloader.transforms.kernel import Share
@@ -62,7 +61,7 @@ class BatchMaker:
 
     def __init__(
         self,
-        plan: Plan,
+        seeds: tuple[int, int],
         settings: Settings,
         gather: Gather | None,
         allocate: Allocate,
@@ -70,7 +69,7 @@ class BatchMaker:
         meters: Meters,
         on_made: Callable[[Batch, int], None],
     ) -> None:
-        self._plan = plan
+        self._seeds = seeds
         self._collate_fn = settings.collate_fn
         self._transform = settings.batch_transform and _with_generator(settings.batch_transform)
         self._gather = gather
@@ -95,7 +94,7 @@ class BatchMaker:
                 batch.size = len(items)
                 batch.value = self._collate(items)
             if batch.size and self._transform is not None:
-                place = self._plan.seed, self._plan.epoch, batch.step.positions[0]
+                place = *self._seeds, batch.step.positions[0]
                 batch.value = self._transform(batch.value, lambda: generator("batch", *place))
             size, _ = measure(batch.value)
         except Exception as error:

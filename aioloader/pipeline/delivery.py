@@ -6,7 +6,6 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from aioloader.pipeline.engine import Shared
 from aioloader.pipeline.failures import FailureLog
 from aioloader.pipeline.listeners import Listener
 from aioloader.pipeline.run import Run
@@ -29,8 +28,8 @@ def _being_cancelled() -> bool:
 
 
 class Delivery:
-    def __init__(self, run: Run, shared: Shared, failures: FailureLog, listener: Listener) -> None:
-        self.run = run
+    def __init__(self, run: Run, failures: FailureLog, listener: Listener) -> None:
+        self.run, shared = run, run.shared
         self.meters = shared.meters
         self._shared = shared
         self._outbox = shared.outbox
@@ -78,9 +77,9 @@ class Delivery:
             return
         deadline, quiet = perf_counter() + most_seconds, 0
         while quiet < _QUIET_TURNS and perf_counter() < deadline:
-            events = engine.fetcher.events
+            events = engine.events
             await asyncio.sleep(0)
-            quiet = quiet + 1 if events == engine.fetcher.events else 0
+            quiet = quiet + 1 if events == engine.events else 0
 
     def _begin_waiting(self) -> float:
         """Gives how long the consumer kept the previous batch."""
@@ -107,11 +106,11 @@ class Delivery:
             logger.warning("No batch for %.0f s. Waiting for %s.", waited, self._awaited())
 
     def _awaited(self) -> str:
-        if self.run.engine is None:
-            return "the dataset to open, or the sampler to start"
-        items = self.run.engine.assembler.awaited()
-        if not items or self._shared.read_ahead.collating:
-            return "collate, or the sampler"
+        engine = self.run.engine
+        if self._shared.read_ahead.collating:
+            return "collate"
+        if engine is None or not (items := engine.awaited()):
+            return self.run.describe_wait()
         named = ", ".join(f"{item.stage} of sample {item.name}" for item in items[:3])
         return named + (f" and {len(items) - 3} more" if len(items) > 3 else "")
 
@@ -130,7 +129,7 @@ class Delivery:
             self._shared.progress.notify()
             self._failures.record(batch)
         except BaseException:
-            if self.run.dataset_size is None:
+            if not self.run.started:
                 self._listener.failed_to_start()
             self.stop()
             raise
@@ -140,7 +139,7 @@ class Delivery:
             return _LEFT_OUT
         self._count(batch.size, now)
         value, batch.value = batch.value, None
-        self._listener.delivered(batch.step)
+        self._listener.delivered(batch)
         return value
 
     def _count(self, samples: int, now: float) -> None:

@@ -3,28 +3,19 @@
 import logging
 from collections import deque
 
-from aioloader.errors import SampleError, TooManyErrors, describe
+from aioloader.errors import SampleError, TooManyErrors
 from aioloader.pipeline.work import Batch, Item, Settings
 from aioloader.sampling.plan import Plan
 
 logger = logging.getLogger("aioloader")
 
 FAILURES_KEPT = 100
-_WINDOW, _JUDGED_FROM = 1000, 100
-_MOST_ATTEMPTS = 1000
+_WINDOW, JUDGED_FROM = 1000, 100
+MOST_ATTEMPTS = 1000
 _ALL_LOGGED_UP_TO = 10
 
 
-def sample_error(item: Item, hint: str = "") -> SampleError:
-    assert item.error is not None
-    assert item.stage is not None
-    message = f"{item.stage} failed for sample {item.name}: {describe(item.error)}.{hint}"
-    error = SampleError(message, item.index, item.key, item.stage)
-    error.__cause__ = item.error
-    return error
-
-
-def _too_many(reason: str, latest: SampleError) -> TooManyErrors:
+def too_many(reason: str, latest: SampleError) -> TooManyErrors:
     error = TooManyErrors(f"{reason}. The latest: {latest}")
     error.__cause__ = latest.__cause__
     return error
@@ -44,30 +35,29 @@ class ErrorPolicy:
         fatal = [(slot, item) for slot, item in failed if item.fatal]
         if fatal or policy == "raise":
             slot, item = (fatal or failed)[0]
-            hint = "" if fatal else ' Pass on_error="skip" to go on without it.'
-            batch.error = error = sample_error(item, hint)
+            batch.error = error = item.failure(raised=True)
             batch.failures.append((slot, error))
             return []
 
         earlier_failures = len(batch.failures)
         for count, (slot, item) in enumerate(failed):
             place = len(batch.items) + batch.substitutes - len(failed) + count
-            batch.failures.append((place if earlier_failures else slot, sample_error(item)))
+            batch.failures.append((place if earlier_failures else slot, item.failure()))
         all_failed = len(failed) == len(batch.items)
         if policy == "skip" and not (all_failed and self._settings.keep_every_step):
             return []
 
         items = [item for _, item in failed]
-        hopeless = all_failed and batch.substitutes >= _JUDGED_FROM
+        hopeless = all_failed and batch.substitutes >= JUDGED_FROM
         if (hopeless and self._settings.max_error_rate < 1) or not all(map(self._swap, items)):
             reason = f"no sample could stand in for a failed one, in {batch.substitutes} tries"
-            batch.error = _too_many(reason, batch.failures[-1][1])
+            batch.error = too_many(reason, batch.failures[-1][1])
             return []
         batch.substitutes += len(items)
         return items
 
     def _swap(self, item: Item) -> bool:
-        while item.attempts < _MOST_ATTEMPTS:
+        while item.attempts < MOST_ATTEMPTS:
             index = self._plan.substitute(item.position, item.attempts)
             item.attempts += 1
             if index is None:
@@ -94,14 +84,14 @@ class FailureLog:
         for place, failure in batch.failures:
             self._recent.append(self._tried + place)
             self._keep(failure, log=failure is not batch.error)
-        self._tried += len(batch.step.indices) + batch.substitutes
+        self._tried += batch.tried
         if batch.error is not None:
             raise batch.error
         while self._recent and self._recent[0] < self._tried - _WINDOW:
             self._recent.popleft()
         judged = min(self._tried, _WINDOW)
-        if judged >= _JUDGED_FROM and len(self._recent) > self._max_rate * judged:
-            raise _too_many(
+        if judged >= JUDGED_FROM and len(self._recent) > self._max_rate * judged:
+            raise too_many(
                 f"{len(self._recent)} of the latest {judged} samples failed, which is over "
                 f"max_error_rate={self._max_rate:g}",
                 self._kept[-1],
@@ -110,7 +100,7 @@ class FailureLog:
     def finish(self) -> None:
         """An epoch is never empty for failures. What remains of a resumed one may be."""
         if self.count and self.count == self._tried and not self._resumed:
-            raise _too_many(f"all {self.count} samples failed", self._kept[-1])
+            raise too_many(f"all {self.count} samples failed", self._kept[-1])
 
     def _keep(self, failure: SampleError, log: bool) -> None:
         if self._kept and self._kept[-1].__cause__ is not failure.__cause__:

@@ -10,8 +10,8 @@ from collections import deque
 from collections.abc import Iterable
 
 from aioloader.pipeline.work import Batch, Item
+from aioloader.sample import UNKNOWN_SAMPLE_BYTES
 
-_UNKNOWN_SAMPLE_BYTES = 32 * 1024 * 1024
 _BOOKKEEPING_BYTES = 512
 _SIZE_MEMORY = 0.98  # of a large sample, after each smaller one
 _MOST_PARKED = 16_384  # or tiny samples behind a stall would read the whole dataset
@@ -45,7 +45,7 @@ class ReadAhead:
         self._workers = workers
         self._sizes_known = False
         # A small share at first: a stalled sample keeps what it was charged.
-        self.sample_bytes = max(1, min(_UNKNOWN_SAMPLE_BYTES, memory_limit // 16))
+        self.sample_bytes = max(1, min(UNKNOWN_SAMPLE_BYTES, memory_limit // 16))
         """What a sample is expected to need at its largest."""
 
         # Written by the fetch stage.
@@ -69,6 +69,10 @@ class ReadAhead:
         self.consumer_waiting = False
         self._recent_samples = _RecentTotal()
         self._recent_batches = _RecentTotal()
+
+    def set_aside(self, size: int) -> None:
+        """Leave part of the limit to someone else. Call it before any sample is admitted."""
+        self._limit -= size
 
     @property
     def held_bytes(self) -> int:
@@ -101,7 +105,7 @@ class ReadAhead:
             return 0
         if not self._sizes_known:
             started = self.held_bytes // self.sample_bytes
-            return max(2, self._limit // _UNKNOWN_SAMPLE_BYTES) - started
+            return max(2, self._limit // UNKNOWN_SAMPLE_BYTES) - started
         # Collate copies samples into memory of its own, which must fit under the limit as well.
         for_collate = (self._prefetch + 2) * self.batch_size * self.sample_bytes
         for_collate = min(for_collate, self._limit // 3)

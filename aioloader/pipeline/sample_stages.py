@@ -7,13 +7,12 @@ from time import perf_counter
 
 import numpy as np
 
-from aioloader.pipeline.meters import Meters
 from aioloader.pipeline.read_ahead import ReadAhead
 from aioloader.pipeline.stages import PoolStage
 from aioloader.pipeline.work import Item, Settings
+from aioloader.runtime.meters import Meters
 from aioloader.runtime.threads import ThreadPool
 from aioloader.sample import bytes_behind_views, measure
-from aioloader.sampling.plan import Plan
 from aioloader.sampling.seeds import sample_generator
 from aioloader.transforms.base import Rng
 from aioloader.transforms.tail import finish_sample
@@ -26,14 +25,14 @@ class SampleStages:
 
     def __init__(
         self,
-        plan: Plan,
+        seeds: tuple[int, int],
         settings: Settings,
         pool: ThreadPool,
         read_ahead: ReadAhead,
         meters: Meters,
         on_finished: Callable[[list[Item]], None],
     ) -> None:
-        self._plan = plan
+        self._seeds = seeds
         self._fuse_into_collate = settings.collate_fn is None
         self._read_ahead = read_ahead
         self._on_finished = on_finished
@@ -101,7 +100,7 @@ class SampleStages:
 
     def _rng(self, item: Item) -> Rng:
         if item.rng is None and item.route.chain.random:
-            item.rng = sample_generator(self._plan.seed, self._plan.epoch, item.position)
+            item.rng = sample_generator(*self._seeds, item.position)
         return item.rng
 
     def _decode(self, items: list[Item]) -> Iterator[None]:

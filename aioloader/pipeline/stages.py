@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from time import perf_counter
 from typing import Generic, TypeVar
 
-from aioloader.pipeline.meters import StageMeter
+from aioloader.runtime.meters import StageMeter
 from aioloader.runtime.threads import ThreadPool
 from aioloader.runtime.tuning import ChunkSizer
 from aioloader.runtime.watch import Watch

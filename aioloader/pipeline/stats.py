@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from time import perf_counter
 
-from aioloader.pipeline.meters import Meters
 from aioloader.pipeline.work import Settings
+from aioloader.runtime.meters import Meters
 
 _CONSUMER_WAITS_LITTLE = 0.15
 _WORKERS_SATURATED = 0.75

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from aioloader.datasets.base import Route
-from aioloader.errors import SampleError
+from aioloader.errors import SampleError, name_of_sample, sample_error
 from aioloader.sampling.plan import Step
 from aioloader.transforms.base import Rng
 from aioloader.transforms.tail import Kernels
@@ -27,6 +27,7 @@ class Settings:
     """Ranks that must stay even can't leave out a batch."""
     collate_fn: Callable[..., Any] | None
     batch_transform: Callable[..., Any] | None
+    max_wait: float | None
 
 
 @dataclass(slots=True, eq=False)
@@ -46,6 +47,11 @@ class Batch:
     """How many samples it delivers."""
     value: Any = None
     error: BaseException | None = None
+
+    @property
+    def tried(self) -> int:
+        """How many samples its failures are out of."""
+        return len(self.step.indices) + self.substitutes
 
 
 @dataclass(slots=True, eq=False)
@@ -87,7 +93,8 @@ class Item:
 
     @property
     def name(self) -> str:
-        key = self.key
-        if isinstance(key, int):
-            return str(self.index) if key == self.index else f"{self.index} (row {key})"
-        return f"{self.index} ({key})"
+        return name_of_sample(self.index, self.key)
+
+    def failure(self, raised: bool = False) -> SampleError:
+        hint = ' Pass on_error="skip" to go on without it.' if raised and not self.fatal else ""
+        return sample_error(self.index, self.key, self.stage, self.error, hint)

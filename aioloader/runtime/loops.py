@@ -146,12 +146,16 @@ def loop_for_blocking_call(call: str, instead: str, *, needs_callers_loop: bool)
     if not needs_callers_loop:
         return background.loop
     if current is not None:
-        raise RuntimeError(
-            f"{call} would block the running event loop, on which this dataset's coroutines run. "
-            f"Use {instead}, or set `background = True` on the dataset and make its clients in "
-            "open()."
-        )
+        raise blocked_loop_error(call, instead)
     return stand_in.loop
+
+
+def blocked_loop_error(call: str, instead: str) -> RuntimeError:
+    return RuntimeError(
+        f"{call} would block the running event loop, on which the data's coroutines run. Use "
+        f"{instead}, or set `background = True` on the dataset or stream, which then makes its own "
+        "clients."
+    )
 
 
 def block_on(loop: Loop, coroutine: Coroutine[Any, Any, T]) -> T:

@@ -43,7 +43,7 @@ class Watch:
             if timer is not None:
                 timer.cancel()
 
-    def block(self, condition: Callable[[], object], timeout: float) -> None:
+    def block(self, condition: Callable[[], object], timeout: float | None) -> None:
         """The blocking twin of `wait`."""
         woken = threading.Event()
         with self._registered(woken.set, condition):

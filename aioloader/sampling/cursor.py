@@ -1,25 +1,58 @@
 """Where a loader stands, and where its next iteration starts."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
+
+
+class AnyPlace(Protocol):
+    @property
+    def epoch(self) -> int: ...
+
+    @property
+    def position(self) -> int: ...
+
+    @property
+    def finished(self) -> bool: ...
+
+    def following(self) -> Self:
+        """The start of the next epoch, if this one were left here."""
+
+    def start_of(self, epoch: int) -> Self: ...
+
+    def ended(self) -> Self: ...
+
+
+P = TypeVar("P", bound=AnyPlace)
+
+
+def next_batch(place: P) -> P:
+    return place.following() if place.finished else place
 
 
 class Place(NamedTuple):
+    """In a dataset."""
+
     epoch: int
     position: int = 0
     """How much of the epoch's global order has been handed out, over all ranks."""
     finished: bool = False
 
-    def next_batch(self) -> "Place":
-        return Place(self.epoch + 1) if self.finished else self
+    def following(self) -> "Place":
+        return Place(self.epoch + 1)
+
+    def start_of(self, epoch: int) -> "Place":
+        return Place(epoch)
+
+    def ended(self) -> "Place":
+        return self._replace(finished=True)
 
 
-class Cursor:
+class Cursor(Generic[P]):
     """`place` is what a state saves. It follows the batches handed over, never the fetches."""
 
-    def __init__(self) -> None:
-        self.place = Place(0)
-        self._next_start: Place | None = self.place
-        self._loaded: Place | None = None
+    def __init__(self, first: P) -> None:
+        self.place = first
+        self._next_start: P | None = first
+        self._loaded: P | None = None
 
     @property
     def untouched(self) -> bool:
@@ -27,16 +60,18 @@ class Cursor:
         return self._next_start is not None
 
     def set_epoch(self, epoch: int) -> None:
-        loaded = self._loaded
-        self.place = self._next_start = loaded if loaded and loaded.epoch == epoch else Place(epoch)
+        if self._loaded and self._loaded.epoch == epoch:
+            self.place = self._next_start = self._loaded
+        else:
+            self.place = self._next_start = (self._loaded or self.place).start_of(epoch)
 
-    def load(self, place: Place) -> None:
+    def load(self, place: P) -> None:
         self.place = self._loaded = place
-        self._next_start = place.next_batch()
+        self._next_start = next_batch(place)
 
-    def begin(self) -> Place:
+    def begin(self) -> P:
         """Start an iteration. From a finished place, it is empty."""
-        self.place = self._next_start or Place(self.place.epoch + 1)
+        self.place = self._next_start or self.place.following()
         self._next_start = self._loaded = None
         return self.place
 

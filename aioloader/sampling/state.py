@@ -17,6 +17,29 @@ _FIELDS: dict[str, tuple[type, ...]] = {
 }
 
 
+def check_fields(saved: Any, kind: str | None, fields: Mapping[str, tuple[type, ...]]) -> None:
+    """A dataset's state has no "kind"."""
+    if not isinstance(saved, Mapping):
+        raise TypeError(f"a loader state is a dict, not {type(saved).__name__}")
+    if "version" not in saved:
+        raise ValueError('this is not a loader state: it has no "version"')
+    if saved["version"] != VERSION:
+        raise ValueError(
+            f"the state has version {saved['version']!r}, and this aioloader reads version "
+            f"{VERSION}. Upgrade aioloader."
+        )
+    if saved.get("kind") != kind:
+        stream, dataset = "a stream, or steps_per_epoch", "a dataset"
+        theirs, ours = (dataset, stream) if kind else (stream, dataset)
+        raise ValueError(f"the state was saved for {theirs}, and this loader has {ours}")
+    for name, kinds in fields.items():
+        if name not in saved:
+            raise ValueError(f'the state is damaged: it has no "{name}"')
+        value = saved[name]
+        if type(value) not in kinds or (name in ("epoch", "step", "position") and value < 0):
+            raise ValueError(f'the state is damaged: "{name}" is {value!r}')
+
+
 class State(NamedTuple):
     """Holds no rank, world size or batch size, so it loads under any of them."""
 
@@ -37,21 +60,7 @@ class State(NamedTuple):
 
     @classmethod
     def from_dict(cls, saved: Any) -> "State":
-        if not isinstance(saved, Mapping):
-            raise TypeError(f"a loader state is a dict, not {type(saved).__name__}")
-        if "version" not in saved:
-            raise ValueError('this is not a loader state: it has no "version"')
-        if saved["version"] != VERSION:
-            raise ValueError(
-                f"the state has version {saved['version']!r}, and this aioloader reads version "
-                f"{VERSION}. Upgrade aioloader."
-            )
-        for name, kinds in _FIELDS.items():
-            if name not in saved:
-                raise ValueError(f'the state is damaged: it has no "{name}"')
-            value = saved[name]
-            if type(value) not in kinds or (name in ("epoch", "position") and value < 0):
-                raise ValueError(f'the state is damaged: "{name}" is {value!r}')
+        check_fields(saved, None, _FIELDS)
         place = Place(saved["epoch"], saved["position"], saved["finished"])
         return cls(saved["seed"], saved["order"], saved["dataset_size"], place)
 

@@ -1,4 +1,4 @@
-"""The fetch stage, which runs on the dataset's own loop.
+"""Keeping many fetches in flight, on the loop that they belong to.
 
 A task costs more than many fetches do. So each fetch in flight is a lane: a task that goes on to
 the next fetch for as long as one may start. Results leave once per turn of the loop.
@@ -7,12 +7,9 @@ the next fetch for as long as one may start. Results leave once per turn of the 
 import asyncio
 from collections.abc import Callable
 from time import perf_counter
+from typing import Generic, TypeVar
 
-from aioloader.pipeline.admission import Admission
-from aioloader.pipeline.meters import Meters
-from aioloader.pipeline.read_ahead import ReadAhead
-from aioloader.pipeline.readers import Reader
-from aioloader.pipeline.work import Item
+from aioloader.datasets.readers import Reader, Wanted
 from aioloader.runtime import loops
 from aioloader.runtime.clock import LoopClock, timeout
 from aioloader.runtime.lanes import Lanes
@@ -24,30 +21,24 @@ _INSTANT_SECONDS = 50e-6  # concurrency has nothing to offer such a fetch
 _LONGEST_TURN_SECONDS = 0.002  # a `get` that never suspends must not keep the loop to itself
 
 
-class Fetcher:
+T = TypeVar("T", bound=Wanted)
+
+
+class Fetching(Generic[T]):
+    """A subclass says what to fetch next and where results go. `progress` wakes it to look."""
+
     def __init__(
-        self,
-        admission: Admission,
-        tuner: ConcurrencyTuner,
-        read_ahead: ReadAhead,
-        progress: Watch,
-        meters: Meters,
-        timeout_seconds: float | None,
-        hand_on: Callable[[list[Item]], None],
+        self, tuner: ConcurrencyTuner, progress: Watch, timeout_seconds: float | None
     ) -> None:
-        self._admission = admission
         self._tuner = tuner
-        self._read_ahead = read_ahead
         self._progress = progress
-        self._meters = meters
-        self._meter = meters.stages["fetch"]
         self._timeout = timeout_seconds
-        self._hand_on = hand_on
+        self._busy_seconds = 0.0
         self._clock = LoopClock()
         self._on_callers_loop = not loops.is_ours(asyncio.get_running_loop())
         self._lanes = Lanes(lambda: tuner.limit, self._clock.now, progress)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._fetched: list[Item] = []
+        self._fetched: list[T] = []
         self._turn_ends = 0.0
         self._stopping = False
         self._crashed = False
@@ -55,8 +46,23 @@ class Fetcher:
         self.events = 0
         """Changes whenever a fetch starts or ends."""
 
+    def _ready(self) -> bool:
+        """Whether `_take` is worth calling. Any thread may ask."""
+        raise NotImplementedError
+
+    def _take(self) -> tuple[Reader, list[T]] | None:
+        raise NotImplementedError
+
+    def _arrived(self, item: T) -> None:
+        raise NotImplementedError
+
+    def _hand_on(self, items: list[T], busy_seconds: float) -> None:
+        raise NotImplementedError
+
+    def _update_meters(self) -> None:
+        raise NotImplementedError
+
     async def run(self, finished: Callable[[], bool]) -> None:
-        """Fetch until `finished`: substitutes may be asked for after the plan has run out."""
         if self._timeout is not None or self._on_callers_loop:
             self._clock.start()
         try:
@@ -73,19 +79,17 @@ class Fetcher:
         finally:
             self._stopping = True
             self._clock.stop()
-            self._meter.working.set(False)
-            self._meter.held_back.set(False)
             for task in self._tasks:
                 task.cancel()
             if self._tasks:
                 await asyncio.wait(self._tasks)
 
     def _can_start(self) -> bool:
-        return self._lanes.room > 0 and self._admission.ready()
+        return self._lanes.room > 0 and self._ready()
 
     def _start_lanes(self, most: int) -> None:
         for _ in range(min(most, self._lanes.room)):
-            if (request := self._admission.take()) is None:
+            if (request := self._take()) is None:
                 break
             task = asyncio.create_task(self._lane(*request))
             task.add_done_callback(self._lane_ended)
@@ -94,8 +98,8 @@ class Fetcher:
             self.events += 1
         self._update_meters()
 
-    async def _lane(self, reader: Reader, items: list[Item]) -> None:
-        clock, tuner, meter, lanes = self._clock, self._tuner, self._meter, self._lanes
+    async def _lane(self, reader: Reader, items: list[T]) -> None:
+        clock, tuner, lanes = self._clock, self._tuner, self._lanes
         lane = lanes.enter()
         ended = clock.now()
         while True:
@@ -115,25 +119,25 @@ class Fetcher:
                 return
             started, ended = started + lane.paused_seconds, clock.now()
             if ended > started:  # the clock steps back when it finds that the loop was blocked
-                meter.busy_seconds += ended - started
+                self._busy_seconds += ended - started
             if ended - started > _INSTANT_SECONDS:
                 tuner.record(started, ended, len(items))
             self._collect(items)
             if lanes.room < 0 or perf_counter() > self._turn_ends:
                 break
-            if (request := self._admission.take()) is None:
+            if (request := self._take()) is None:
                 break
             reader, items = request
         lanes.in_flight -= 1
 
-    def _collect(self, items: list[Item]) -> None:
+    def _collect(self, items: list[T]) -> None:
         for item in items:
             if item.error is None:
                 try:
                     item.size, item.encoded = measure(item.value)
                 except Exception as error:  # a lazy mapping that fails, or a sample within itself
-                    item.fail(error)
-            self._read_ahead.fetched(item)
+                    item.error, item.value = error, None
+            self._arrived(item)
         if not self._fetched:
             self._turn_ends = perf_counter() + _LONGEST_TURN_SECONDS
             asyncio.get_running_loop().call_soon(self._flush)
@@ -142,9 +146,9 @@ class Fetcher:
     def _flush(self) -> None:
         items, self._fetched = self._fetched, []
         self.events += 1
-        self._meter.items += len(items)
         if not self._stopping:
-            self._hand_on(items)
+            self._hand_on(items, self._busy_seconds)
+            self._busy_seconds = 0.0
             self._update_meters()
             self._progress.notify()
 
@@ -156,15 +160,3 @@ class Fetcher:
             self._crash = error if isinstance(error, Exception) else self._crash
             self._crashed = True
             self._progress.notify()
-
-    def _update_meters(self) -> None:
-        meters, read_ahead = self._meters, self._read_ahead
-        busy = self._lanes.in_flight or self._lanes.aside or self._admission.ready()
-        working = bool(busy) and not read_ahead.backed_up
-        self._meter.working.set(working)
-        self._meter.held_back.set(not working and not self._admission.drained)
-        read_ahead.fetch_seconds = self._tuner.latency
-        meters.concurrency, meters.most_concurrency = self._tuner.limit, self._tuner.most
-        meters.memory_was_full = read_ahead.memory_was_full
-        if self._on_callers_loop:
-            meters.callers_loop_blocked_seconds = self._clock.blocked_seconds

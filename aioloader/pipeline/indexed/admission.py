@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from aioloader.datasets.base import Dataset
-from aioloader.pipeline.planning import Batches
+from aioloader.datasets.readers import Reader
+from aioloader.pipeline.indexed.planning import Batches
 from aioloader.pipeline.read_ahead import ReadAhead
-from aioloader.pipeline.readers import Reader
 from aioloader.pipeline.work import Batch, Item
 
 

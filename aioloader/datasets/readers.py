@@ -2,9 +2,9 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,14 +13,24 @@ from aioloader.datasets.base import Dataset
 from aioloader.datasets.blocking import BlockingDataset
 from aioloader.datasets.files import FileDataset
 from aioloader.datasets.replies import in_request_order
-from aioloader.pipeline.work import Item
 from aioloader.runtime import loops
 from aioloader.runtime.threads import ThreadPool
-from aioloader.runtime.tuning import ChunkSizer
+from aioloader.runtime.tuning import ChunkSizer, ConcurrencyTuner
 from aioloader.sample import map_values
 
 _BLOCKING_READ_SECONDS = 0.025
 _LARGEST_READ = 64
+
+
+class Wanted(Protocol):
+    """A sample that is being fetched."""
+
+    source_index: int
+    value: Any
+    size: int
+    encoded: bool
+    error: BaseException | None
+    fatal: bool
 
 
 class Reader:
@@ -31,7 +41,7 @@ class Reader:
     most_concurrency = 512
     """Under the usual limit of 1,024 descriptors."""
 
-    async def fetch(self, items: list[Item]) -> None:
+    async def fetch(self, items: Sequence[Wanted]) -> None:
         raise NotImplementedError
 
 
@@ -39,7 +49,7 @@ class _GetReader(Reader):
     def __init__(self, get: Callable[..., Any]) -> None:
         self._get = get
 
-    async def fetch(self, items: list[Item]) -> None:
+    async def fetch(self, items: Sequence[Wanted]) -> None:
         item = items[0]
         item.value = await self._get(item.source_index)
 
@@ -53,7 +63,7 @@ class _BulkReader(Reader):
     def __init__(self, read: Callable[..., Any]) -> None:
         self._read = read
 
-    async def fetch(self, items: list[Item]) -> None:
+    async def fetch(self, items: Sequence[Wanted]) -> None:
         indices = list(dict.fromkeys(item.source_index for item in items))
         reply = await self._read(list(indices))
         try:
@@ -79,7 +89,7 @@ class _InMemoryReader(Reader):
     def __init__(self, source: BlockingDataset) -> None:
         self._source = source
 
-    async def fetch(self, items: list[Item]) -> None:
+    async def fetch(self, items: Sequence[Wanted]) -> None:
         samples = self._source._load_many([item.source_index for item in items], lambda: False)
         for item, sample in zip(items, samples, strict=True):
             _fill(item, sample)
@@ -94,7 +104,7 @@ class _ThreadReader(Reader):
         self._pool = pool
         self._sizer = None if one_by_one else ChunkSizer(_BLOCKING_READ_SECONDS, _LARGEST_READ)
 
-    async def fetch(self, items: list[Item]) -> None:
+    async def fetch(self, items: Sequence[Wanted]) -> None:
         indices = [item.source_index for item in items]
         abandoned = False
 
@@ -114,7 +124,7 @@ class _ThreadReader(Reader):
             _fill(item, sample)
 
 
-def _fill(item: Item, sample: Any) -> None:
+def _fill(item: Wanted, sample: Any) -> None:
     if isinstance(sample, BaseException):
         item.error = sample
     else:
@@ -125,7 +135,7 @@ def _unshared(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
-def choose_reader(source: Dataset, home: loops.Loop, pool: ThreadPool, timed: bool) -> Reader:
+def _choose_reader(source: Dataset, home: loops.Loop, pool: ThreadPool, timed: bool) -> Reader:
     """With `timed`, threads read one sample a call, so that a timeout fails that sample alone."""
     name = source._fetches_with or "get"
     method = guards.unguarded(source, name)
@@ -136,6 +146,40 @@ def choose_reader(source: Dataset, home: loops.Loop, pool: ThreadPool, timed: bo
     if not inspect.iscoroutinefunction(method) or home is not asyncio.get_running_loop():
         method = _checked(method, f"{type(source).__name__}.{name}", home)
     return _GetReader(method) if name == "get" else _BulkReader(method)
+
+
+def make_tuner(
+    readers: Iterable[Reader], sources: Iterable[Dataset], concurrency: int | None
+) -> ConcurrencyTuner:
+    caps = [cap for source in sources if (cap := source.max_concurrency)]
+    if concurrency is not None:
+        fixed = min([concurrency, *caps])
+        return ConcurrencyTuner(fixed, most=fixed, least=fixed)
+    starts, mosts = zip(*((r.start_concurrency, r.most_concurrency) for r in readers), strict=True)
+    return ConcurrencyTuner(max(starts), min(caps or [max(mosts)]), least=2)
+
+
+async def open_for_reading(
+    sources: Iterable[Dataset],
+    holders: Iterable[object],
+    callers_loop: loops.Loop,
+    pool: ThreadPool,
+    timed: bool,
+) -> dict[int, Reader]:
+    """Hold each source open for each holder, and give its reader by its id."""
+    readers = {}
+    for source in sources:
+        for holder in holders:
+            home = await guards.hold(source, holder, callers_loop)
+        readers[id(source)] = _choose_reader(source, home, pool, timed)
+    return readers
+
+
+def fetch_loop(sources: Iterable[Dataset], callers_loop: loops.Loop) -> loops.Loop:
+    """Where to read these from. Any that live elsewhere are reached across threads."""
+    background = loops.background.loop
+    homes = (guards.home_loop(source, callers_loop) for source in sources)
+    return next((home for home in homes if home is not background), background)
 
 
 def _checked(method: Callable[..., Any], name: str, home: loops.Loop) -> Callable[..., Any]:

@@ -1,0 +1,180 @@
+"""The nodes that change samples one by one: `map`, `filter` and `transform`."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from aioloader.datasets.readers import Reader, make_tuner
+from aioloader.datasets.streams.flow import NO_STEPS, Buffer, Element, Flow, Mark
+from aioloader.datasets.streams.node import Node, Pass
+from aioloader.datasets.streams.working import Working
+from aioloader.errors import FormatError
+from aioloader.runtime import loops
+from aioloader.runtime.lanes import aside
+from aioloader.runtime.tuning import ChunkSizer
+from aioloader.sampling.seeds import generator
+from aioloader.transforms.base import Transform, takes_rng
+from aioloader.transforms.chain import Chain
+
+_CHUNK_SECONDS = 0.010
+_LARGEST_CHUNK = 256
+
+
+class Transformed(Node):
+    def __init__(self, upstream: Node, steps: Sequence[Transform]) -> None:
+        super().__init__(upstream)
+        self.depth, self.defers_steps = upstream.depth, True
+        self._steps = steps
+        self._chains: dict[Chain, Chain] = {}
+
+    def describe(self) -> str:
+        return self.inputs[0].describe()
+
+    def open(self, trip: Pass, mark: Mark) -> Flow:
+        chains = self._chains
+        with contextlib.closing(self.inputs[0].open(trip, mark)) as flow:
+            for entry in flow:
+                if isinstance(entry, Element):
+                    if entry.chain not in chains:
+                        chains[entry.chain] = Chain((*entry.chain.steps, *self._steps))
+                    entry.chain = chains[entry.chain]
+                yield entry
+
+
+class Mapped(Node):
+    """The function sees decoded and transformed samples. Without one, that is all this does."""
+
+    has_buffer = True
+
+    def __init__(
+        self,
+        upstream: Node,
+        function: Callable[..., Any] | None = None,
+        filters: bool = False,
+        background: bool = False,
+    ) -> None:
+        super().__init__(upstream)
+        self.defers_steps = False
+        self.function, self.filters, self._background = function, filters, background
+        self._awaits = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self.needs_callers_loop = self._awaits and not background
+
+    def describe(self) -> str:
+        step = "" if self.function is None else ".filter()" if self.filters else ".map()"
+        return self.inputs[0].describe() + step
+
+    def open(self, trip: Pass, mark: Mark) -> Flow:
+        scope = trip.scope
+
+        async def write(buffer: Buffer) -> None:
+            reader = (_Awaiting if self._awaits else _OnWorkers)(self, trip)
+            # Twice the workers, so that a thread finds its next chunk without waiting for a loop.
+            concurrency = scope.limits.concurrency if self._awaits else 2 * scope.limits.workers
+            flow = self.inputs[0].open(trip.unlimited() if self.filters else trip, mark)
+            tuner = make_tuner([reader], (), concurrency)
+            await Working(flow, lambda _: reader, tuner, buffer, scope, fetches=self._awaits).fill()
+
+        loop = scope.loop_for(self._background) if self._awaits else loops.background.loop
+        yield from scope.filled_by(loop, write)
+
+
+def finished(node: Node) -> Node:
+    """`node`, with no transform left to apply."""
+    return Mapped(node) if node.defers_steps else node
+
+
+class _Calling(Reader):
+    def __init__(self, node: Mapped, trip: Pass) -> None:
+        self._node, self._scope = node, trip.scope
+        self._seeds = (*trip.seeds, trip.rank, node.depth)
+        self._takes_rng = node.function is not None and takes_rng(node.function)
+
+    def _rng(self, purpose: str, element: Element) -> np.random.Generator:
+        return generator(purpose, *self._seeds, str(element.mark))
+
+    def _finish(self, element: Element) -> None:
+        rng = self._rng("steps", element) if element.chain.random else None
+        try:
+            element.value = element.chain.run(element.value, rng, np.empty)
+            element.chain, element.encoded = NO_STEPS, False
+        except Exception as error:
+            undecodable = element.encoded and isinstance(error, FormatError)
+            element.fail(error, "decode" if undecodable else "transform")
+
+    def _call(self, function: Callable[..., Any], element: Element) -> Any:
+        sample = element.value
+        if type(sample) is dict and not self._node.filters:  # it may be the source's own
+            sample = dict(sample)
+        return (
+            function(sample, rng=self._rng("map", element)) if self._takes_rng else function(sample)
+        )
+
+    def _store(self, element: Element, result: Any) -> None:
+        if self._node.filters:
+            element.dropped = not result
+        else:
+            element.value = result
+
+
+def _is_unfinished(element: Element) -> bool:
+    return element.encoded or element.chain is not NO_STEPS
+
+
+class _Awaiting(_Calling):
+    async def fetch(self, items: Sequence[Any]) -> None:
+        (element,) = items
+        if _is_unfinished(element):
+            async with aside(queueing=True):
+                await self._scope.workers.run(self._finish, element)
+        if element.error is None:
+            assert self._node.function is not None
+            self._store(element, await self._call(self._node.function, element))
+
+
+class _OnWorkers(_Calling):
+    def __init__(self, node: Mapped, trip: Pass) -> None:
+        super().__init__(node, trip)
+        self._sizer = ChunkSizer(_CHUNK_SECONDS, _LARGEST_CHUNK)
+
+    async def fetch(self, items: Sequence[Any]) -> None:
+        if self._node.function is None and not any(map(_is_unfinished, items)):
+            self.size = _LARGEST_CHUNK
+            return
+        abandoned = False
+        try:
+            seconds = await self._scope.workers.run(self._work, items, lambda: abandoned)
+        finally:
+            abandoned = True
+        self._sizer.record(len(items), seconds)
+        self.size = self._sizer.size
+
+    def _work(self, elements: Sequence[Element], abandoned: Callable[[], bool]) -> float:
+        started, function = perf_counter(), self._node.function
+        for element in elements:
+            if abandoned():
+                break
+            if _is_unfinished(element):
+                self._finish(element)
+            if function is not None and element.error is None:
+                try:
+                    self._store(element, _not_a_coroutine(self._call(function, element), element))
+                except Exception as error:
+                    element.fail(error, "transform")
+        seconds = perf_counter() - started
+        self._scope.meters.stages["transform"].add(len(elements), seconds)
+        return seconds
+
+
+def _not_a_coroutine(result: Any, element: Element) -> Any:
+    if inspect.iscoroutine(result):
+        result.close()
+        element.fatal = True
+        raise TypeError(
+            "a plain function runs on a worker thread, and this one returned a coroutine. Pass the "
+            "async function itself, or a functools.partial of it"
+        )
+    return result

@@ -1,0 +1,118 @@
+"""Putting a flow's elements through a reader, many at a time, and into a buffer in order."""
+
+from collections import deque
+from collections.abc import Callable
+
+from aioloader.datasets.fetching import Fetching
+from aioloader.datasets.readers import Reader
+from aioloader.datasets.streams.flow import Buffer, Element, Flow, Tap
+from aioloader.datasets.streams.scope import Scope
+from aioloader.runtime.tuning import ConcurrencyTuner
+
+_SIZE_MEMORY = 0.98  # of a large element, after each smaller one
+_MOST_PARKED = 16_384  # or tiny elements behind a stall would pile up without end
+
+
+class Working(Fetching[Element]):
+    """Elements that have already failed pass through untouched."""
+
+    def __init__(
+        self,
+        flow: Flow,
+        reader_for: Callable[[Element], Reader],
+        tuner: ConcurrencyTuner,
+        buffer: Buffer,
+        scope: Scope,
+        *,
+        fetches: bool,
+    ) -> None:
+        super().__init__(tuner, buffer.writer, scope.limits.timeout if fetches else None)
+        self._tap = Tap(flow, buffer.writer)
+        self._reader_for = reader_for
+        self._buffer = buffer
+        self._scope = scope
+        self._fetches = fetches
+        self._waiting: deque[Element] = deque()
+        self._in_order: deque[Element] = deque()
+        self._held = 0
+        """Elements that were taken from the flow, and are not yet in the buffer."""
+        self._expected_bytes = 1
+        """Of an element, before or after the work, whichever is more."""
+        self._sizes_known = False
+
+    async def fill(self) -> None:
+        try:
+            await self.run(lambda: self._tap.ended and not self._held)
+            self._buffer.end(self._tap.error)
+        finally:
+            self._tap.close()
+
+    def _room(self) -> int:
+        buffer = self._buffer
+        if not buffer.has_room():
+            return 0
+        fitting = min(_MOST_PARKED, buffer.free_bytes // self._expected_bytes)
+        if not self._sizes_known:
+            fitting = min(fitting, self._scope.limits.first_flight)
+        return max(fitting, not buffer) - self._held
+
+    def _ready(self) -> bool:
+        return bool(self._waiting) or (self._tap.ready() and self._room() > 0)
+
+    def _take(self) -> tuple[Reader, list[Element]] | None:
+        waiting = self._waiting
+        if not waiting and (room := self._room()) > 0:
+            self._draw(1)
+            if waiting and (reader := self._reader_for(waiting[0])).whole_batches:
+                self._draw(self._scope.limits.batch_size - 1)
+            elif waiting and reader.size > 1:
+                self._draw(min(reader.size, room) - 1)
+        if not waiting:
+            return None
+        reader, elements = self._reader_for(waiting[0]), [waiting.popleft()]
+        while waiting and self._reader_for(waiting[0]) is reader:
+            if len(elements) >= reader.size and not reader.whole_batches:
+                break
+            elements.append(waiting.popleft())
+        return reader, elements
+
+    def _draw(self, most: int) -> None:
+        elements = self._tap.take(most)
+        self._held += len(elements)
+        if self._scope.limits.ordered:
+            self._in_order += elements
+        for element in elements:
+            element.in_flight = element.error is None
+            self._expected_bytes = max(self._expected_bytes, element.charge)
+        self._waiting += [element for element in elements if element.in_flight]
+        if failed := [element for element in elements if not element.in_flight]:
+            self._hand_on(failed, 0.0)
+
+    def _arrived(self, item: Element) -> None:
+        if item.error is None:
+            self._sizes_known = True
+            self._expected_bytes = max(item.charge, int(self._expected_bytes * _SIZE_MEMORY))
+
+    def _hand_on(self, items: list[Element], busy_seconds: float) -> None:
+        for element in items:
+            element.in_flight = False
+        if self._scope.limits.ordered:
+            in_order, items = self._in_order, []
+            while in_order and not in_order[0].in_flight:
+                items.append(in_order.popleft())
+        for element in items:
+            if not element.dropped:
+                self._buffer.put(element)
+        self._held -= len(items)
+        self._buffer.reader.notify()
+        if self._fetches:
+            self._scope.meters.stages["fetch"].add(0, busy_seconds)
+
+    def _update_meters(self) -> None:
+        scope = self._scope
+        if self._fetches:
+            scope.meters.concurrency = self._tuner.limit
+            scope.meters.most_concurrency = self._tuner.most
+        if self._on_callers_loop:
+            scope.events += 1
+            scope.note_blocking(self._clock)

@@ -1,0 +1,1 @@
+"""Fetching and assembling a dataset, whose plan says beforehand what each batch holds."""

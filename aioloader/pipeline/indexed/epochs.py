@@ -1,0 +1,87 @@
+"""A loader's epochs over a dataset."""
+
+import functools
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from aioloader.datasets.base import Dataset
+from aioloader.pipeline.engine import Shared
+from aioloader.pipeline.epochs import Epochs
+from aioloader.pipeline.indexed.run import DatasetRun
+from aioloader.pipeline.work import Batch, Settings
+from aioloader.runtime.loops import Loop
+from aioloader.sampling.cursor import Cursor, Place, next_batch
+from aioloader.sampling.plan import Plan, Planner
+from aioloader.sampling.state import State
+
+
+class DatasetEpochs(Epochs):
+    cursor: Cursor[Place]
+
+    def __init__(self, dataset: Dataset, planner: Planner, settings: Settings) -> None:
+        if settings.max_wait is not None:
+            raise ValueError("max_wait is for streams: a dataset's batches are fixed by its order")
+        super().__init__(Cursor(Place(0)), dataset._distinct_sources())
+        self._dataset = dataset
+        self._planner = planner
+        self._loaded: State | None = None
+        self._latest: DatasetRun | None = None
+
+    def size(self) -> int:
+        return len(self._dataset)
+
+    def count_steps(self) -> int:
+        return self._planner.count_steps(self.size())
+
+    @property
+    def step(self) -> int:
+        return -(-next_batch(self.cursor.place).position // self._planner.dealer.span)
+
+    def save(self) -> dict[str, Any]:
+        size = self._known_size()
+        if size is None and self._latest is not None:
+            size = self._latest.dataset_size
+        if size is None and self._loaded is not None:
+            size = self._loaded.dataset_size
+        order = self._planner.describe_order()
+        return State(self._planner.seed, order, size, self.cursor.place).to_dict()
+
+    def load(self, saved: Mapping[str, Any]) -> Place:
+        loaded = State.from_dict(saved)
+        loaded.check_order(self._planner.seed, self._planner.describe_order())
+        if (size := self._known_size()) is not None:
+            loaded.check_size(size)
+        self._loaded = loaded
+        return loaded.place
+
+    def seek(self, step: int) -> tuple[Place, int]:
+        return Place(next_batch(self.cursor.place).epoch, step * self._planner.dealer.span), 0
+
+    def loop_for_blocking_call(self, call: str, instead: str) -> Loop:
+        return self._dataset._loop_for_blocking_call(call, instead)
+
+    def start(
+        self, place: Place, steps: int | None, shared: Shared, callers_loop: Loop
+    ) -> DatasetRun:
+        plan = functools.partial(_plan, self._planner, self._loaded, place, steps)
+        run = DatasetRun(self._dataset, plan, shared, callers_loop, self._holder)
+        if steps is None:
+            self._latest = run
+        return run
+
+    def note_delivery(self, start: Place, batch: Batch) -> None:
+        self.cursor.place = Place(start.epoch, batch.step.end, batch.step.last)
+
+    def _known_size(self) -> int | None:
+        """None while the length may still depend on a user's `open`."""
+        return self.size() if all(source._knows_its_length() for source in self._sources) else None
+
+
+def _plan(
+    planner: Planner, loaded: State | None, place: Place, steps: int | None, dataset_size: int
+) -> Plan:
+    if loaded is not None and place in (loaded.place, next_batch(loaded.place)):
+        loaded.check_size(dataset_size)
+    plan = planner.plan(dataset_size, place.epoch, place.position)
+    return plan._replace(steps=itertools.islice(plan.steps, 0 if place.finished else steps))

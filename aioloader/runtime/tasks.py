@@ -1,0 +1,66 @@
+"""Tasks on several loops that are started and cancelled as one."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from aioloader.runtime import loops
+from aioloader.runtime.loops import Loop
+
+
+class Tasks:
+    """Any thread may use it. It takes no lock, so that finalizers can.
+
+    `on_error` hears of each task that fails, or that someone else cancels, before `cancel`.
+    """
+
+    def __init__(self, on_error: Callable[[BaseException], None]) -> None:
+        self._on_error = on_error
+        self._loops: dict[object, Loop] = {}
+        """By task, or by a token until the task exists."""
+        self.cancelled = False
+
+    def start(self, loop: Loop, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        def start() -> None:
+            task = loops.spawn(work())
+            self._loops[task] = loop
+            del self._loops[token]
+            task.add_done_callback(self._ended)
+            if self.cancelled:
+                task.cancel()
+
+        self._loops[token := object()] = loop
+        loops.call_soon(loop, start)
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        for task, loop in self._loops.copy().items():
+            if isinstance(task, asyncio.Task):
+                loops.call_soon(loop, _cancel_once, task)
+
+    @property
+    def running(self) -> bool:
+        return any(map(loops.is_alive, self._loops.copy().values()))
+
+    @property
+    def stranded(self) -> bool:
+        """Whether some wait on a loop that nobody runs."""
+        return not all(map(loops.is_alive, self._loops.copy().values()))
+
+    def _ended(self, task: "asyncio.Task[None]") -> None:
+        del self._loops[task]
+        error = None if task.cancelled() else task.exception()
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if task.cancelled():
+            error = RuntimeError(
+                "the loader's tasks were cancelled, as happens when their event loop ends. "
+                "Start a new iteration."
+            )
+        if error is not None and not self.cancelled:
+            self._on_error(error)
+
+
+def _cancel_once(task: "asyncio.Task[None]") -> None:
+    if not task.cancelling():  # a second time would cut the dataset's own clean-up short
+        task.cancel()
