@@ -17,6 +17,7 @@ from aioloader.runtime.tuning import ConcurrencyTuner
 from aioloader.runtime.watch import Watch
 from aioloader.sample import measure
 
+_STALL_SECONDS = 0.5
 _INSTANT_SECONDS = 50e-6  # concurrency has nothing to offer such a fetch
 _LONGEST_TURN_SECONDS = 0.002  # a `get` that never suspends must not keep the loop to itself
 
@@ -40,7 +41,7 @@ class Fetching(Generic[T]):
         self._tasks: set[asyncio.Task[None]] = set()
         self._fetched: list[T] = []
         self._turn_ends = 0.0
-        self._stopping = False
+        self._stopping = self._widens_when_stalled = False
         self._crashed = False
         self._crash: BaseException = asyncio.CancelledError()
         self.events = 0
@@ -75,7 +76,7 @@ class Fetching(Generic[T]):
                     await asyncio.sleep(0)
                 if self._lanes.in_flight or self._lanes.aside:
                     self._start_lanes(self._tuner.limit)
-                await self._progress.until(lambda: self._crashed or self._can_start() or finished())
+                await self._wait(lambda: self._crashed or self._can_start() or finished())
         finally:
             self._stopping = True
             self._clock.stop()
@@ -83,6 +84,14 @@ class Fetching(Generic[T]):
                 task.cancel()
             if self._tasks:
                 await asyncio.wait(self._tasks)
+
+    async def _wait(self, condition: Callable[[], bool]) -> None:
+        """Requests to a silent host may fill every lane, and the tuner learns only from replies."""
+        events = self.events
+        await self._progress.wait(condition, _STALL_SECONDS if self._widens_when_stalled else None)
+        stalled = events == self.events and self._lanes.room <= 0 and not condition()
+        if stalled and self._widens_when_stalled:
+            self._tuner.widen()
 
     def _can_start(self) -> bool:
         return self._lanes.room > 0 and self._ready()
@@ -103,12 +112,13 @@ class Fetching(Generic[T]):
         lane = lanes.enter()
         ended = clock.now()
         while True:
-            started = ended - lane.paused_seconds
+            lane.may_leave = self._widens_when_stalled = reader.remote
+            started = ended - lane.clock.paused_seconds
             try:
                 if self._timeout is None:
                     await reader.fetch(items)
                 else:
-                    async with timeout(self._timeout, lane.now):
+                    async with timeout(self._timeout, lane.clock.now):
                         await reader.fetch(items)
             except (Exception, asyncio.CancelledError) as error:
                 if loops.is_own_cancellation(error):
@@ -117,7 +127,7 @@ class Fetching(Generic[T]):
                     item.error = error
             if self._stopping:  # the dataset swallowed the cancellation
                 return
-            started, ended = started + lane.paused_seconds, clock.now()
+            started, ended = started + lane.clock.paused_seconds, clock.now()
             if ended > started:  # the clock steps back when it finds that the loop was blocked
                 self._busy_seconds += ended - started
             if ended - started > _INSTANT_SECONDS:

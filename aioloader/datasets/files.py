@@ -25,14 +25,18 @@ class FileDataset(BlockingDataset, Generic[Index]):
     """
 
     def __init__(self, options: Options, cache: DiskCache | None, remote: bool) -> None:
-        self._storage = Storage(options, cache)
-        self._is_remote = remote
+        self._file_storage = Storage(options, cache)
+        self._files_are_remote = remote
         self._index: Index | None = None
-        self._scan: concurrent.futures.Future[None] | None = None
+        self._file_scan: concurrent.futures.Future[None] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        unconnected = Storage(self._storage.options, self._storage.cache)
-        return {**vars(self), "_scan": None, "_storage": unconnected}
+        unconnected = Storage(self._file_storage.options, self._file_storage.cache)
+        return {**vars(self), "_file_scan": None, "_file_storage": unconnected}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        FileDataset.__init__(self, Options(), None, remote=False)  # for what older pickles lack
+        vars(self).update(state)
 
     async def _make_index(self, storage: Storage) -> Index:
         raise NotImplementedError
@@ -48,8 +52,8 @@ class FileDataset(BlockingDataset, Generic[Index]):
             await asyncio.wrap_future(self._scanning())
 
     async def close(self) -> None:
-        if self._is_remote:
-            await loops.run_on(loops.background.loop, self._storage.close())
+        if self._files_are_remote:
+            await loops.run_on(loops.background.loop, self._file_storage.close())
 
     def _indexed(self) -> Index:
         if self._index is None:
@@ -59,17 +63,17 @@ class FileDataset(BlockingDataset, Generic[Index]):
 
     def _scanning(self) -> "concurrent.futures.Future[None]":
         async def scan() -> None:
-            async with Storage(self._storage.options) as storage:
+            async with Storage(self._file_storage.options) as storage:
                 self._index = await self._make_index(storage)
 
         with _starting_scan:
-            if self._scan is None or (self._scan.done() and self._index is None):
-                self._scan = loops.run_apart(scan())
-            return self._scan
+            if self._file_scan is None or (self._file_scan.done() and self._index is None):
+                self._file_scan = loops.run_apart(scan())
+            return self._file_scan
 
     def _key_of_sample(self, index: int) -> str:
         location = self._location_of(index)
-        return locations.shown_as_url(location) if self._is_remote else location
+        return locations.shown_as_url(location) if self._files_are_remote else location
 
     def _load(self, index: int) -> Any:
         return self._sample_from(index, local.read_file(self._location_of(index)))
@@ -79,9 +83,9 @@ class FileDataset(BlockingDataset, Generic[Index]):
         return self._sample_from(index, data)
 
     async def _read_remote(self, index: int) -> bytes:
-        return await self._storage.remote.read(self._location_of(index))
+        return await self._file_storage.remote.read(self._location_of(index))
 
     async def _load_all(self, places: list[int]) -> list[Any]:
-        if not self._is_remote:
+        if not self._files_are_remote:
             return await super()._load_all(places)
         return await asyncio.gather(*map(self._load_remote, places), return_exceptions=True)

@@ -37,6 +37,8 @@ class Reader:
     size = 1
     """How many samples one fetch takes."""
     whole_batches = False
+    remote = False
+    """It runs only our own storage code, which limits each host itself."""
     start_concurrency = 16
     most_concurrency = 512
     """Under the usual limit of 1,024 descriptors."""
@@ -79,6 +81,7 @@ class _BulkReader(Reader):
 
 
 class _RemoteReader(_GetReader):
+    remote = True
     start_concurrency = 64
 
 
@@ -139,7 +142,7 @@ def _choose_reader(source: Dataset, home: loops.Loop, pool: ThreadPool, timed: b
     """With `timed`, threads read one sample a call, so that a timeout fails that sample alone."""
     name = source._fetches_with or "get"
     method = guards.unguarded(source, name)
-    if isinstance(source, FileDataset) and source._is_remote and source._reads_by_loading():
+    if isinstance(source, FileDataset) and source._files_are_remote and source._reads_by_loading():
         return _RemoteReader(source._load_remote)
     if isinstance(source, BlockingDataset) and source._reads_by_loading():
         return _InMemoryReader(source) if source._in_memory else _ThreadReader(source, pool, timed)

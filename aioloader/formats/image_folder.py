@@ -21,10 +21,11 @@ from aioloader.storage.trees import Tree, open_tree
 
 
 class _Index(NamedTuple):
-    root: str
     paths: PathList
     classes: list[str]
     class_ends: list[int]
+    start: str | None = None
+    """The folder that the paths start from, where the root is a pattern."""
 
 
 class ImageFolder(FileDataset[_Index]):
@@ -63,11 +64,12 @@ class ImageFolder(FileDataset[_Index]):
 
     async def _make_index(self, storage: Storage) -> _Index:
         tree = await open_tree(storage, self.root, _is_image)
-        return await shared_pool.run(_scan, tree, locations.shown(self.root), self._chosen)
+        index = await shared_pool.run(_scan, tree, locations.shown(self.root), self._chosen)
+        return index if tree.root == self.root else index._replace(start=tree.root)
 
     def _location_of(self, index: int) -> str:
-        root, paths, _, _ = self._indexed()
-        return locations.join(root, paths[index])
+        paths, _, _, start = self._indexed()
+        return locations.join(start or self.root, paths[index])
 
     def _sample_from(self, index: int, data: bytes) -> dict[str, Any]:
         image = EncodedImage(data, self.image_mode)
@@ -124,4 +126,4 @@ def _scan(tree: Tree, root: str, chosen: list[str] | None) -> _Index:
             "not among the classes. Is a name misspelt?",
             stacklevel=2,
         )
-    return _Index(tree.root, paths, classes, class_ends)
+    return _Index(paths, classes, class_ends)

@@ -8,14 +8,14 @@ import asyncio
 import contextlib
 import contextvars
 from collections.abc import AsyncIterator, Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from aioloader.runtime.clock import PausableClock
 from aioloader.runtime.watch import Watch
 
 _MOST_ASIDE = 1024
 
-_current: contextvars.ContextVar["_Lane | None"] = contextvars.ContextVar("lane", default=None)
+_current: contextvars.ContextVar["Lane | None"] = contextvars.ContextVar("lane", default=None)
 
 
 class Lanes:
@@ -35,18 +35,22 @@ class Lanes:
         room = self.limit() - self.in_flight - self.returning
         return room if self.aside < _MOST_ASIDE else min(room, 0)
 
-    def enter(self) -> PausableClock:
-        """Call this in the task that will fetch. The clock stands still while that task queues."""
-        clock = PausableClock(self.now)
-        _current.set(_Lane(self, clock, id(asyncio.current_task())))
-        return clock
+    def enter(self) -> "Lane":
+        """Call this in the task that will fetch."""
+        lane = Lane(self, PausableClock(self.now), id(asyncio.current_task()))
+        _current.set(lane)
+        return lane
 
 
-class _Lane(NamedTuple):
+@dataclass(slots=True)
+class Lane:
     lanes: Lanes
     clock: PausableClock
+    """It stands still while the fetch queues."""
     task_id: int
     """Tasks that a fetch starts inherit the context, but not the lane."""
+    may_leave: bool = False
+    """Not in users' code, which may hold a lock that the next fetches would wait for."""
 
 
 @contextlib.asynccontextmanager
@@ -56,21 +60,31 @@ async def aside(*, queueing: bool) -> AsyncIterator[None]:
     if lane is None or lane.task_id != id(asyncio.current_task()):
         yield
         return
-    lanes, clock, _ = lane
-    lanes.aside += 1
-    lanes.in_flight -= 1
+    lanes, leaves = lane.lanes, lane.may_leave
+    lanes.aside += leaves
+    lanes.in_flight -= leaves
     lanes.changed.notify()
     if queueing:
-        clock.pause()
+        lane.clock.pause()
     try:
         yield
-        clock.pause()
-        await _wait_to_return(lanes)
+        if leaves:
+            lane.clock.pause()
+            await _wait_to_return(lanes)
     finally:
-        lanes.aside -= 1
-        lanes.in_flight += 1
-        clock.resume()
+        lanes.aside -= leaves
+        lanes.in_flight += leaves
+        lane.clock.resume()
         lanes.changed.notify()
+
+
+@contextlib.asynccontextmanager
+async def in_turn(lock: asyncio.Lock) -> AsyncIterator[None]:
+    """Hold a lock whose holder may step aside. Its waiters must too, or it could never return."""
+    async with contextlib.AsyncExitStack() as stack:
+        async with aside(queueing=True):
+            await stack.enter_async_context(lock)
+        yield
 
 
 async def _wait_to_return(lanes: Lanes) -> None:

@@ -60,11 +60,14 @@ def _serve(loop: Loop) -> None:
 
 
 async def _end_all_work() -> None:
-    tasks = asyncio.all_tasks() - {asyncio.current_task()}
-    for task in tasks:
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
         if not task.cancelling():
             task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
+    while others:  # as they end, they start others that close their datasets
+        await asyncio.gather(*others, return_exceptions=True)
+        await asyncio.sleep(0)
+        others = asyncio.all_tasks() - {asyncio.current_task()}
     await asyncio.get_running_loop().shutdown_asyncgens()
 
 

@@ -50,6 +50,9 @@ class ConcurrencyTuner:
             self._decide(self.latency * len(self._latencies) / self._samples, self._busy / elapsed)
             self._round_start, self._busy, self._samples, self._latencies = ended, 0.0, 0, []
 
+    def widen(self) -> None:
+        self.limit, self._before_trial = min(self.most, 2 * self.limit), None
+
     def _decide(self, cost: float, mean_in_flight: float) -> None:
         self._best = min(self._best, cost)
         if self._before_trial is not None:

@@ -5,10 +5,10 @@ import os
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from aioloader import arguments
-from aioloader.errors import StorageError
 from aioloader.runtime.threads import ThreadPool
 from aioloader.storage import locations
 from aioloader.storage.cache_files import COUNTS, CacheFiles
@@ -18,6 +18,7 @@ from aioloader.storage.local import translated
 logger = logging.getLogger("aioloader")
 
 _TALLY_EVERY = 1024
+_REST_SECONDS = 60.0
 
 _readers = ThreadPool("aioloader-cache", max_threads=4, long_lived=True)
 _writer = ThreadPool("aioloader-cache", max_threads=1, long_lived=True)
@@ -66,6 +67,7 @@ class DiskCache:
         self._counts: Counter[str] = Counter()
         self._untallied: Counter[str] = Counter()
         self._warnings: set[str] = set()
+        self._resting_until = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
         return {"folder": self.folder, "max_bytes": self.max_bytes, "validate": self.validate}
@@ -94,8 +96,10 @@ class DiskCache:
         return CacheStats(*(totals[name] for name in COUNTS))
 
     async def _open(self) -> None:
+        """A folder that is full, busy or read-only can still be read."""
         with translated("keep a cache in", self.folder):
-            await _writer.run(self._files.tally, Counter())
+            await _writer.run(lambda: self.folder.mkdir(parents=True, exist_ok=True))
+        await self._write(self._files.tally, Counter())
 
     async def _get(self, key: str) -> Content | None:
         return await _readers.run(self._files.get, key)
@@ -117,11 +121,18 @@ class DiskCache:
 
     async def _write(self, write: Any, *given: Any) -> Any:
         """The bytes have arrived, so a full disk is no reason to fail their sample."""
-        try:
-            return await _writer.run(write, *given)
-        except (OSError, StorageError) as error:
-            self._warn_once("write", f"Can't write to the cache in {self.folder}: {error}.")
-            return None
+
+        def attempt() -> Any:
+            if monotonic() < self._resting_until:  # or each write would wait for a stuck lock
+                return None
+            try:
+                return write(*given)
+            except OSError as error:
+                self._resting_until = monotonic() + _REST_SECONDS
+                self._warn_once("write", f"Can't write to the cache in {self.folder}: {error}.")
+                return None
+
+        return await _writer.run(attempt)
 
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warnings:

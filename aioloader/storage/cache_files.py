@@ -11,7 +11,6 @@ import heapq
 import json
 import os
 import struct
-import threading
 import time
 import zlib
 from collections import Counter
@@ -38,7 +37,6 @@ class CacheFiles:
         self._folder, self._max_bytes = folder, max_bytes
         self._entries = folder / f"entries-v{VERSION}"
         self._ledger = folder / "aioloader-cache.json"
-        self._threads = threading.Lock()
         self._oldest: list[tuple[int, int, str]] = []
 
     def get(self, key: str) -> Content | None:
@@ -118,12 +116,10 @@ class CacheFiles:
     def _books(self) -> Iterator[Counter[str]]:
         from filelock import FileLock
 
-        with self._threads:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(
-                self._folder / "aioloader-cache.lock", _LOCK_SECONDS, poll_interval=0.001
-            ):
-                yield self._load()
+        self._folder.mkdir(parents=True, exist_ok=True)
+        # A new lock each time excludes other threads as well, and no fork inherits it held.
+        with FileLock(self._folder / "aioloader-cache.lock", _LOCK_SECONDS, poll_interval=0.001):
+            yield self._load()
 
     def _load(self) -> Counter[str]:
         try:

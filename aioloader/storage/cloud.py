@@ -1,6 +1,8 @@
 """Requests to S3, Google Cloud Storage and Azure, through obstore, which does its own retrying."""
 
 import contextlib
+import itertools
+import os
 import re
 from collections.abc import AsyncGenerator, Iterator
 from datetime import timedelta
@@ -32,6 +34,9 @@ _CLIENT_KEYS = (
 # Its own deadline covers the body, and so would end any long download.
 _NO_DEADLINE = timedelta(days=365)
 _STATUS = re.compile(r"status code: (\d{3}[\w ]*)(?:.*?<Code>(\w+)</Code>)?", re.DOTALL)
+
+
+_importing_process = os.getpid()
 
 
 class _RangeRefused(Failure):
@@ -73,7 +78,7 @@ class Cloud:
         bucket, prefix = self._locate(folder)
 
         def visible(objects: Any) -> list[str]:
-            paths = (entry["path"][len(prefix) :].lstrip("/") for entry in objects)
+            paths = (path[len(prefix) :].lstrip("/") for path in _without_markers(objects))
             return [
                 path
                 for path in paths
@@ -91,6 +96,11 @@ class Cloud:
                     yield visible(page)
 
     def _locate(self, location: str) -> tuple[Any, str]:
+        if os.getpid() != _importing_process:
+            raise Failure(
+                "obstore's threads were lost in a fork, and a request would hang. Start workers "
+                'with the "spawn" method'
+            )
         parts = locations.split(location)
         if parts.origin not in self._buckets:
             with _as_failures():
@@ -109,6 +119,16 @@ class _Reply:
 
     def close(self) -> None:
         self._body = None
+
+
+def _without_markers(objects: Any) -> Iterator[str]:
+    """Consoles make an empty object for each folder, and obstore drops its closing slash. Empty
+    objects with no file ending, such as Spark's _SUCCESS, are no data either."""
+    for entry, following in itertools.zip_longest(objects, objects[1:]):
+        path = entry["path"]
+        has_children = following is not None and following["path"].startswith(path + "/")
+        if entry["size"] or ("." in path.rpartition("/")[2] and not has_children):
+            yield path
 
 
 def _info(meta: Any) -> Info:

@@ -7,7 +7,8 @@ import json
 import os
 import re
 import shutil
-from collections.abc import AsyncIterator, Mapping
+import threading
+from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -140,18 +141,35 @@ class _Job(NamedTuple):
                 )
             file = partial.path
         if self.places.folder is not None:
-            await shared_pool.run(self._unpack, file, workshop / "unpacked", self.places.folder)
+            await _until_stopped(self._unpack, file, workshop / "unpacked", self.places.folder)
         if self.places.keeps_file:
             await shared_pool.run(os.replace, file, self.places.file)
 
-    def _unpack(self, archive: Path, scratch: Path, folder: Path) -> None:
+    def _unpack(self, archive: Path, scratch: Path, folder: Path, stop: threading.Event) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
-        archives.unpack(archive, self.places.file.name, scratch, locations.shown(self.location))
+        archives.unpack(
+            archive, self.places.file.name, scratch, locations.shown(self.location), stop
+        )
         note = {"version": _RECEIPT_VERSION, "sha256": self.sha256 or sha256_of(archive)}
+        if stop.is_set():
+            return
         (scratch / self._receipt).unlink(missing_ok=True)  # the archive may have put a link there
         (scratch / self._receipt).write_text(json.dumps(note))
         (folder / self._receipt).unlink(missing_ok=True)
         archives.merge(scratch, folder, last=self._receipt)
+
+
+async def _until_stopped(work: Callable[..., None], *given: Any) -> None:
+    """A cancellation waits for the thread, whose files are about to be removed or unlocked."""
+    stop = threading.Event()
+    job = asyncio.ensure_future(shared_pool.run(work, *given, stop))
+    try:
+        await asyncio.wait([job])
+    except asyncio.CancelledError:
+        stop.set()
+        await asyncio.gather(job, return_exceptions=True)
+        raise
+    job.result()
 
 
 def _digest(name: str | Path) -> str:

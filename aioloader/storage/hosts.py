@@ -4,13 +4,15 @@ import asyncio
 import heapq
 import itertools
 from collections import OrderedDict
+from time import monotonic
 
 from aioloader.runtime.clock import PausableClock
 from aioloader.runtime.lanes import aside
 from aioloader.storage.pacing import Latencies, Throttle
 
 _HOSTS_REMEMBERED = 4096
-_FEW_HOSTS = 128
+_KEPT_CONNECTIONS = 256
+KEEP_ALIVE_SECONDS = 15.0
 
 
 class Host:
@@ -83,6 +85,9 @@ class Hosts:
     def __init__(self, per_host: int) -> None:
         self._per_host = per_host
         self._hosts: OrderedDict[str, Host] = OrderedDict()
+        self._unclaimed = max(_KEPT_CONNECTIONS, per_host)
+        self._claims: OrderedDict[Host, tuple[int, float]] = OrderedDict()
+        """How many connections each may keep, and when it last used one."""
 
     def __getitem__(self, origin: str) -> Host:
         hosts = self._hosts
@@ -93,6 +98,14 @@ class Hosts:
         hosts.move_to_end(origin)
         return hosts[origin]
 
-    def worth_keeping_alive(self, host: Host) -> bool:
-        """An idle connection to each of thousands of hosts would use up the descriptors."""
-        return len(self._hosts) <= _FEW_HOSTS or host.active > 1
+    def may_keep_alive(self, host: Host) -> bool:
+        """Idle connections to every host that was ever busy would use up the descriptors."""
+        claims, now = self._claims, monotonic()
+        while claims and next(iter(claims.values()))[1] < now - 2 * KEEP_ALIVE_SECONDS:
+            self._unclaimed += claims.popitem(last=False)[1][0]
+        claimed, _ = claims.pop(host, (0, now))
+        more = min(self._unclaimed, max(0, host.active - claimed))
+        self._unclaimed -= more
+        if claimed + more:
+            claims[host] = claimed + more, now
+        return host.active <= claimed + more

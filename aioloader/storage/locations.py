@@ -13,6 +13,7 @@ CLOUD_SCHEMES = ("s3", "gs", "az")
 # Two letters at least, or a Windows drive would pass for a scheme.
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 _URL_IN_TEXT = re.compile(r"https?://[^\s\"']+", re.IGNORECASE)
+_HOST = re.compile(r"(\[.*\]|[^:]*)(:\d+)?")
 _QUERY = re.compile(r"[?#].*", re.DOTALL)
 
 
@@ -74,6 +75,8 @@ def shown(location: str) -> str:
     if not parts.scheme:
         return location
     host = parts.authority.rpartition("@")[2]
+    if "@" in location and not _HOST.fullmatch(host):  # a password with an unescaped / or #
+        return shown(f"{parts.scheme}://{location.rpartition('@')[2]}")
     return f"{parts.scheme}://{host}{parts.path}{'?...' if parts.query else ''}"
 
 

@@ -7,7 +7,7 @@ from collections import deque
 LONGEST_RETRY_AFTER_SECONDS = 120.0
 
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.05, 2.0
-_CALM_PAUSES = 10  # finding the host's limit again costs a pause, and so a tenth of the time
+_CALM_PAUSES, _LONGEST_CALM_SECONDS = 4, 10.0
 
 _HEDGE_SHARE, _FIRST_HEDGES, _MOST_SAVED_HEDGES = 0.05, 4.0, 32.0
 _SHORTEST_HEDGE_SECONDS = 0.2
@@ -23,25 +23,35 @@ def backoff(failures: int) -> float:
 
 
 class Throttle:
-    """How many requests a host takes at once, learnt from its refusals."""
+    """How many requests a host takes at once, learnt from its refusals.
+
+    Of those in flight at a refusal, the ones that aren't refused in turn are what it accepts. If
+    it refuses them all, it limits their rate and not their number, and half are tried.
+    """
 
     def __init__(self, most: int) -> None:
-        self.limit = self._most = most
-        self.paused_until = -math.inf
-        self._calm_from = -math.inf
+        self.limit: float = most
+        self._most = most
+        self.paused_until = self._calm_from = -math.inf
+        self._in_flight = self._refusals = 0
 
     def pause(self, now: float, seconds: float) -> None:
         self.paused_until = max(self.paused_until, now + seconds)
 
-    def refused(self, now: float, seconds: float, still_active: int) -> None:
-        """Refusals come back before replies do, so what is still active is what was accepted."""
-        self.pause(now, seconds)
-        self.limit = max(1, min(self.limit, still_active))
-        self._calm_from = now + _CALM_PAUSES * seconds
+    def refused(self, now: float, retry_after: float | None, active: int) -> None:
+        if now >= self.paused_until:
+            self._in_flight, self._refusals = min(active, math.ceil(self.limit)), 0
+        self._refusals += 1
+        accepted = self._in_flight - self._refusals
+        self.limit = accepted if accepted > 0 else max(1, self._in_flight // 2)
+        self.pause(now, backoff(1) if retry_after is None else retry_after)
+        # Finding the limit again will cost another pause.
+        calm = min(_CALM_PAUSES * (retry_after or 0), _LONGEST_CALM_SECONDS)
+        self._calm_from = self.paused_until + calm if calm else now
 
     def served(self, now: float) -> None:
-        if self.limit < self._most and now >= self._calm_from:
-            self.limit += 1
+        if now >= self._calm_from:
+            self.limit = min(self._most, self.limit + 0.5)
 
 
 class Latencies:

@@ -6,13 +6,16 @@ import json
 import os
 from pathlib import Path
 
+from aioloader.errors import SourceNotFoundError, StorageError
 from aioloader.runtime.threads import shared_pool
 from aioloader.storage import locations
 from aioloader.storage.interface import Info
 from aioloader.storage.router import Storage
-from aioloader.storage.transport import ChangedError
+from aioloader.storage.transport import ChangedError, InterruptedTransfer
 
 VERSION = 1
+
+_UNKNOWN = Info(None, None)
 
 
 def sha256_of(path: Path) -> str:
@@ -25,6 +28,7 @@ class PartialFile:
         self.path = workshop / "data"
         self._note = workshop / "source.json"
         self._location = location
+        self._touched = False
 
     @staticmethod
     def has_bytes(workshop: Path) -> bool:
@@ -32,44 +36,47 @@ class PartialFile:
 
     async def fill(self, storage: Storage, title: str | None) -> None:
         """`title` is the progress bar's."""
-        start, version = await shared_pool.run(self._resume_point)
+        start, known = await shared_pool.run(self._resume_point)
         try:
-            await self._append(storage, start, version, title)
+            await self._append(storage, start, known, title)
         except ChangedError:
             if not start:
                 raise
-            await self._append(storage, 0, None, title)
+            await self._append(storage, 0, _UNKNOWN, title)
+        except StorageError as error:
+            if not start or self._touched or isinstance(error, SourceNotFoundError):
+                raise
+            # An expired signature, or no network, says nothing against the bytes that are here.
+            raise InterruptedTransfer(str(error)) from None
 
     def _describe(self, info: Info) -> dict[str, object]:
         # Without its query, since a signature is secret, and is renewed.
         source = locations.shown(self._location)
         return {"version": VERSION, "source": source, "size": info.size, "tag": info.version}
 
-    def _resume_point(self) -> tuple[int, str | None]:
+    def _resume_point(self) -> tuple[int, Info]:
         with contextlib.suppress(FileNotFoundError, KeyError, TypeError, ValueError):
             note = json.loads(self._note.read_bytes())
             info = Info(note["size"], note["tag"])
             if note == self._describe(info) and (size := self.path.stat().st_size):
-                return size - 1, info.version  # asking for nothing would not check the version
-        return 0, None
+                return size - 1, info  # asking for nothing would not check the version
+        return 0, _UNKNOWN
 
-    async def _append(
-        self, storage: Storage, start: int, version: str | None, title: str | None
-    ) -> None:
+    async def _append(self, storage: Storage, start: int, known: Info, title: str | None) -> None:
         import aiofiles
         from tqdm.auto import tqdm
 
         async with contextlib.AsyncExitStack() as stack:
             if locations.is_remote(self._location):
-                transfer = await storage.remote.transfer(self._location, start, version)
+                transfer = await storage.remote.transfer(self._location, start, known.version)
                 stack.callback(transfer.close)
                 read, chunk, info = transfer.chunk, await transfer.chunk(), transfer.info
             else:
-                chunks = storage.chunks(self._location, start, version)
+                chunks = storage.chunks(self._location, start, known.version)
                 stack.push_async_callback(chunks.aclose)
                 info = await storage.stat(self._location)
                 read, chunk = lambda: anext(chunks, b""), await anext(chunks, b"")
-            if start and (info.version != version or not chunk):
+            if start and (info != known or not chunk):
                 raise ChangedError.at(self._location)
             await shared_pool.run(self._begin, start, info)
             file = await stack.enter_async_context(aiofiles.open(self.path, "ab"))
@@ -85,6 +92,7 @@ class PartialFile:
             await shared_pool.run(os.fsync, file.fileno())
 
     def _begin(self, start: int, info: Info) -> None:
+        self._touched = True
         self._note.unlink(missing_ok=True)
         with open(self.path, "ab") as file:
             file.truncate(start)

@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-import importlib
 import itertools
 import weakref
-from collections.abc import AsyncGenerator
-from typing import Any
+from collections.abc import AsyncGenerator, Callable
+from typing import TYPE_CHECKING, TypeVar, cast
 
+from aioloader.runtime.lanes import in_turn
 from aioloader.runtime.threads import shared_pool
 from aioloader.storage import locations
 from aioloader.storage.copies import Copies, Copy
@@ -19,12 +19,18 @@ from aioloader.storage.local import translated
 from aioloader.storage.options import DEFAULT_MAX_BYTES, Options
 from aioloader.storage.pacing import HedgeBudget
 from aioloader.storage.transfer import Link, Transfer
-from aioloader.storage.transport import ChangedError, Failure, Request, Unchanged
+from aioloader.storage.transport import ChangedError, Failure, Request, Transport, Unchanged
+
+if TYPE_CHECKING:
+    from aioloader.storage.cloud import Cloud
+    from aioloader.storage.web import Web
+
+T = TypeVar("T", bound=Transport)
 
 _CHUNK_BYTES = 1024 * 1024
 
 # aiohttp complains if the collector reaches a session before the dataset's `close` does.
-_open_transports: set[Any] = set()
+_open_transports: set[Transport] = set()
 
 
 class RemoteStore:
@@ -32,7 +38,7 @@ class RemoteStore:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._transports: dict[str, Any] = {}
+        self._transports: dict[object, Transport] = {}
         self._starting = asyncio.Lock()
         self._hosts = Hosts(options.per_host)
         self._tickets = itertools.count()
@@ -51,7 +57,7 @@ class RemoteStore:
         if locations.check_remote(folder).scheme in locations.WEB_SCHEMES:
             pages = list_web_folder(folder, depth, self._read_index_page)
         else:
-            pages = (await self._transport("Cloud")).list(folder, depth)
+            pages = (await self._transport(_load_cloud)).list(folder, depth)
         try:
             async with contextlib.aclosing(pages):
                 async for page in pages:
@@ -98,7 +104,7 @@ class RemoteStore:
         link = await self._link(request.location)
         if request.ranged and not link.host.honours_ranges:
             # One at a time, in case each would bring the whole file.
-            async with self._probes.setdefault(request.location, asyncio.Lock()):
+            async with in_turn(self._probes.setdefault(request.location, asyncio.Lock())):
                 if not (link.host.honours_ranges or self._copies.get(request.location)):
                     return await self._probe(link, request)
         if copy := self._copies.get(request.location):
@@ -131,19 +137,31 @@ class RemoteStore:
 
     async def _link(self, location: str) -> Link:
         scheme, authority, _, _ = locations.check_remote(location)
-        kind = "Web" if scheme in locations.WEB_SCHEMES else "Cloud"
-        transport = self._transports.get(kind) or await self._transport(kind)
+        load: Callable[[], Callable[[Options], Transport]]
+        load = _load_web if scheme in locations.WEB_SCHEMES else _load_cloud
+        transport = self._transports.get(load) or await self._transport(load)
         host = self._hosts[f"{scheme}://{authority.rpartition('@')[2].lower()}"]
         return Link(transport, host, self._hosts, self._options)
 
-    async def _transport(self, kind: str) -> Any:
+    async def _transport(self, load: Callable[[], Callable[[Options], T]]) -> T:
         async with self._starting:
-            if kind not in self._transports:
-                name = f"{__package__}.{kind.lower()}"
-                module = await shared_pool.run(importlib.import_module, name)
-                self._transports[kind] = getattr(module, kind)(self._options)
-                _open_transports.add(self._transports[kind])
-        return self._transports[kind]
+            if load not in self._transports:
+                kind = await shared_pool.run(load)  # the import would block the loop
+                self._transports[load] = kind(self._options)
+                _open_transports.add(self._transports[load])
+        return cast("T", self._transports[load])
+
+
+def _load_web() -> "type[Web]":
+    from aioloader.storage.web import Web
+
+    return Web
+
+
+def _load_cloud() -> "type[Cloud]":
+    from aioloader.storage.cloud import Cloud
+
+    return Cloud
 
 
 def _check_version(copy: Copy, request: Request) -> None:

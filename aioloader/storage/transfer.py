@@ -130,7 +130,7 @@ class Transfer:
             start = self._position if self.info.pins_bytes else request.start
             request = request._replace(start=start, unless=None)
         self.heard_at = sent = monotonic()
-        self._reply = reply = await transport.request(request, hosts.worth_keeping_alive(host))
+        self._reply = reply = await transport.request(request, hosts.may_keep_alive(host))
         self.heard_at = monotonic()
         host.latencies.add(self.heard_at - sent)
         host.throttle.served(asyncio.get_running_loop().time())
@@ -206,8 +206,7 @@ class Transfer:
         if not failure.transient or (pause or 0) > pacing.LONGEST_RETRY_AFTER_SECONDS:
             return
         if failure.throttled:
-            pause = pacing.backoff(self._failures + 1) if pause is None else pause
-            host.throttle.refused(now, pause, host.active - 1)
+            host.throttle.refused(now, pause, host.active)
         elif pause:
             host.throttle.pause(now, pause)
 

@@ -25,7 +25,7 @@ async def open_tree(store: Store, location: str, is_file: Callable[[str], bool])
     """Under a pattern, the root is the folder that it starts from, and only matches are seen."""
     root, pattern = await patterns.split_pattern(store, location)
     if pattern:
-        paths = await patterns.find(store, root, pattern, is_file)
+        paths = list(await patterns.find(store, root, pattern, is_file))
     elif locations.is_remote(root):
         paths = await patterns.list_all(store, root)
     else:

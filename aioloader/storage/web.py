@@ -13,6 +13,7 @@ import aiohttp
 from yarl import URL
 
 from aioloader.storage import locations
+from aioloader.storage.hosts import KEEP_ALIVE_SECONDS
 from aioloader.storage.interface import Info
 from aioloader.storage.network import Network, Resolver
 from aioloader.storage.options import Options
@@ -39,7 +40,10 @@ class Web:
         self._session = aiohttp.ClientSession(
             # No limit here: aiohttp would queue for a connection out of the loader's sight.
             connector=aiohttp.TCPConnector(
-                limit=0, resolver=Resolver(), ttl_dns_cache=_DNS_SECONDS
+                limit=0,
+                resolver=Resolver(),
+                ttl_dns_cache=_DNS_SECONDS,
+                keepalive_timeout=KEEP_ALIVE_SECONDS,
             ),
             timeout=aiohttp.ClientTimeout(
                 sock_connect=options.connect_timeout, sock_read=options.idle_timeout
@@ -56,21 +60,30 @@ class Web:
         if not keep_alive:
             headers["Connection"] = "close"
         with _as_failures(self._options):
-            response = await self._follow(_as_written(request.location), headers)
+            url = _as_written(request.location)
+            if (request.unless or "").startswith(_DATED):
+                # If-Modified-Since would pass a file that went back to an older date.
+                async with await self._follow(url, self._headers, "HEAD") as head:
+                    if head.ok and _version(head, _whole_size(head)) == request.unless:
+                        raise Unchanged
+            response = await self._follow(url, headers)
             if response.status == 206 and _is_encoded(response):  # a piece of a gzip stream
                 response.close()
                 headers.pop("Range", None)
-                response = await self._follow(_as_written(request.location), headers)
+                response = await self._follow(url, headers)
         try:
             return _reply(response, request, self._options)
         except BaseException:
             response.release()
             raise
 
-    async def _follow(self, url: URL, headers: dict[str, str]) -> aiohttp.ClientResponse:
+    async def _follow(
+        self, url: URL, headers: dict[str, str], method: str = "GET"
+    ) -> aiohttp.ClientResponse:
         """By hand, since each hop has its own proxy, and aiohttp would pass API keys on."""
         for _ in range(_MOST_REDIRECTS + 1):
-            response = await self._session.get(
+            response = await self._session.request(
+                method,
                 url,
                 headers=headers,
                 allow_redirects=False,
@@ -132,9 +145,7 @@ def _conditions(request: Request) -> dict[str, str]:
     if request.ranged:
         last = "" if request.stop is None else request.stop - 1
         headers["Range"] = f"bytes={request.start}-{last}"
-    if request.unless is not None and request.unless.startswith(_DATED):
-        headers["If-Modified-Since"] = request.unless.removeprefix(_DATED)
-    elif request.unless is not None:
+    if request.unless is not None and not request.unless.startswith(_DATED):
         headers["If-None-Match"] = request.unless
     return headers
 
@@ -145,25 +156,34 @@ def _is_encoded(response: aiohttp.ClientResponse) -> bool:
     return encoding in ("gzip", "deflate", "br", "zstd")
 
 
+def _whole_size(response: aiohttp.ClientResponse) -> int | None:
+    return None if _is_encoded(response) else response.content_length
+
+
+def _version(response: aiohttp.ClientResponse, size: int | None) -> str | None:
+    """A date tells only whole seconds apart, so the size goes with it."""
+    date = response.headers.get("Last-Modified")
+    return response.headers.get("ETag") or (f"{_DATED}{date}, {size} bytes" if date else None)
+
+
 def _reply(response: aiohttp.ClientResponse, request: Request, options: Options) -> Reply:
     status, headers = response.status, response.headers
-    version = headers.get("ETag")
-    if not version and "Last-Modified" in headers:
-        version = _DATED + headers["Last-Modified"]
     if status in (200, 203):
-        size = None if _is_encoded(response) else response.content_length
-        return _Reply(response, Info(size, version or None), 0, options)
+        size = _whole_size(response)
+        return _Reply(response, Info(size, _version(response, size)), 0, options)
     if status == 304 and request.unless is not None:
         raise Unchanged
     span = _CONTENT_RANGE.match(headers.get("Content-Range", ""))
     size = int(span[2]) if span and span[2] != "*" else None
     if status == 206 and span and span[1] and int(span[1]) <= request.start:
-        return _Reply(response, Info(size, version or None), int(span[1]), options)
+        return _Reply(response, Info(size, _version(response, size)), int(span[1]), options)
     if status == 206:
         raise Failure("the server sent another range than was asked for")
     if status == 416 and request.ranged:
         response.release()
-        return EmptyReply(Info(size if request.start else 0, version or None), request.start)
+        return EmptyReply(
+            Info(size if request.start else 0, _version(response, size)), request.start
+        )
     raise Failure(
         f"HTTP {status} {response.reason or ''}".strip(),
         transient=status in _TRANSIENT,
@@ -216,9 +236,7 @@ def _failure(error: Exception, options: Options) -> Failure:
         return Failure("the reply is not valid HTTP")
     if isinstance(error, aiohttp.ClientPayloadError):
         return Failure("the body was cut short or damaged", transient=True)
-    if isinstance(error, aiohttp.InvalidURL):
-        return Failure("it is not a valid URL")
-    if isinstance(error, ValueError):
-        return Failure(f"it is not a valid URL or request: {error}")
+    if isinstance(error, ValueError):  # its text may quote the password
+        return Failure("it is not a valid URL, or has credentials beside an Authorization header")
     # Its text may be a whole reply, cookies included.
     return Failure(f"the connection dropped ({type(error).__name__})", transient=True)

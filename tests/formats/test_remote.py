@@ -100,9 +100,9 @@ def test_a_source_with_nothing_in_it_is_named(photos, within, reason):
 
 def test_a_name_with_brackets_that_exists_is_no_pattern(tmp_path, s3):
     for folder, root in ((tmp_path, tmp_path), (s3.root / "brackets", "s3://brackets")):
-        write_files(folder, {"set [12]{a,b}/x.png": dot(7), "set 1a/x.png": dot(8)})
+        write_files(folder, {"set* [12]{a,b}/x.png": dot(7), "set 1a/x.png": dot(8)})
         for within in ("", "/*.png"):
-            dataset = al.ImageFolder(f"{root}/set [12]{{a,b}}{within}", storage_options=s3.options)
+            dataset = al.ImageFolder(f"{root}/set* [12]{{a,b}}{within}", storage_options=s3.options)
             assert shades_and_labels(dataset) == ([7], None)
 
 
@@ -196,6 +196,54 @@ def test_audio_is_decoded_and_one_text_is_a_pattern(serve):
     assert batch["url"] == [f"{url}?a={{1,2}}" for url in server.urls]
 
 
+@pytest.mark.parametrize(
+    ("pattern", "sent"),
+    [
+        ("/o/a%2F{0..1},x+y@%5B1%5D", ["/o/a%2F0,x+y@%5B1%5D", "/o/a%2F1,x+y@%5B1%5D"]),
+        ("/get?id={9..10}", ["/get?id=9", "/get?id=10"]),
+    ],
+)
+def test_what_braces_stand_for_is_sent_as_written(serve, pattern, sent):
+    server = serve(answer=lambda exchange: exchange.reply(200, exchange.path.encode()))
+    assert bodies(al.UrlDataset(server.url + pattern, kind="bytes")) == [*map(str.encode, sent)]
+
+
+def test_folder_markers_in_a_bucket_are_no_files(serve):
+    pytest.importorskip("obstore", reason="the `cloud` extra is not installed")
+    sizes = {"x/": 0, "x/empty/": 0, "x/v1.0/": 0, "x/v1.0/a": 1, "x/v1.0/empty.txt": 0}
+    listing = "".join(
+        f"<Contents><Key>{key}</Key><Size>{size}</Size>"
+        "<LastModified>2026-12-01T00:00:00Z</LastModified></Contents>"
+        for key, size in sizes.items()
+    )
+    page = f"<ListBucketResult>{listing}</ListBucketResult>".encode()
+    server = serve(
+        answer=lambda e: e.reply(200, page) if e.path.endswith("=x%2F") else e.reply(403)
+    )
+    options = {"endpoint": server.url, "access_key_id": "dummy", "secret_access_key": "dummy"}
+    assert len(al.UrlDataset("s3://bucket/x/**", storage_options=options)) == 2
+
+
+def test_a_forked_worker_reads_the_web_and_is_told_why_it_cannot_read_a_bucket(serve, s3):
+    write_files(s3.root / "forks", {"a": b"bucket"})
+    output = run_script(f"""
+        import os, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        urls = [{serve({"a": b"web"}).urls[0]!r}, "s3://forks/a"]
+        dataset = al.UrlDataset(urls, kind="bytes", storage_options={s3.options})
+        list(dataset)
+        if os.fork() == 0:
+            try:
+                print(dataset[0]["bytes"])
+                dataset[1]
+            except al.StorageError as error:
+                print("spawn" in str(error), flush=True)
+            os._exit(0)
+        os.wait()
+    """)
+    assert output == "b'web'\nTrue\n"
+
+
 def test_an_entry_that_is_no_url_fails_alone_and_never_reads_a_local_file(serve, tmp_path):
     path = write_files(tmp_path, {"private": b"private"}) / "private"
     bad = [
@@ -215,16 +263,16 @@ def test_an_entry_that_is_no_url_fails_alone_and_never_reads_a_local_file(serve,
 
 
 def test_a_script_that_never_closes_its_datasets_exits_in_silence(serve):
-    output = run_script(f"""
+    source = f"""
         import gc
         urls = {serve(numbered(50)).urls}
         al.UrlDataset(urls, kind="bytes")[0]
         gc.collect()
-        kept = al.UrlDataset(urls, kind="bytes")
-        asyncio.run(kept.get(0))
-        print(len(next(iter(kept.batch(4)))["url"]))
-    """)
-    assert output == "4\n"
+        asyncio.run(al.UrlDataset(urls, kind="bytes").get(0))
+        loader = al.UrlDataset(urls * 20, kind="bytes").batch(4)
+        print(len(next(iter(loader))["url"]))
+    """
+    assert {run_script(source) for _ in range(4)} == {"4\n"}
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,17 @@ def test_a_second_epoch_moves_no_body_and_a_changed_object_gives_its_new_content
     assert (server.sent, cache.stats().entries) == (21 * 2000, 20)
 
 
+def test_without_an_etag_any_other_date_or_size_is_a_change(serve, tmp_path):
+    def answer(exchange):
+        exchange.reply(200, body, {"Last-Modified": f"Tue, 01 Dec {year} 00:00:00 GMT"})
+
+    server = serve({"a": b""}, answer)
+    dataset = cached(server, al.DiskCache(tmp_path, "1MB"))
+    for body, year in ((b"new", 2026), (b"new", 2026), (b"old", 2020), (b"longer", 2020)):  # noqa: B007
+        assert bodies(dataset) == [body]
+    assert server.sent == len(b"newoldlonger")
+
+
 def test_without_validation_a_hit_makes_no_request(serve, tmp_path):
     server = serve(numbered(5), lambda exchange: exchange.file(versions=False))
     dataset = cached(server, al.DiskCache(tmp_path, "1MB", validate=False))
@@ -140,12 +151,13 @@ def test_four_processes_share_a_cache_though_one_is_killed_in_mid_write(serve, t
     assert 500_000 < sum(path.stat().st_size for path in entries(tmp_path)) <= 700_000
 
 
-def test_a_full_disk_costs_a_warning_but_no_sample_and_leaves_no_partial_entry(serve, tmp_path):
+@pytest.mark.parametrize("room", [0, 10_000])
+def test_a_full_disk_costs_a_warning_but_no_sample_and_no_partial_entry(serve, tmp_path, room):
     server = serve(numbered(5, 50_000))
     output = run_script(f"""
         import logging, resource
         logging.basicConfig(stream=sys.stdout)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))
         cache = al.DiskCache({str(tmp_path)!r}, "1MB")
         (batch,) = al.UrlDataset({server.urls}, kind="bytes", cache=cache).batch(5)
         print(sum(map(len, batch["bytes"])), cache.stats().bytes)

@@ -170,6 +170,42 @@ async def test_links_within_an_archive_are_kept(serve, tmp_path):
     assert visible(tmp_path) == {**FILES, "top/in/soft": b"a", "hard": b"a"}
 
 
+async def test_a_cancelled_extraction_is_never_taken_for_a_whole_one(serve, tmp_path):
+    files = {f"{number}": b"x" for number in range(3000)}
+    (url,) = serve({"a": tar(files)}, lambda exchange: exchange.file(versions=False)).urls
+    task = asyncio.create_task(al.download(url, tmp_path / "out", extract=True))
+    await eventually(lambda: task.done() or list(tmp_path.glob(".*/unpacked/10")))
+    task.cancel()
+    assert visible(await al.download(url, tmp_path / "out", extract=True)) == files
+
+
+async def test_odd_but_valid_archives_are_unpacked(serve, tmp_path):
+    zeros = bytes(2048) + b"end"
+    twice = tar({"./a": b"a", "a": (tarfile.LNKTYPE, "a")})
+    for url in serve({"zeros.gz": gzip.compress(zeros), "twice": twice}).urls:
+        await al.download(url, tmp_path, extract=True)
+    assert visible(tmp_path) == {"zeros": zeros, "a": b"a"}
+
+
+async def test_an_expired_signature_costs_none_of_the_bytes_already_here(serve, tmp_path):
+    def answer(exchange):
+        if exchange.attempt == 2:
+            return exchange.reply(403)
+        exchange.file(cut=0.4 if exchange.attempt == 1 else None)
+        return exchange.wait(0.1)
+
+    server = serve({"a": BODY}, answer)
+    for _ in range(2):
+        with pytest.raises(al.StorageError):
+            await al.download(server.urls[0] + "?old", tmp_path, storage_options={"retries": 0})
+    await al.download(server.urls[0] + "?new", tmp_path, DIGEST)
+    assert server.requests[-1].headers["Range"] is not None
+
+
+def flipped(data, place):
+    return data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]
+
+
 BAD_ARCHIVES = {
     "parent": (tar({"fine": b"", "../../escaped": b"x"}), "outside"),
     "absolute": (lambda folder: tar({f"{folder}/escaped": b"x"}), "outside"),
@@ -184,6 +220,7 @@ BAD_ARCHIVES = {
     "pipe": (tar({"pipe": (tarfile.FIFOTYPE, "")}), "device or a pipe"),
     "cut between members": (tar(FILES)[:1024], "cut short"),
     "cut gzip": (tar({"a": BODY}, "w:gz")[:500_000], "can't extract"),
+    "flipped bit": (flipped(gzip.compress(tar({"a": BODY}), 0), 5000), "CRC"),
     "html": (b"<html>Sign in</html>", "not a zip"),
 }
 

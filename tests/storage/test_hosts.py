@@ -2,6 +2,7 @@
 
 import asyncio
 import email.utils
+import itertools
 import random
 import threading
 import time
@@ -158,11 +159,40 @@ def test_backoff_doubles_up_to_a_ceiling_with_jitter_and_spares_the_global_gener
 
 
 def test_a_throttle_falls_to_what_was_accepted_and_rises_only_after_a_calm():
-    throttle = pacing.Throttle(64)
-    for still_active in range(63, 3, -1):
-        throttle.refused(100.0, 1.0, still_active)
-    throttle.served(105.0)
+    throttle = pacing.Throttle(128)
+    for active in range(64, 4, -1):
+        throttle.refused(100.0, 1.0, active)
+    throttle.served(104.0)
     assert (throttle.limit, throttle.paused_until) == (4, 101.0)
-    for _ in range(100):
-        throttle.served(111.0)
-    assert throttle.limit == 64
+    for _ in range(300):
+        throttle.served(105.0)
+    assert throttle.limit == 128
+
+
+def test_a_host_that_refuses_everything_for_a_while_keeps_half_its_limit():
+    throttle = pacing.Throttle(128)
+    for active in range(64, 0, -1):
+        throttle.refused(100.0, 60.0, active)
+    assert throttle.limit == 32
+
+
+def test_a_silent_host_starves_no_other_with_nothing_configured(serve):
+    silent, healthy = serve(answer=lambda exchange: exchange.wait(600)), serve(numbered(1))
+    urls = [healthy.urls[0] if number % 3 < 2 else silent.url for number in range(600)]
+    dataset = al.UrlDataset(urls, kind="bytes", storage_options={"idle_timeout": 600})
+    assert len(list(itertools.islice(al.DataLoader(dataset, 8, ordered=False), 50))) == 50
+
+
+def test_a_retry_within_a_users_lock_does_not_deadlock(serve, tmp_path):
+    server = serve({"a": b"body"}, lambda e: e.reply(503) if e.attempt == 1 else e.file())
+
+    class Downloading(al.Dataset):
+        background = True
+
+        def __len__(self):
+            return 8
+
+        async def get(self, index):
+            return (await al.download(server.urls[0], tmp_path, progress=False)).name
+
+    assert list(al.DataLoader(Downloading(), 8, concurrency=2)) == [["a"] * 8]

@@ -49,11 +49,12 @@ def test_look_ups_are_bounded_cached_and_retried(serve, monkeypatch, flaky):
 
 
 async def test_idle_connections_to_many_hosts_do_not_pile_up(serve, monkeypatch):
-    server, _ = serve(numbered(1)), MockResolver(monkeypatch)
-    urls = [f"http://host{n}.test:{server.server_port}/0.bin" for n in range(400)]
+    server = serve(numbered(1), lambda exchange: exchange.wait(0.05) and exchange.file())
+    MockResolver(monkeypatch)
+    urls = [f"http://host{n}.test:{server.server_port}/0.bin" for n in range(20) for _ in range(40)]
     async with al.DataLoader(al.UrlDataset(urls, kind="bytes"), 50) as loader:
-        assert len([batch async for batch in loader]) == 8
-        await eventually(lambda: server.connections <= 128, seconds=3)
+        assert len([batch async for batch in loader]) == 16
+        await eventually(lambda: server.connections <= 256, seconds=3)
 
 
 async def test_an_unknown_name_is_not_retried(monkeypatch):
@@ -88,7 +89,18 @@ async def test_a_user_and_password_in_the_url_are_sent_as_basic_auth(serve):
 
 
 @pytest.mark.parametrize(
-    "fault", ["404", "reset", "loop", "garbage", "not an image", "refused", "bad port", "no scheme"]
+    "fault",
+    [
+        "404",
+        "reset",
+        "loop",
+        "garbage",
+        "not an image",
+        "refused",
+        "bad port",
+        "no scheme",
+        "slash",
+    ],
 )
 def test_secrets_stay_out_of_errors_and_logs(serve, caplog, fault):
     answers = {
@@ -100,7 +112,8 @@ def test_secrets_stay_out_of_errors_and_logs(serve, caplog, fault):
     server = serve(answer=answers.get(fault, lambda exchange: exchange.reply(200, b"<html>")))
     port = {"refused": free_port(), "bad port": "port"}.get(fault, server.server_port)
     secret = "hunter" + "2"
-    url = f"http://me:{secret}@127.0.0.1:{port}/a.jpg?token={secret}"
+    password = f"{secret}/{secret}#" if fault == "slash" else secret
+    url = f"http://me:{password}@127.0.0.1:{port}/a.jpg?token={secret}"
     dataset = al.UrlDataset([url[7:] if fault == "no scheme" else url], retries=1)
     loader = al.DataLoader(dataset, on_error="skip")
     with caplog.at_level(logging.DEBUG), pytest.raises(al.TooManyErrors) as caught:
