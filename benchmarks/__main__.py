@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from aioloader.cli.photos import write_photos
-from benchmarks import accuracy, arrays, image_steps, memory, photos, scheduling
+from benchmarks import accuracy, arrays, image_steps, memory, photos, remote, scheduling
 
 WORKLOADS = {
     "photos": photos.throughput,
@@ -15,6 +15,10 @@ WORKLOADS = {
     "trivial-get": lambda _, rounds: scheduling.trivial_get(rounds),
     "tuner": lambda _, rounds: scheduling.tuner(rounds),
     "overlap": scheduling.overlap,
+    "http": remote.throughput,
+    "stragglers": remote.stragglers,
+    "faults": lambda folder, _: remote.faults(folder),
+    "stream-memory": memory.streams,
     "memory": lambda *_: memory.limits(),
     "accuracy": lambda folder, _: accuracy.against_torchvision(folder),
 }

@@ -1,8 +1,10 @@
 """Resident memory, each case in a process of its own. Linux only."""
 
 import asyncio
+import itertools
 import multiprocessing
 import re
+import statistics
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +13,9 @@ import numpy as np
 from PIL import Image
 
 import aioloader as al
+from benchmarks import recipes
 from benchmarks.harness import Row
+from benchmarks.server import Conditions, serving
 
 _MB = 1_000_000
 _LIMIT = 300 * _MB
@@ -51,6 +55,45 @@ def _through_an_epoch(folder: str) -> tuple[int, int, int]:
     index = _status("VmRSS") - before
     resident = [_status("VmRSS") for _ in al.DataLoader(dataset, 1000, shuffle=True)]
     return index, resident[len(resident) // 10], resident[-1]
+
+
+def _peak_over_a_stream(urls: tuple[str, ...] | None, length: int) -> int:
+    if urls is None:
+        documents = al.Stream(lambda: (np.arange(n % 2000) for n in itertools.count()))
+        sources = [documents.map(np.flip).shuffle(1000), documents.filter(len)]
+        stream = al.mix(sources, [3, 1], by="tokens").pack(1024)
+    else:
+        photos = al.mix([al.UrlDataset(urls).stream(shuffle=True)], on_exhausted="cycle")
+        stream = photos.shuffle(500).transform(recipes.our_steps())
+    delivered = sum(len(next(iter(batch.values()))) for batch in stream.take(length).batch(64))
+    assert delivered == length
+    return _status("VmHWM")
+
+
+def streams(folder: Path, rounds: int) -> Iterator[Row]:
+    def peak(*given) -> int:
+        with multiprocessing.get_context("spawn").Pool(1) as process:
+            return process.apply(_peak_over_a_stream, given)
+
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    with serving(files, 5000, Conditions()) as (urls, _):
+        for work, source, length in (
+            ("photos over HTTP", urls, 2000),
+            ("packed rows", None, 30_000),
+        ):
+            pairs = [
+                (peak(source, length), peak(source, 10 * length)) for _ in range(min(rounds, 3))
+            ]
+            short, long = (statistics.median(peaks) / _MB for peaks in zip(*pairs, strict=True))
+            ratios = sorted(later / first for first, later in pairs)
+            yield Row(
+                f"a stream of {10 * length:,} {work} / of {length:,}: peak memory",
+                f"{long:.0f} MB; {short:.0f} MB",
+                statistics.median(ratios),
+                1.1,
+                True,
+                (ratios[0], ratios[-1]),
+            )
 
 
 def limits() -> Iterator[Row]:

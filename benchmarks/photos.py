@@ -1,5 +1,6 @@
 """Photos through the training recipe: throughput, and the time to the first batch."""
 
+import itertools
 import os
 import tempfile
 import time
@@ -17,12 +18,14 @@ _CORES = len(os.sched_getaffinity(0))
 
 def throughput(folder: Path, rounds: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
-        linked = _repeat_by_links(folder, Path(scratch))
-        samples = len(al.ImageFolder(linked))
-        contenders = {"aioloader": partial(_epoch, samples, recipes.ours, linked)}
+        samples = _COPIES * len(al.ImageFolder(folder))
+        linked = repeat_by_links(folder, Path(scratch), samples)
+        contenders = {"aioloader": partial(time_an_epoch, samples, recipes.ours, linked)}
         for count in (_CORES, _CORES + 1, 2 * _CORES):
             make = recipes.torch_classic
-            contenders[f"torch, {count} workers"] = partial(_epoch, samples, make, linked, count)
+            contenders[f"torch, {count} workers"] = partial(
+                time_an_epoch, samples, make, linked, count
+            )
             contenders[f"DALI, {count} threads"] = partial(_dali_epoch, linked, count, samples)
         seconds = alternate_in_processes(contenders, rounds)
     for peer, target in (("torch", 2.2), ("DALI", 1.25)):
@@ -39,8 +42,9 @@ def first_batch(folder: Path, rounds: int) -> Iterator[Row]:
     yield ratio_row("time to the first batch", seconds, best(seconds, "torch"), 0.5, at_most=True)
 
 
-def _repeat_by_links(folder: Path, scratch: Path) -> Path:
-    for number, path in enumerate(sorted(p for p in folder.rglob("*") if p.is_file()) * _COPIES):
+def repeat_by_links(folder: Path, scratch: Path, samples: int) -> Path:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    for number, path in zip(range(samples), itertools.cycle(files)):
         link = scratch / path.parent.name / f"{number}{path.suffix}"
         link.parent.mkdir(exist_ok=True)
         link.symlink_to(path.resolve())
@@ -52,7 +56,7 @@ def _kept(make_loader, *arguments):
     return make_loader(*arguments)
 
 
-def _epoch(samples: int, make_loader, *arguments) -> float:
+def time_an_epoch(samples: int, make_loader, *arguments) -> float:
     loader, seen = _kept(make_loader, *arguments), 0
     started = time.perf_counter()
     for batch in loader:

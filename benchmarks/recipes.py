@@ -8,8 +8,8 @@ BATCH = 64
 MEAN, STD = al.IMAGENET_MEAN, al.IMAGENET_STD
 
 
-def ours(folder: Path) -> al.DataLoader:
-    recipe = al.Compose(
+def our_steps() -> al.Compose:
+    return al.Compose(
         [
             al.RandomResizedCrop(224),
             al.RandomHorizontalFlip(),
@@ -17,15 +17,16 @@ def ours(folder: Path) -> al.DataLoader:
             al.Normalize(MEAN, STD),
         ]
     )
-    return al.DataLoader(al.ImageFolder(folder).transform(recipe), BATCH, shuffle=True)
 
 
-def torch_classic(folder: Path, workers: int):
-    import torch
-    from torchvision import datasets
+def ours(folder: Path) -> al.DataLoader:
+    return al.DataLoader(al.ImageFolder(folder).transform(our_steps()), BATCH, shuffle=True)
+
+
+def torchvision_steps():
     from torchvision import transforms as tv
 
-    recipe = tv.Compose(
+    return tv.Compose(
         [
             tv.RandomResizedCrop(224),
             tv.RandomHorizontalFlip(),
@@ -33,8 +34,14 @@ def torch_classic(folder: Path, workers: int):
             tv.Normalize(MEAN, STD),
         ]
     )
+
+
+def torch_classic(folder: Path, workers: int):
+    import torch
+    from torchvision import datasets
+
     return torch.utils.data.DataLoader(
-        datasets.ImageFolder(folder, recipe),
+        datasets.ImageFolder(folder, torchvision_steps()),
         BATCH,
         shuffle=True,
         num_workers=workers,

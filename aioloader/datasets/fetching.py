@@ -18,6 +18,7 @@ from aioloader.runtime.watch import Watch
 from aioloader.sample import measure
 
 _STALL_SECONDS = 0.5
+_BURST = 8  # requests in one turn of the loop, which must also keep the workers supplied
 _INSTANT_SECONDS = 50e-6  # concurrency has nothing to offer such a fetch
 _LONGEST_TURN_SECONDS = 0.002  # a `get` that never suspends must not keep the loop to itself
 
@@ -41,7 +42,7 @@ class Fetching(Generic[T]):
         self._tasks: set[asyncio.Task[None]] = set()
         self._fetched: list[T] = []
         self._turn_ends = 0.0
-        self._stopping = self._widens_when_stalled = False
+        self._stopping = self._remote = False
         self._crashed = False
         self._crash: BaseException = asyncio.CancelledError()
         self.events = 0
@@ -75,7 +76,9 @@ class Fetching(Generic[T]):
                     self._start_lanes(1)
                     await asyncio.sleep(0)
                 if self._lanes.in_flight or self._lanes.aside:
-                    self._start_lanes(self._tuner.limit)
+                    self._start_lanes(_BURST if self._remote else self._tuner.limit)
+                if self._remote:
+                    await asyncio.sleep(0)
                 await self._wait(lambda: self._crashed or self._can_start() or finished())
         finally:
             self._stopping = True
@@ -88,9 +91,9 @@ class Fetching(Generic[T]):
     async def _wait(self, condition: Callable[[], bool]) -> None:
         """Requests to a silent host may fill every lane, and the tuner learns only from replies."""
         events = self.events
-        await self._progress.wait(condition, _STALL_SECONDS if self._widens_when_stalled else None)
+        await self._progress.wait(condition, _STALL_SECONDS if self._remote else None)
         stalled = events == self.events and self._lanes.room <= 0 and not condition()
-        if stalled and self._widens_when_stalled:
+        if stalled and self._remote:
             self._tuner.widen()
 
     def _can_start(self) -> bool:
@@ -112,8 +115,8 @@ class Fetching(Generic[T]):
         lane = lanes.enter()
         ended = clock.now()
         while True:
-            lane.may_leave = self._widens_when_stalled = reader.remote
-            started = ended - lane.clock.paused_seconds
+            lane.may_leave = self._remote = reader.remote
+            started = ended
             try:
                 if self._timeout is None:
                     await reader.fetch(items)
@@ -127,7 +130,7 @@ class Fetching(Generic[T]):
                     item.error = error
             if self._stopping:  # the dataset swallowed the cancellation
                 return
-            started, ended = started + lane.clock.paused_seconds, clock.now()
+            ended = clock.now()
             if ended > started:  # the clock steps back when it finds that the loop was blocked
                 self._busy_seconds += ended - started
             if ended - started > _INSTANT_SECONDS:

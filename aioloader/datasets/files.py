@@ -49,7 +49,7 @@ class FileDataset(BlockingDataset, Generic[Index]):
 
     async def open(self) -> None:
         if self._index is None:
-            await asyncio.wrap_future(self._scanning())
+            await asyncio.wrap_future(self._file_scan_begun())
 
     async def close(self) -> None:
         if self._files_are_remote:
@@ -57,11 +57,11 @@ class FileDataset(BlockingDataset, Generic[Index]):
 
     def _indexed(self) -> Index:
         if self._index is None:
-            self._scanning().result()
+            self._file_scan_begun().result()
         assert self._index is not None
         return self._index
 
-    def _scanning(self) -> "concurrent.futures.Future[None]":
+    def _file_scan_begun(self) -> "concurrent.futures.Future[None]":
         async def scan() -> None:
             async with Storage(self._file_storage.options) as storage:
                 self._index = await self._make_index(storage)

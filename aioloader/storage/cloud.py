@@ -44,6 +44,8 @@ class _RangeRefused(Failure):
 
 
 class Cloud:
+    times_itself = True
+
     def __init__(self, options: Options) -> None:
         self._options = options
         self._buckets: dict[str, Any] = {}

@@ -2,58 +2,62 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
-from time import monotonic
 
 from aioloader.errors import StorageError
 from aioloader.runtime import loops
 from aioloader.storage.interface import Content
-from aioloader.storage.pacing import HedgeBudget, Latencies
-from aioloader.storage.transfer import Transfer
-from aioloader.storage.transport import Unchanged
-
-_SOONEST_CHECK_SECONDS = 0.02
+from aioloader.storage.pacing import HedgeBudget
+from aioloader.storage.transfer import Link, Transfer
+from aioloader.storage.transport import Failure, Request, Unchanged
 
 
-async def read_hedged(
-    make: Callable[[], Transfer], latencies: Latencies, budget: HedgeBudget
-) -> Content:
-    """Most reads need no second, so the first runs in the caller's task and costs only a timer."""
-    loop, first = asyncio.get_running_loop(), make()
-    second: asyncio.Task[None] | None = None
-    timer: asyncio.TimerHandle
-    answers: list[Content | None] = []
+class _Overtaken(Exception):
+    def __init__(self, content: Content) -> None:
+        self.content = content
 
-    async def read_again() -> None:
-        with contextlib.closing(make()) as transfer:
+
+class HedgedTransfer(Transfer):
+    """For one `read`, which closes it. Without a budget, it never asks twice."""
+
+    def __init__(
+        self, link: Link, request: Request, ticket: int, cap: int | None, budget: HedgeBudget | None
+    ) -> None:
+        super().__init__(link, request, ticket, cap)
+        self._budget = budget
+        self._second: asyncio.Task[None] | None = None
+        self._outcome: _Overtaken | Unchanged | None = None
+        if budget is not None:
+            budget.earn()
+
+    async def read(self) -> Content:
+        try:
+            return Content(await self._receive(everything=True), self.info)
+        except _Overtaken as overtaken:
+            return overtaken.content
+        finally:
+            self.close()
+            self._outcome = None
+            if self._second is not None:
+                self._second.cancel()
+
+    def check(self, now: float) -> None:
+        super().check(now)
+        may_hedge = self._second is None and self._link.host.latencies.is_overdue(
+            self._silence(now)
+        )
+        if may_hedge and self._budget is not None and self._budget.spend():
+            self._second = loops.spawn(self._ask_again())
+
+    async def _ask_again(self) -> None:
+        second = Transfer(self._link, self._request, self._ticket, self._cap)
+        with contextlib.closing(second), contextlib.suppress(StorageError):  # the first may succeed
             try:
-                answers.append(await transfer.read())
+                self._outcome = _Overtaken(await second.read())
             except Unchanged:
-                answers.append(None)
-            except StorageError:  # the first may yet succeed
-                return
-        if not overtaken.expired():
-            overtaken.reschedule(loop.time())
+                self._outcome = Unchanged()
+            self._interrupt()
 
-    def check() -> None:
-        nonlocal timer, second
-        silent = 0.0 if first.heard_at is None else monotonic() - first.heard_at
-        if (patience := latencies.patience(silent)) <= 0 and budget.spend():
-            second = loops.spawn(read_again())
-        else:
-            timer = loop.call_later(max(abs(patience), _SOONEST_CHECK_SECONDS), check)
-
-    budget.earn()
-    timer = loop.call_later(latencies.patience(0.0), check)
-    try:
-        async with asyncio.timeout(None) as overtaken:
-            return await first.read()
-    except TimeoutError:
-        if answers[0] is None:
-            raise Unchanged from None
-        return answers[0]
-    finally:
-        timer.cancel()
-        first.close()
-        if second is not None:
-            second.cancel()
+    def _interrupted(self) -> Failure:
+        if self._outcome is not None:
+            raise self._outcome
+        return super()._interrupted()

@@ -59,7 +59,8 @@ class Host:
 
     def release(self) -> None:
         self.active -= 1
-        self._admit()
+        if self._waiting:
+            self._admit()
 
     def _pause_left(self) -> float:
         return self.throttle.paused_until - asyncio.get_running_loop().time()
@@ -101,6 +102,9 @@ class Hosts:
     def may_keep_alive(self, host: Host) -> bool:
         """Idle connections to every host that was ever busy would use up the descriptors."""
         claims, now = self._claims, monotonic()
+        claimed, claimed_at = claims.get(host, (0, now))
+        if host.active <= claimed and now - claimed_at < 1:
+            return True
         while claims and next(iter(claims.values()))[1] < now - 2 * KEEP_ALIVE_SECONDS:
             self._unclaimed += claims.popitem(last=False)[1][0]
         claimed, _ = claims.pop(host, (0, now))

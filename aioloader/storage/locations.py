@@ -1,5 +1,6 @@
 """What a path or URL names, and how to mention it without its secrets."""
 
+import functools
 import os
 import re
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ class Parts(NamedTuple):
         return f"{self.scheme}://{self.authority}" if self.scheme else ""
 
 
+@functools.lru_cache(1024)  # each layer of a request asks again
 def split(location: str) -> Parts:
     match = _URL.match(location)
     if match is None:

@@ -63,13 +63,11 @@ class Latencies:
     def add(self, seconds: float) -> None:
         self._recent.append(seconds)
 
-    def patience(self, silent: float) -> float:
-        """How much longer a request may stay silent before it counts as a straggler."""
-        if silent < _SHORTEST_HEDGE_SECONDS:
-            return _SHORTEST_HEDGE_SECONDS - silent
-        if len(self._recent) < _FEWEST_LATENCIES:
-            return _SHORTEST_HEDGE_SECONDS
-        return 3 * sorted(self._recent)[len(self._recent) * 3 // 4] - silent
+    def is_overdue(self, silent: float) -> bool:
+        """Whether a request that has been silent for so long is a straggler."""
+        if silent < _SHORTEST_HEDGE_SECONDS or len(self._recent) < _FEWEST_LATENCIES:
+            return False
+        return silent > 3 * sorted(self._recent)[len(self._recent) * 3 // 4]
 
 
 class HedgeBudget:

@@ -11,7 +11,7 @@ from aioloader.runtime.lanes import in_turn
 from aioloader.runtime.threads import shared_pool
 from aioloader.storage import locations
 from aioloader.storage.copies import Copies, Copy
-from aioloader.storage.hedging import read_hedged
+from aioloader.storage.hedging import HedgedTransfer
 from aioloader.storage.hosts import Hosts
 from aioloader.storage.index_pages import list_web_folder
 from aioloader.storage.interface import Content, Info
@@ -20,6 +20,7 @@ from aioloader.storage.options import DEFAULT_MAX_BYTES, Options
 from aioloader.storage.pacing import HedgeBudget
 from aioloader.storage.transfer import Link, Transfer
 from aioloader.storage.transport import ChangedError, Failure, Request, Transport, Unchanged
+from aioloader.storage.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from aioloader.storage.cloud import Cloud
@@ -42,7 +43,8 @@ class RemoteStore:
         self._starting = asyncio.Lock()
         self._hosts = Hosts(options.per_host)
         self._tickets = itertools.count()
-        self._hedges = HedgeBudget()
+        self._hedges = HedgeBudget() if options.hedge else None
+        self._watchdog = Watchdog()
         self._copies = Copies()
         self._probes: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
@@ -110,16 +112,8 @@ class RemoteStore:
         if copy := self._copies.get(request.location):
             return await _read_copy(copy, request)
 
-        ticket = next(self._tickets)
         cap = (self._options.max_bytes or DEFAULT_MAX_BYTES) if request.stop is None else None
-
-        def make() -> Transfer:
-            return Transfer(link, request, ticket, cap)
-
-        if self._options.hedge:
-            return await read_hedged(make, link.host.latencies, self._hedges)
-        with contextlib.closing(make()) as transfer:
-            return await transfer.read()
+        return await HedgedTransfer(link, request, next(self._tickets), cap, self._hedges).read()
 
     async def _probe(self, link: Link, request: Request) -> Content:
         transfer = Transfer(link, request, next(self._tickets), self._options.max_bytes, widen=True)
@@ -141,7 +135,7 @@ class RemoteStore:
         load = _load_web if scheme in locations.WEB_SCHEMES else _load_cloud
         transport = self._transports.get(load) or await self._transport(load)
         host = self._hosts[f"{scheme}://{authority.rpartition('@')[2].lower()}"]
-        return Link(transport, host, self._hosts, self._options)
+        return Link(transport, host, self._hosts, self._watchdog, self._options)
 
     async def _transport(self, load: Callable[[], Callable[[Options], T]]) -> T:
         async with self._starting:

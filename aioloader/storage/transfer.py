@@ -2,11 +2,10 @@
 
 import asyncio
 import zlib
-from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from aioloader.runtime.clock import PausableClock, timeout
+from aioloader.runtime.clock import PausableClock
 from aioloader.runtime.lanes import aside
 from aioloader.storage import pacing
 from aioloader.storage.hosts import Host, Hosts
@@ -20,8 +19,7 @@ from aioloader.storage.transport import (
     Transport,
     Unchanged,
 )
-
-T = TypeVar("T")
+from aioloader.storage.watchdog import Watchdog
 
 _BYTES_A_DEADLINE = 1024 * 1024
 
@@ -32,6 +30,7 @@ class Link(NamedTuple):
     transport: Transport
     host: Host
     hosts: Hosts
+    watchdog: Watchdog
     options: Options
 
 
@@ -48,9 +47,10 @@ class Transfer:
         self._link, self._request, self._ticket, self._cap = link, request, ticket, cap
         self._may_widen, self.widened = widen, False
         self.info = Info(None, None)
-        self.heard_at: float | None = None
+        self._heard_at: float | None = None
         """When the request in flight was sent or last brought bytes."""
         self._position = request.start
+        self._end: int | None = None
         self._checksum = 0
         self._reply: Reply | None = None
         self._reply_position = self._reply_checksum = 0
@@ -59,10 +59,12 @@ class Transfer:
         self._failed_at = request.start
         self._clock = PausableClock(monotonic)
         self._seconds_left, self._renewed_at = link.options.timeout, request.start
+        self._deadline = 0.0
+        self._alarm: asyncio.Timeout | None = None
 
     async def read(self) -> Content:
         """Everything, within one deadline."""
-        return await self._guarded(self._read_all)
+        return Content(await self._receive(everything=True), self.info)
 
     async def chunk(self) -> bytes:
         """The next bytes. A file may be of any size, so each mebibyte has a deadline of its own.
@@ -73,12 +75,12 @@ class Transfer:
         self._sequential = True
         if self._position - self._renewed_at >= _BYTES_A_DEADLINE:
             self._seconds_left, self._renewed_at = self._link.options.timeout, self._position
-        return await self._guarded(self._next)
+        return await self._receive(everything=False)
 
     def close(self) -> None:
         if self._reply is not None:
             self._reply.close()
-        self._reply = self.heard_at = None
+        self._reply = self._heard_at = None
         self._free_slot()
 
     def _free_slot(self) -> None:
@@ -86,40 +88,61 @@ class Transfer:
             self._holds_slot = False
             self._link.host.release()
 
-    async def _guarded(self, work: Callable[[], Awaitable[T]]) -> T:
-        started = self._clock.now()
+    def check(self, now: float) -> None:
+        """The watchdog's call."""
+        transport, _, _, _, options = self._link
+        stalled = not transport.times_itself and self._silence(now) > options.idle_timeout
+        if stalled or self._clock.now() > self._deadline:
+            self._interrupt()
+
+    def _silence(self, now: float) -> float:
+        return 0.0 if self._heard_at is None else now - self._heard_at
+
+    def _interrupt(self) -> None:
+        if self._alarm is not None and not self._alarm.expired():
+            self._alarm.reschedule(0)
+
+    def _interrupted(self) -> Failure:
+        options = self._link.options
+        if self._clock.now() > self._deadline:
+            return Failure(f"timed out: it took over timeout={options.timeout:g} s", transient=True)
+        reason = f"timed out: nothing came within idle_timeout={options.idle_timeout:g} s"
+        return Failure(reason, transient=True)
+
+    async def _receive(self, everything: bool) -> bytes:
+        chunks: list[bytes] = []
+        delay: float | None = 0.0
+        self._deadline = self._clock.now() + self._seconds_left
+        self._heard_at = self._heard_at and monotonic()  # the reader's own pause is no silence
+        self._link.watchdog.add(self)
         try:
-            async with timeout(self._seconds_left, self._clock.now):
-                return await work()
-        except Failure as error:
-            failure = error.for_user("read", self._request.location, self._tries)
-        except TimeoutError:
-            reason = f"timed out: it took over timeout={self._link.options.timeout:g} s"
-            failure = Failure(reason, transient=True).for_user("read", self._request.location)
-        finally:
-            self._seconds_left -= self._clock.now() - started
-        raise failure
-
-    async def _read_all(self) -> Content:
-        chunks = []
-        while chunk := await self._next():
-            chunks.append(chunk)
-        return Content(b"".join(chunks), self.info)
-
-    async def _next(self) -> bytes:
-        while True:
-            try:
-                return await self._from(self._reply or await self._ask())
-            except Failure as failure:
+            while delay is not None:
+                try:
+                    async with asyncio.timeout(None) as self._alarm:
+                        if delay:
+                            async with aside(queueing=False):
+                                await asyncio.sleep(delay)
+                        reply = self._reply or await self._ask()
+                        while chunk := await self._from(reply):
+                            chunks.append(chunk)
+                            if not everything or self._position == self._end:
+                                break
+                        return b"".join(chunks)
+                except TimeoutError:
+                    failure = self._interrupted()
+                except Failure as error:
+                    failure = error
                 self._note_refusal(failure)
                 self.close()
-                if (delay := self._delay_after(failure)) is None:
-                    raise
-            async with aside(queueing=False):
-                await asyncio.sleep(delay)
+                delay = self._delay_after(failure)
+        finally:
+            self._alarm = None
+            self._link.watchdog.discard(self)
+            self._seconds_left = self._deadline - self._clock.now()
+        raise failure.for_user("read", self._request.location, self._tries)
 
     async def _ask(self) -> Reply:
-        transport, host, hosts, _ = self._link
+        transport, host, hosts, _, _ = self._link
         await host.acquire(self._ticket, self._clock)
         self._holds_slot = True
         self._tries += 1
@@ -129,10 +152,10 @@ class Transfer:
             # Without a version, only the bytes themselves can show that the file is the same.
             start = self._position if self.info.pins_bytes else request.start
             request = request._replace(start=start, unless=None)
-        self.heard_at = sent = monotonic()
+        self._heard_at = sent = monotonic()
         self._reply = reply = await transport.request(request, hosts.may_keep_alive(host))
-        self.heard_at = monotonic()
-        host.latencies.add(self.heard_at - sent)
+        self._heard_at = monotonic()
+        host.latencies.add(self._heard_at - sent)
         host.throttle.served(asyncio.get_running_loop().time())
         if request.ranged and reply.info.size != 0:
             host.honours_ranges = not reply.whole
@@ -152,7 +175,9 @@ class Transfer:
         if self._may_widen and reply.whole:
             self._request = request._replace(start=0, stop=None)
             self._position, self.widened = 0, True
-        self._check_cap(self._end() or 0)
+        stop, size = self._request.stop, self.info.size
+        self._end = size if stop is None else stop if size is None else min(stop, size)
+        self._check_cap(self._end or 0)
 
     def _check_same_file(self, reply: Reply) -> None:
         size, version = self.info
@@ -160,19 +185,15 @@ class Transfer:
         if resized or (self.info.pins_bytes and version != reply.info.version):
             raise ChangedError.at(self._request.location)
 
-    def _end(self) -> int | None:
-        ends = [end for end in (self._request.stop, self.info.size) if end is not None]
-        return min(ends, default=None)
-
     def _check_cap(self, end: int) -> None:
         if self._cap is not None and end - self._request.start > self._cap:
             raise Failure.too_large(self._cap)
 
     async def _from(self, reply: Reply) -> bytes:
-        end = self._end()
+        end = self._end
         while end is None or self._position < end:
             chunk = await reply.chunk()
-            self.heard_at = monotonic()
+            self._heard_at = monotonic()
             if not chunk:
                 if self.info.size is not None:
                     raise Failure("the body was cut short", transient=True)
@@ -215,8 +236,8 @@ class Transfer:
         progressed, self._failed_at = self._position > self._failed_at, self._position
         self._failures = 1 if progressed else self._failures + 1
         spent = self._failures > self._link.options.retries or (failure.retried and not progressed)
-        if spent or not failure.transient:
+        wish = failure.retry_after or 0.0
+        too_late = wish > pacing.LONGEST_RETRY_AFTER_SECONDS or self._clock.now() > self._deadline
+        if spent or too_late or not failure.transient:
             return None
-        if (wish := failure.retry_after or 0.0) > pacing.LONGEST_RETRY_AFTER_SECONDS:
-            raise Failure(f"{failure}, with Retry-After {wish:g} s", transient=True)
         return max(wish, pacing.backoff(self._failures))

@@ -35,6 +35,9 @@ class Reply(Protocol):
 
 
 class Transport(Protocol):
+    times_itself: bool
+    """It enforces the idle timeout, and is silent while it retries."""
+
     async def request(self, request: Request, keep_alive: bool) -> Reply: ...
 
     async def close(self) -> None: ...
@@ -57,7 +60,8 @@ class Failure(Exception):
         throttled: bool = False,
         retry_after: float | None = None,
     ) -> None:
-        super().__init__(locations.scrubbed(reason))
+        wish = f", with Retry-After {retry_after:g} s" if retry_after else ""
+        super().__init__(locations.scrubbed(reason) + wish)
         self.transient = transient
         self.retried = retried
         """The transport has already used up the retries."""

@@ -6,7 +6,6 @@ import functools
 import re
 import socket
 import time
-from collections.abc import Iterator
 from urllib.parse import quote
 
 import aiohttp
@@ -22,16 +21,19 @@ from aioloader.storage.transport import EmptyReply, Failure, Reply, Request, Unc
 _MOST_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _TRANSIENT = (408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
+_ERRORS = (aiohttp.ClientError, OSError, ValueError)
 _DNS_SECONDS = 60
 _BUFFER_BYTES = 256 * 1024
 _DATED = "modified "
-_LEFT_AS_WRITTEN = "!#$%&'()*+,/:;=?@[]^`{|}~\\"
+_UNSENDABLE = re.compile(r'[^!-~]|["<>]')
 _CONTENT_RANGE = re.compile(r"bytes[ =]\s*(?:(\d+)-\d+|\*)/(\d+|\*)", re.IGNORECASE)
 _SECRET_HEADER = re.compile("auth|cookie|credential|key|password|secret|token|^host$", re.I)
 
 
 class Web:
     """Lives on one loop."""
+
+    times_itself = False
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -45,9 +47,7 @@ class Web:
                 ttl_dns_cache=_DNS_SECONDS,
                 keepalive_timeout=KEEP_ALIVE_SECONDS,
             ),
-            timeout=aiohttp.ClientTimeout(
-                sock_connect=options.connect_timeout, sock_read=options.idle_timeout
-            ),
+            timeout=aiohttp.ClientTimeout(sock_connect=options.connect_timeout),
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=_BUFFER_BYTES,
         )
@@ -59,7 +59,7 @@ class Web:
         headers = self._headers | _conditions(request)
         if not keep_alive:
             headers["Connection"] = "close"
-        with _as_failures(self._options):
+        try:
             url = _as_written(request.location)
             if (request.unless or "").startswith(_DATED):
                 # If-Modified-Since would pass a file that went back to an older date.
@@ -71,6 +71,8 @@ class Web:
                 response.close()
                 headers.pop("Range", None)
                 response = await self._follow(url, headers)
+        except _ERRORS as error:
+            raise _failure(error, self._options) from None
         try:
             return _reply(response, request, self._options)
         except BaseException:
@@ -111,27 +113,34 @@ class _Reply:
         self.info, self.start, self.whole = info, start, response.status != 206
 
     async def chunk(self) -> bytes:
-        with _as_failures(self._options):
+        try:
             return await self._response.content.readany()
+        except _ERRORS as error:
+            raise _failure(error, self._options) from None
 
     def close(self) -> None:
         self._response.close()  # a body that was read to its end has already freed its connection
 
 
 def _quoted(text: str) -> str:
-    return quote(text, _LEFT_AS_WRITTEN, errors="surrogateescape")
+    return _UNSENDABLE.sub(lambda found: quote(found[0], errors="surrogateescape"), text)
 
 
-@functools.lru_cache(1024)
-def _encoded_origin(origin: str) -> str:
-    return str(URL(origin))
+_parsed_origin = functools.lru_cache(1024)(URL)
 
 
 def _as_written(location: str) -> URL:
     """yarl would normalise the escapes, and so break a signature. Only what can't be sent as it
     is, such as a space, is escaped."""
     parts = locations.split(location)
-    return URL(_encoded_origin(parts.origin) + _quoted(parts.path + parts.query), encoded=True)
+    origin = _parsed_origin(parts.origin)
+    return URL.build(
+        scheme=origin.scheme,
+        authority=origin.raw_authority,
+        path=_quoted(parts.path),
+        query_string=_quoted(parts.query[1:]),
+        encoded=True,
+    )
 
 
 def _same_party(url: URL, target: URL) -> bool:
@@ -204,20 +213,9 @@ def _retry_after(text: str, servers_date: str) -> float | None:
     )
 
 
-@contextlib.contextmanager
-def _as_failures(options: Options) -> Iterator[None]:
-    try:
-        yield
-    except (aiohttp.ClientError, OSError, ValueError) as error:
-        raise _failure(error, options) from None
-
-
 def _failure(error: Exception, options: Options) -> Failure:
     if isinstance(error, aiohttp.ConnectionTimeoutError):
         reason = f"timed out: no connection within connect_timeout={options.connect_timeout:g} s"
-        return Failure(reason, transient=True)
-    if isinstance(error, aiohttp.SocketTimeoutError):
-        reason = f"timed out: nothing came within idle_timeout={options.idle_timeout:g} s"
         return Failure(reason, transient=True)
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         unknown = error.errno in (socket.EAI_NONAME, getattr(socket, "EAI_NODATA", None))

@@ -1,0 +1,85 @@
+"""Photos over HTTP with 50 ms of latency: throughput, stragglers and faults."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import aioloader as al
+from benchmarks import recipes, remote_recipes
+from benchmarks.harness import Row, alternate_in_processes, best, ratio_row
+from benchmarks.photos import repeat_by_links, time_an_epoch
+from benchmarks.server import Conditions, serving
+
+_SAMPLES = 2 * 32 * recipes.BATCH  # two batches for each of torch's most workers
+_CORES = len(os.sched_getaffinity(0))
+
+
+def _photos(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def throughput(folder: Path, rounds: int) -> Iterator[Row]:
+    epoch = partial(partial, time_an_epoch, _SAMPLES)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        serving(_photos(folder), _SAMPLES, Conditions()) as (urls, _),
+    ):
+        contenders = {
+            "aioloader": epoch(remote_recipes.ours, urls),
+            "local disk": epoch(recipes.ours, repeat_by_links(folder, Path(scratch), _SAMPLES)),
+            "as a stream": epoch(remote_recipes.ours_streamed, urls),
+        }
+        for workers in (16, 24, 32):
+            contenders[f"torch, {workers} workers"] = epoch(
+                remote_recipes.torch_classic, urls, workers
+            )
+        for threads in (_CORES, 2 * _CORES):
+            contenders[f"SPDL, {threads} threads"] = epoch(remote_recipes.Spdl, urls, threads, 64)
+        seconds = alternate_in_processes(contenders, rounds)
+    for peer, target in (("torch", 2.5), ("SPDL", 2), ("local disk", 0.8), ("as a stream", 0.9)):
+        yield ratio_row("photos over HTTP", seconds, best(seconds, peer), target, samples=_SAMPLES)
+
+
+def stragglers(folder: Path, rounds: int) -> Iterator[Row]:
+    cases = {
+        "none held": Conditions(),
+        "1% of replies held for 2 s": Conditions(held_share=0.01),
+        "1% of URLs held for 2 s on every request": Conditions(
+            held_share=0.01, held_every_time=True
+        ),
+    }
+    with contextlib.ExitStack() as stack:
+        servers = {
+            name: stack.enter_context(serving(_photos(folder), _SAMPLES, conditions))
+            for name, conditions in cases.items()
+        }
+        contenders = {
+            name: partial(time_an_epoch, _SAMPLES, remote_recipes.ours, urls)
+            for name, (urls, _) in servers.items()
+        }
+        seconds = alternate_in_processes(contenders, rounds)
+        for name, (urls, counts) in list(servers.items())[1:]:
+            extra = counts[0] / (_SAMPLES * (rounds + 1)) - 1
+            _check_order(urls)
+            pair = {"aioloader": seconds[name], "none held": seconds["none held"]}
+            work = f"{name}, in order, with {extra:.1%} more requests"
+            yield ratio_row(work, pair, "none held", 0.7, samples=_SAMPLES)
+
+
+def _check_order(urls: tuple[str, ...]) -> None:
+    labels = [label for batch in remote_recipes.ours(urls) for label in batch["label"]]
+    assert labels == list(al.RandomSampler(len(urls)))
+
+
+def faults(folder: Path) -> Iterator[Row]:
+    files = _photos(folder)
+    with serving(files, _SAMPLES, Conditions(failing_share=0.2)) as (urls, counts):
+        loader = al.DataLoader(al.UrlDataset(urls, kind="bytes"), recipes.BATCH)
+        bodies = [body for batch in loader for body in batch["bytes"]]
+        figures = f"{counts[1]:,} of {counts[0]:,} requests failed; {len(bodies):,} samples"
+    right = sum(body == files[n % len(files)].read_bytes() for n, body in enumerate(bodies))
+    work = "503s, resets and cut bodies: samples that are right, byte for byte"
+    yield Row(work, figures, right / max(len(bodies), _SAMPLES), 1)
