@@ -81,8 +81,9 @@ class DataLoader:
             arguments.flag("even", even),
             arguments.flag("drop_last", drop_last),
         )
-        planner = Planner.from_options(dealer, seed, shuffle, sampler, batch_sampler)
-        steps_per_epoch = _optional(arguments.integer, "steps_per_epoch", steps_per_epoch, 1)
+        planner = Planner.from_options(
+            dealer, seed, shuffle, sampler, batch_sampler, steps_per_epoch
+        )
         if num_workers is None:
             num_workers = usable_cores(count_local_ranks())
         self._settings = Settings(
@@ -101,8 +102,8 @@ class DataLoader:
             max_wait=_optional(arguments.positive, "max_wait", max_wait),
         )
         self._epochs: Epochs
-        if isinstance(dataset, Stream) or steps_per_epoch is not None:
-            self._epochs = StreamEpochs(dataset, planner, self._settings, steps_per_epoch)
+        if isinstance(dataset, Stream):
+            self._epochs = StreamEpochs(dataset, planner, self._settings)
         else:
             self._epochs = DatasetEpochs(dataset, planner, self._settings)
         self._world_size = world_size

@@ -18,6 +18,10 @@ Path: TypeAlias = tuple[Hashable, ...]
 IMAGE_MODES = ("RGB", "L", "RGBA", None)
 UNKNOWN_SAMPLE_BYTES = 32 * 1024 * 1024
 """What a sample is taken to need until one has been measured."""
+SIZE_MEMORY = 0.98
+"""How much of a large sample's size is still expected after each smaller one."""
+MOST_PARKED = 16_384
+"""Behind a stalled sample. Without it, tiny ones would be read without end."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

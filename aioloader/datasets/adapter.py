@@ -39,6 +39,12 @@ class Indexable(BlockingDataset):
         return super()._load_many(indices, abandoned)
 
 
+def _only_iterates(kind: type) -> bool:
+    """torch's IterableDataset inherits a __getitem__ that only raises."""
+    indexing = getattr(getattr(kind, "__getitem__", None), "__module__", None)
+    return indexing == "torch.utils.data.dataset" and hasattr(kind, "__iter__")
+
+
 def as_dataset(obj: Any) -> Dataset:
     """Give a list, an array, or a torch or Hugging Face dataset the views of a `Dataset`.
 
@@ -52,6 +58,8 @@ def as_dataset(obj: Any) -> Dataset:
         raise TypeError(f"{obj!r} is not a dataset. For a folder of images, use al.ImageFolder.")
     if isinstance(obj, dict) and obj and 0 not in obj:
         raise TypeError("a dict is not a dataset. For columns, use al.TensorDataset(**arrays).")
+    if _only_iterates(type(obj)):
+        raise TypeError(f"{type(obj).__name__} has no index to read by: wrap it in al.Stream")
     if not (hasattr(type(obj), "__len__") and hasattr(type(obj), "__getitem__")):
         hint = " For samples in sequence, use al.Stream." * isinstance(
             obj, Iterable | AsyncIterable

@@ -20,7 +20,6 @@ from aioloader.sample import measure
 _STALL_SECONDS = 0.5
 _BURST = 8  # requests in one turn of the loop, which must also keep the workers supplied
 _INSTANT_SECONDS = 50e-6  # concurrency has nothing to offer such a fetch
-_LONGEST_TURN_SECONDS = 0.002  # a `get` that never suspends must not keep the loop to itself
 
 
 T = TypeVar("T", bound=Wanted)
@@ -43,8 +42,7 @@ class Fetching(Generic[T]):
         self._fetched: list[T] = []
         self._turn_ends = 0.0
         self._stopping = self._remote = False
-        self._crashed = False
-        self._crash: BaseException = asyncio.CancelledError()
+        self._crash: BaseException | None = None
         self.events = 0
         """Changes whenever a fetch starts or ends."""
 
@@ -69,7 +67,7 @@ class Fetching(Generic[T]):
             self._clock.start()
         try:
             while not finished():
-                if self._crashed:
+                if self._crash is not None:
                     raise self._crash
                 # One lane goes first: if fetches never suspend, it does the work of all.
                 if not self._lanes.in_flight:
@@ -79,7 +77,7 @@ class Fetching(Generic[T]):
                     self._start_lanes(_BURST if self._remote else self._tuner.limit)
                 if self._remote:
                     await asyncio.sleep(0)
-                await self._wait(lambda: self._crashed or self._can_start() or finished())
+                await self._wait(lambda: self._crash is not None or self._can_start() or finished())
         finally:
             self._stopping = True
             self._clock.stop()
@@ -152,7 +150,7 @@ class Fetching(Generic[T]):
                     item.error, item.value = error, None
             self._arrived(item)
         if not self._fetched:
-            self._turn_ends = perf_counter() + _LONGEST_TURN_SECONDS
+            self._turn_ends = perf_counter() + loops.LONGEST_TURN_SECONDS
             asyncio.get_running_loop().call_soon(self._flush)
         self._fetched += items
 
@@ -169,7 +167,7 @@ class Fetching(Generic[T]):
         self._tasks.discard(lane)
         error = None if lane.cancelled() else lane.exception()
         if error is not None or lane.cancelled():
-            # asyncio has already raised Ctrl-C from the loop, and once is enough.
-            self._crash = error if isinstance(error, Exception) else self._crash
-            self._crashed = True
+            # asyncio has already raised Ctrl-C from the caller's loop, and once is enough.
+            news = isinstance(error, Exception) or not self._on_callers_loop
+            self._crash = (error if news else None) or asyncio.CancelledError()
             self._progress.notify()

@@ -10,11 +10,9 @@ from collections import deque
 from collections.abc import Iterable
 
 from aioloader.pipeline.work import Batch, Item
-from aioloader.sample import UNKNOWN_SAMPLE_BYTES
+from aioloader.sample import MOST_PARKED, SIZE_MEMORY, UNKNOWN_SAMPLE_BYTES
 
 _BOOKKEEPING_BYTES = 512
-_SIZE_MEMORY = 0.98  # of a large sample, after each smaller one
-_MOST_PARKED = 16_384  # or tiny samples behind a stall would read the whole dataset
 
 # Thread hops are shared among batches only if there are batches to share them. So beyond
 # `prefetch`, the pipeline may hold what the consumer took in these last spans of time. For a
@@ -101,7 +99,7 @@ class ReadAhead:
         """How many samples of this batch may start."""
         if batch_number <= self.batches_delivered:
             return sys.maxsize
-        if self.backed_up or self._parked >= _MOST_PARKED + self.batch_size:
+        if self.backed_up or self._parked >= MOST_PARKED + self.batch_size:
             return 0
         if not self._sizes_known:
             started = self.held_bytes // self.sample_bytes
@@ -166,7 +164,7 @@ class ReadAhead:
         self._staged_bytes += change
         if largest:  # sizes count at once when they rise, and slowly when they fall
             remembered = self._sizes_known * max(0, self.sample_bytes - largest)
-            self.sample_bytes = largest + int(remembered * _SIZE_MEMORY ** len(items))
+            self.sample_bytes = largest + int(remembered * SIZE_MEMORY ** len(items))
             self._sizes_known = True
 
     def retry(self, samples: int) -> None:

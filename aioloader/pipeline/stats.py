@@ -135,8 +135,8 @@ def _advise_on_fetch(meters: Meters, settings: Settings, elapsed: float) -> str:
         )
     if blocked > _LOOP_BLOCKED_OFTEN:
         return (
-            f"The dataset runs on your event loop, which was blocked {blocked:.0%} of the time: "
-            "set `background = True` on the dataset, and make its clients in open()."
+            f"The data is read on your event loop, which was blocked {blocked:.0%} of the time: "
+            "set `background = True` on the dataset or stream, which then makes its own clients."
         )
     if meters.memory_was_full:
         return "memory_limit held fetches back: raise it."

@@ -79,7 +79,7 @@ async def aside(*, queueing: bool) -> AsyncIterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def in_turn(lock: asyncio.Lock) -> AsyncIterator[None]:
+async def holding(lock: asyncio.Lock | asyncio.Semaphore) -> AsyncIterator[None]:
     """Hold a lock whose holder may step aside. Its waiters must too, or it could never return."""
     async with contextlib.AsyncExitStack() as stack:
         async with aside(queueing=True):

@@ -12,6 +12,8 @@ from typing import Any, TypeAlias, TypeVar
 T = TypeVar("T")
 Loop: TypeAlias = asyncio.AbstractEventLoop
 
+LONGEST_TURN_SECONDS = 0.002
+"""For which code that never suspends may keep a loop to itself."""
 _EXIT_GRACE_SECONDS = 1.0
 
 _spawned: set["asyncio.Task[None]"] = set()

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from aioloader import arguments
 from aioloader.sample import Indices
@@ -12,6 +12,7 @@ from aioloader.sampling.orders import BatchOrder, ComputedOrder, Order, SamplerO
 from aioloader.sampling.samplers import (
     BatchSampler,
     ComputedSampler,
+    CycledSampler,
     RandomSampler,
     SequentialSampler,
     repeatable,
@@ -101,10 +102,11 @@ class Planner:
     shuffle: bool
     sampler: Iterable[Any] | None
     batched: bool
+    steps_per_epoch: int | None = None
 
     @classmethod
     def from_options(
-        cls, dealer: Dealer, seed: Any, shuffle: Any, sampler: Any, batch_sampler: Any
+        cls, dealer: Dealer, seed: Any, shuffle: Any, sampler: Any, batch_sampler: Any, steps: Any
     ) -> "Planner":
         shuffle = bool(arguments.choice("shuffle", shuffle, (False, True, "full")))
         if shuffle + (sampler is not None) + (batch_sampler is not None) > 1:
@@ -116,14 +118,24 @@ class Planner:
         elif sampler is not None:
             sampler = repeatable("sampler", sampler)
         seed = arguments.integer("seed", seed)
-        return cls(dealer, seed, shuffle, sampler, batched=batch_sampler is not None)
+        if steps is not None:
+            steps = arguments.integer("steps_per_epoch", steps, minimum=1)
+            if batch_sampler is not None or not (sampler is None or _is_computed(sampler)):
+                raise ValueError(
+                    "steps_per_epoch can't cycle a batch_sampler, or a sampler of your own: give "
+                    "the sampler the length that you want"
+                )
+        return cls(dealer, seed, shuffle, sampler, batch_sampler is not None, steps)
 
     def _sampler(self, dataset_length: int) -> Iterable[Any]:
-        if self.sampler is not None:
-            return self.sampler
-        if self.shuffle:
-            return RandomSampler(dataset_length, self.seed)
-        return SequentialSampler(dataset_length)
+        sampler = self.sampler
+        if sampler is None and self.shuffle:
+            sampler = RandomSampler(dataset_length, self.seed)
+        elif sampler is None:
+            sampler = SequentialSampler(dataset_length)
+        if self.steps_per_epoch is not None and isinstance(sampler, ComputedSampler):
+            return CycledSampler(sampler, self.steps_per_epoch * self.dealer.span)
+        return sampler
 
     def count_steps(self, dataset_length: int) -> int:
         sampler = self._sampler(dataset_length)
@@ -136,7 +148,7 @@ class Planner:
         order: Order
         if self.batched:
             order = BatchOrder(sampler, epoch, ranks, dataset_length)
-        elif isinstance(sampler, ComputedSampler) and _iterates_as_computed(sampler):
+        elif _is_computed(sampler):
             order = ComputedOrder(sampler, epoch, dataset_length)
         else:
             order = SamplerOrder(sampler, epoch, ranks, dataset_length)
@@ -156,13 +168,18 @@ class Planner:
 
     def describe_order(self) -> str:
         """Names the order in a saved state, so that another one is refused."""
-        if self.sampler is None:
-            return "shuffle=full" if self.shuffle else "shuffle=False"
-        return f"{'batch_sampler' if self.batched else 'sampler'}={_describe(self.sampler)}"
+        order = "shuffle=full" if self.shuffle else "shuffle=False"
+        if self.sampler is not None:
+            order = f"{'batch_sampler' if self.batched else 'sampler'}={_describe(self.sampler)}"
+        if self.steps_per_epoch is not None:
+            order += f" in epochs of {self.steps_per_epoch * self.dealer.span} samples"
+        return order
 
 
-def _iterates_as_computed(sampler: ComputedSampler) -> bool:
-    return type(sampler).__iter__ is ComputedSampler.__iter__
+def _is_computed(sampler: object) -> TypeGuard[ComputedSampler]:
+    return (
+        isinstance(sampler, ComputedSampler) and type(sampler).__iter__ is ComputedSampler.__iter__
+    )
 
 
 def _describe(sampler: Iterable[Any]) -> str:

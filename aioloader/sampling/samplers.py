@@ -1,5 +1,6 @@
 """Samplers: the global order of an epoch, the same on every rank."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
@@ -86,6 +87,27 @@ class WeightedRandomSampler(ComputedSampler):
             return np.searchsorted(self._edges, uniform, side="right")
 
         return lookup
+
+
+class CycledSampler(ComputedSampler):
+    """Another's epochs end to end, cut into epochs of `length`."""
+
+    def __init__(self, sampler: ComputedSampler, length: int) -> None:
+        if not len(sampler):
+            raise ValueError("can't cycle the dataset, as steps_per_epoch does: it is empty")
+        super().__init__(length, seed=0)
+        self._sampler = sampler
+
+    def _lookup(self, epoch: int) -> Callable[[Indices], Indices]:
+        round_lookup = functools.lru_cache(2)(self._sampler._lookup)
+
+        def lookup(positions: Indices) -> Indices:
+            rounds, places = np.divmod(positions + epoch * self._length, len(self._sampler))
+            edges = np.flatnonzero(np.diff(rounds)) + 1
+            runs = zip(rounds[[0, *edges]].tolist(), np.split(places, edges), strict=True)
+            return np.concatenate([round_lookup(number)(run) for number, run in runs])
+
+        return lambda positions: lookup(positions) if len(positions) else positions
 
 
 class BatchSampler:

@@ -29,9 +29,8 @@ def check_fields(saved: Any, kind: str | None, fields: Mapping[str, tuple[type, 
             f"{VERSION}. Upgrade aioloader."
         )
     if saved.get("kind") != kind:
-        stream, dataset = "a stream, or steps_per_epoch", "a dataset"
-        theirs, ours = (dataset, stream) if kind else (stream, dataset)
-        raise ValueError(f"the state was saved for {theirs}, and this loader has {ours}")
+        theirs, ours = saved.get("kind", "dataset"), kind or "dataset"
+        raise ValueError(f"the state was saved for a {theirs}, and this loader has a {ours}")
     for name, kinds in fields.items():
         if name not in saved:
             raise ValueError(f'the state is damaged: it has no "{name}"')

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 
 from aioloader.errors import StorageError
 from aioloader.runtime import loops
@@ -31,7 +32,7 @@ class HedgedTransfer(Transfer):
 
     async def read(self) -> Content:
         try:
-            return Content(await self._receive(everything=True), self.info)
+            return await super().read()
         except _Overtaken as overtaken:
             return overtaken.content
         finally:
@@ -42,6 +43,8 @@ class HedgedTransfer(Transfer):
 
     def check(self, now: float) -> None:
         super().check(now)
+        if self._outcome is not None:  # it came between two tries
+            self._interrupt()
         may_hedge = self._second is None and self._link.host.latencies.is_overdue(
             self._silence(now)
         )
@@ -49,7 +52,8 @@ class HedgedTransfer(Transfer):
             self._second = loops.spawn(self._ask_again())
 
     async def _ask_again(self) -> None:
-        second = Transfer(self._link, self._request, self._ticket, self._cap)
+        link = self._link._replace(options=dataclasses.replace(self._link.options, retries=0))
+        second = Transfer(link, self._request, self._ticket, self._cap)
         with contextlib.closing(second), contextlib.suppress(StorageError):  # the first may succeed
             try:
                 self._outcome = _Overtaken(await second.read())

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import AsyncGenerator, Callable
 from typing import TYPE_CHECKING, TypeVar, cast
 
-from aioloader.runtime.lanes import in_turn
+from aioloader.runtime.lanes import holding
 from aioloader.runtime.threads import shared_pool
 from aioloader.storage import locations
 from aioloader.storage.copies import Copies, Copy
@@ -106,7 +106,7 @@ class RemoteStore:
         link = await self._link(request.location)
         if request.ranged and not link.host.honours_ranges:
             # One at a time, in case each would bring the whole file.
-            async with in_turn(self._probes.setdefault(request.location, asyncio.Lock())):
+            async with holding(self._probes.setdefault(request.location, asyncio.Lock())):
                 if not (link.host.honours_ranges or self._copies.get(request.location)):
                     return await self._probe(link, request)
         if copy := self._copies.get(request.location):

@@ -237,7 +237,9 @@ class Transfer:
         self._failures = 1 if progressed else self._failures + 1
         spent = self._failures > self._link.options.retries or (failure.retried and not progressed)
         wish = failure.retry_after or 0.0
-        too_late = wish > pacing.LONGEST_RETRY_AFTER_SECONDS or self._clock.now() > self._deadline
+        too_late = (
+            wish > pacing.LONGEST_RETRY_AFTER_SECONDS or self._clock.now() + wish > self._deadline
+        )
         if spent or too_late or not failure.transient:
             return None
         return max(wish, pacing.backoff(self._failures))

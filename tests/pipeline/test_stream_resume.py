@@ -251,11 +251,55 @@ def test_after_a_break_or_on_another_loop_the_next_epoch_goes_on_from_what_was_d
     assert asyncio.run(aepoch(loader)) == [[6, 7], [8, 9]]
 
 
-def test_a_dataset_takes_steps_per_epoch_too():
-    loader = al.DataLoader(range(6), 2, shuffle=True, steps_per_epoch=2)
-    seen = flat(epoch(loader) + epoch(loader) + epoch(loader))
-    assert sorted(seen[:6]) == sorted(seen[6:]) == list(range(6))
-    assert (len(loader), loader.dataset_size) == (2, 6)
+def test_steps_per_epoch_cuts_a_datasets_own_epochs_and_resumes_on_other_ranks():
+    def make(**options):
+        return al.DataLoader(range(7), shuffle=True, steps_per_epoch=3, **options)
+
+    whole, loader = al.DataLoader(range(7), 7, shuffle=True), make(batch_size=4)
+    expected = flat(flat(epoch(whole) for _ in range(4)))
+    assert flat(check_resume_at_every_step(lambda: make(batch_size=4))) == expected[:24]
+    assert (len(loader), len(next(iter(loader)))) == (3, 4)
+    ranks = [make(batch_size=1, rank=rank, world_size=4) for rank in range(4)]
+    for rank in ranks:
+        rank.load_state_dict(loader.state_dict())
+    assert flat(zip(*(flat(epoch(rank)) for rank in ranks), strict=True)) == expected[4:12]
+    with pytest.raises(ValueError, match="epochs of 12 samples"):
+        make(batch_size=5).load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match="empty"):
+        epoch(al.DataLoader([], steps_per_epoch=1))
+
+
+class FailingReads(al.Dataset):
+    def __len__(self):
+        return 30
+
+    async def read(self, indices):
+        if 21 in indices:
+            raise OSError("a bad block")
+        return indices
+
+
+def test_what_fails_with_a_bulk_read_is_the_same_after_a_resume():
+    joined = al.concat([FailingReads(), Numbers(9, jitter=0.001), al.as_dataset(range(9))])
+    for stream in (FailingReads().stream().shuffle(6), joined.stream(shuffle=True).shuffle(5)):
+        assert check_resume_at_every_step(lambda s=stream: s.batch(4, on_error="skip"), epochs=1)
+
+
+def test_a_source_on_a_thread_stays_open_from_one_asyncio_run_to_the_next():
+    opened = []
+    loader = al.Stream(lambda: opened.append(1) or itertools.count()).batch(2, steps_per_epoch=1)
+    assert [asyncio.run(aepoch(loader)) for _ in range(3)] == [[[0, 1]], [[2, 3]], [[4, 5]]]
+    assert opened == [1]
+
+
+def test_an_unordered_stream_goes_on_near_where_it_was_left():
+    async def slow_at_first(number):
+        await asyncio.sleep(0.05 * (number < 8))
+        return number
+
+    stream = al.Stream(range(20)).map(slow_at_first).shuffle(10)
+    loader = stream.batch(2, steps_per_epoch=8, ordered=False)
+    assert [len(asyncio.run(aepoch(loader))) for _ in range(2)] == [8, 8]
 
 
 async def test_peek_and_fetch_batch_move_nothing():
@@ -308,5 +352,5 @@ def test_no_rank_is_silently_empty():
         assert epoch(stream.batch(1, rank=3, world_size=4, even=False)) == []
     with pytest.raises(ValueError, match="empty for rank 3 of 4"):
         epoch(stream.batch(1, rank=3, world_size=4, steps_per_epoch=1))
-    with pytest.warns(UserWarning, match="has 2 samples, and batch_size is 5"):
+    with pytest.warns(UserWarning, match="has 2 samples, .*batch_size is 5"):
         assert epoch(stream.batch(5, drop_last=True)) == []

@@ -5,6 +5,7 @@ import gc
 import itertools
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -143,6 +144,43 @@ async def test_without_max_wait_a_batch_waits_to_be_full_but_not_for_the_next_sa
     assert (await anext(batches)).tolist() == [1, 2]
 
 
+async def test_unordered_and_with_max_wait_a_slow_transform_holds_up_no_other_sample():
+    queue, release = asyncio.Queue(), threading.Event()
+    stream = al.Stream(from_queue(queue)).transform(lambda n: n or release.wait(20) - 1)
+    batches = aiter(stream.batch(4, max_wait=0.01, ordered=False, num_workers=2))
+    for number in range(3):
+        queue.put_nowait(number)
+        if number:
+            assert (await anext(batches)).tolist() == [number]
+    release.set()
+    assert (await anext(batches)).tolist() == [0]
+
+
+async def test_a_datasets_cap_holds_across_the_branches_of_a_mix():
+    numbers = Numbers(60, jitter=0.002)
+    numbers.max_concurrency = 2
+    mixed = al.mix([numbers[:20], numbers[20:40], numbers[40:]])
+    assert sorted(flat(await aepoch(mixed.batch(8)))) == list(range(60))
+    assert numbers.most_in_flight == 2
+
+
+async def test_break_frees_what_was_read_ahead_without_the_collector():
+    alive = weakref.WeakValueDictionary()
+
+    def tracked(number):
+        return alive.setdefault(number, np.zeros(1000))
+
+    loader = al.Stream(lambda: map(tracked, itertools.count())).map(abs).shuffle(8).batch(2)
+    gc.disable()
+    try:
+        async for _ in loader:
+            await settled(lambda: len(alive))
+            break
+        await eventually(lambda: len(alive) <= 1)
+    finally:
+        gc.enable()
+
+
 async def test_unordered_batches_pass_a_stuck_sample():
     stream = al.Stream(range(9)).map(Numbers(9, stuck=[0]).get)
     batches = aiter(stream.batch(4, ordered=False))
@@ -202,7 +240,7 @@ async def test_stats_name_a_blocked_loop_a_slow_map_and_a_slow_consumer():
     assert (await stats(al.Stream(range(40)), 0.02)).bottleneck == "consumer"
 
 
-@pytest.mark.parametrize("where", ["source", "async map", "plain map", "behind a stall"])
+@pytest.mark.parametrize("where", ["source", "async map", "plain map", "behind a stall", "mix"])
 async def test_large_samples_stay_under_the_memory_limit_when_the_consumer_stops(where):
     made = []
 
@@ -218,6 +256,7 @@ async def test_large_samples_stay_under_the_memory_limit_when_the_consumer_stops
     stream = al.Stream(lambda: map(large, itertools.count()))
     if where != "source":
         stream = al.Stream(itertools.count).map(large if where == "plain map" else fetch)
+    stream = al.mix([stream] * 4) if where == "mix" else stream
     batches = aiter(stream.batch(2, memory_limit="20MB"))
     await anext(batches)
     assert await settled(lambda: len(made)) <= 2 + 20

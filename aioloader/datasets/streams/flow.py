@@ -17,7 +17,7 @@ Credit: TypeAlias = tuple[list[int], int, int]
 """A mix's totals, a place in them, and what to add there once the element is delivered."""
 
 NO_STEPS = Chain(())
-_NO_DATASET = Dataset()
+NO_DATASET = Dataset()
 
 _BOOKKEEPING_BYTES = 256
 _MOST_ELEMENTS = 1024
@@ -32,7 +32,7 @@ class Element:
     index: int
     """Its place in the stream's source."""
     source_index: int
-    source: Dataset = _NO_DATASET
+    source: Dataset = NO_DATASET
     chain: Chain = NO_STEPS
     """Transforms wait until a value is looked at, so that trailing ones reach the pipeline."""
     size: int = 0
@@ -95,7 +95,8 @@ class Buffer:
     def put(self, element: Element) -> None:
         """The caller notifies `reader`."""
         self._put_bytes += element.charge
-        self._elements.append(element)
+        if not self.abandoned:
+            self._elements.append(element)
 
     def end(self, error: BaseException | None = None) -> None:
         if not self._ended:
@@ -103,8 +104,14 @@ class Buffer:
             self.reader.notify()
 
     def abandon(self) -> None:
+        """Tell the writer to stop."""
         self.abandoned = True
         self.writer.notify()
+
+    def discard(self) -> None:
+        """Buffers are in reference cycles, so their elements would wait for the collector."""
+        self.abandon()
+        self._elements.clear()
 
     def ready(self) -> bool:
         return bool(self._elements) or self._ended

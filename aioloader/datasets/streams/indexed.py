@@ -1,20 +1,33 @@
 """A stream's source that is a dataset. It resumes by seeking."""
 
+import asyncio
 from collections.abc import Sequence
 
 import numpy as np
 
 from aioloader.datasets import guards
 from aioloader.datasets.base import Dataset
-from aioloader.datasets.readers import fetch_loop, make_tuner, open_for_reading
+from aioloader.datasets.readers import Reader, Wanted, fetch_loop, make_tuner, open_for_reading
 from aioloader.datasets.streams.flow import NO_STEPS, Buffer, Element, Flow, Mark
 from aioloader.datasets.streams.iterables import check_length
 from aioloader.datasets.streams.node import Node, Pass
 from aioloader.datasets.streams.working import Working
+from aioloader.runtime.lanes import holding
 from aioloader.sampling.samplers import RandomSampler
 from aioloader.sampling.seeds import hashed
 
 _STRETCH = 1024
+
+
+class _Capped(Reader):
+    def __init__(self, reader: Reader, slots: asyncio.Semaphore) -> None:
+        self._reader, self._slots = reader, slots
+        self.size, self.whole_batches = reader.size, reader.whole_batches
+
+    async def fetch(self, items: Sequence[Wanted]) -> None:
+        async with holding(self._slots):
+            await self._reader.fetch(items)
+        self.size = self._reader.size
 
 
 class DatasetSource(Node):
@@ -51,9 +64,22 @@ class DatasetSource(Node):
                     sources, holders, scope.callers_loop, scope.readers, timed
                 )
                 tuner = make_tuner(readers.values(), sources, scope.limits.concurrency)
-                flow = self._unread(trip, mark)
+                bulk = any(reader.whole_batches for reader in readers.values())
+                group = scope.limits.batch_size if bulk else None
+                for source in sources:
+                    if cap := source.max_concurrency:
+                        readers[id(source)] = _Capped(
+                            readers[id(source)], scope.slots_of(source, cap)
+                        )
+                flow = self._unread(trip, mark, group or 1)
                 await Working(
-                    flow, lambda e: readers[id(e.source)], tuner, buffer, scope, fetches=True
+                    flow,
+                    lambda e: readers[id(e.source)],
+                    tuner,
+                    buffer,
+                    scope,
+                    fetches=True,
+                    group=group,
                 ).fill()
             finally:
                 for source in sources:
@@ -61,13 +87,16 @@ class DatasetSource(Node):
 
         yield from scope.filled_by(fetch_loop(sources, scope.callers_loop), write)
 
-    def _unread(self, trip: Pass, mark: Mark) -> Flow:
+    def _unread(self, trip: Pass, mark: Mark, group: int) -> Flow:
+        """It starts where a group does, and what comes before the mark is read and dropped."""
         length = len(self._dataset)
         start, saved_length = mark or (trip.rank, length)
         check_length(saved_length, length)
         seed = int(hashed(1, "dataset", *trip.seeds)[0])
         lookup = RandomSampler(length, seed)._lookup(0) if self._shuffle and length else None
-        mine = range(start, length, trip.world_size)[: trip.limit]
+        passed = start // trip.world_size
+        stop = None if trip.limit is None else passed + trip.limit
+        mine = range(trip.rank, length, trip.world_size)[passed - passed % group : stop]
         for first in range(0, len(mine), _STRETCH):
             stretch = mine[first : first + _STRETCH]
             places = np.arange(stretch.start, stretch.stop, stretch.step)
@@ -78,5 +107,10 @@ class DatasetSource(Node):
                 stretch, indices.tolist(), located.tolist(), routes, strict=True
             ):
                 yield Element(
-                    None, (place + trip.world_size, length), index, within, *self._routes[route]
+                    None,
+                    (place + trip.world_size, length),
+                    index,
+                    within,
+                    *self._routes[route],
+                    dropped=place < start,
                 )

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import inspect
 import io
+import logging
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Iterable, Iterator, Sequence
 from time import perf_counter
 from typing import Any
@@ -16,7 +17,8 @@ from aioloader.runtime import loops
 from aioloader.runtime.clock import LoopClock, timeout
 from aioloader.sample import measure
 
-_LONGEST_TURN_SECONDS = 0.002  # a source that never suspends must not keep the loop to itself
+logger = logging.getLogger("aioloader")
+
 _END: Any = object()
 
 
@@ -67,15 +69,19 @@ class IterableSource(Node):
         self.needs_callers_loop = self._is_async and not background
         self.may_need_callers_loop = self.is_function and not background
         self.one_shot = isinstance(source, Iterator | AsyncIterator)
-        self._last_iterator: object = None
+        self._was_read = self._gave_samples = False
+        self._spent: object = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_last_iterator": None}
+        return {**vars(self), "_spent": None}
 
     def describe(self) -> str:
         return "own split" if self.splits_itself else "iterable"
 
     def open(self, trip: Pass, mark: Mark) -> Flow:
+        if self.one_shot and self._was_read:
+            raise one_shot_error("read the stream a second time")
+        self._was_read = True
         pump = _Pump(self, trip, mark or 0)
         if self._is_async:
             write = functools.partial(pump.from_loop, functools.partial(self.make, trip))
@@ -88,12 +94,15 @@ class IterableSource(Node):
             return self._source
         return self._source(**{name: getattr(trip, name) for name in self._parameters})
 
-    def claim(self, iterator: object) -> None:
-        """A spent iterator would pass for an empty epoch."""
-        handed_out_again = self.is_function or self.one_shot
-        if iterator is self._last_iterator and handed_out_again:
-            raise one_shot_error("read the stream a second time")
-        self._last_iterator = iterator
+    def note_end(self, iterator: object, samples: int) -> None:
+        """A function that hands out a spent iterator would pass for an empty epoch."""
+        if not samples and self._gave_samples:
+            if iterator is self._spent:
+                raise one_shot_error("read the stream a second time")
+            logger.warning(
+                "A stream's source is empty, and wasn't before. Does it read a spent iterator?"
+            )
+        self._spent, self._gave_samples = iterator, samples > 0 or self._gave_samples
 
 
 def _is_async_function(function: Any) -> bool:
@@ -125,6 +134,7 @@ class _Pump:
         self._source, self._trip, self._scope, self._start = source, trip, trip.scope, start
         self._rank, self._stride = (0, 1) if source.splits_itself else (trip.rank, trip.world_size)
         self._place = self._kept = 0
+        self._ran_out = False
         self._asked_at: float | None = None
 
     async def from_thread(self, buffer: Buffer) -> None:
@@ -158,7 +168,6 @@ class _Pump:
             iterator = iter(made)
         except Exception as error:
             raise self._failure(error) from error
-        self._source.claim(iterator)
         try:
             while not buffer.abandoned and self._kept != self._trip.limit:
                 self._asked_at = perf_counter()
@@ -175,7 +184,7 @@ class _Pump:
                 iterator.close()
             elif self._source.is_function and isinstance(made, io.IOBase):
                 made.close()
-        return self._end(buffer)
+        return self._end(iterator, buffer)
 
     async def from_loop(self, make: Any, buffer: Buffer) -> None:
         try:
@@ -190,7 +199,6 @@ class _Pump:
         if not isinstance(made, AsyncIterable):
             return await self._on_thread(lambda: made, buffer)
         iterator, clock = aiter(made), LoopClock()
-        self._source.claim(iterator)
         clock.start()
         try:
             await self._read_async(iterator, clock, buffer)
@@ -202,7 +210,7 @@ class _Pump:
             clock.stop()
             if inspect.isasyncgen(iterator):
                 await iterator.aclose()
-        return self._end(buffer)
+        return self._end(iterator, buffer)
 
     async def _read_async(
         self, iterator: AsyncIterator[Any], clock: LoopClock, buffer: Buffer
@@ -228,12 +236,13 @@ class _Pump:
                     if buffer.has_room()
                     else buffer.writer.until(buffer.wants_more)
                 )
-                turn_ends = perf_counter() + _LONGEST_TURN_SECONDS
+                turn_ends = perf_counter() + loops.LONGEST_TURN_SECONDS
 
     def _keep(self, value: Any, buffer: Buffer) -> bool:
         """False at the end."""
         place, asked_at, self._asked_at = self._place, self._asked_at, None
         if value is _END:
+            self._ran_out = True
             return False
         self._scope.meters.stages["fetch"].busy_seconds += perf_counter() - (asked_at or 0.0)
         self._place += 1
@@ -243,8 +252,10 @@ class _Pump:
             buffer.reader.notify()
         return True
 
-    def _end(self, buffer: Buffer) -> None:
-        if self._place < self._start and self._kept != self._trip.limit:
+    def _end(self, iterator: object, buffer: Buffer) -> None:
+        if self._ran_out:
+            self._source.note_end(iterator, self._place)
+        if self._ran_out and self._place < self._start:
             raise ValueError(
                 f"the state was saved after {self._start} samples, and the source has {self._place}"
             )

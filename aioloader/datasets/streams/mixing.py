@@ -5,7 +5,8 @@ import heapq
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from aioloader.datasets.streams.flow import Flow, Mark, pull
+from aioloader.datasets.base import Dataset
+from aioloader.datasets.streams.flow import NO_DATASET, Flow, Mark, pull
 from aioloader.datasets.streams.maps import finished
 from aioloader.datasets.streams.node import Node, Pass
 from aioloader.datasets.streams.ordering import Cycled
@@ -28,21 +29,30 @@ class _Progress(NamedTuple):
     drained: bool = False
 
 
+class _Origin(Dataset):
+    """Names a source that has no keys of its own in an error."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _key_of_sample(self, index: int) -> str:
+        return self._name
+
+
 class Mixed(Node):
     """Each source is due at what it has given, plus a random part of its mean sample, over its
     weight. The earliest goes next. Independent draws would let the shares drift; this keeps them
     within about one sample of the weights at all times. The mark is each source's `_Progress`."""
 
     def __init__(self, sources: Sequence[Node], names: Sequence[Hashable], recipe: Recipe) -> None:
+        titles = [f"source {name!r} of the mix" for name in names]
         if recipe.by == "tokens":
             sources = [finished(source) for source in sources]
         if recipe.on_exhausted == "cycle":
-            sources = [
-                Cycled(source, f"source {name!r} of the mix")
-                for source, name in zip(sources, names, strict=True)
-            ]
+            sources = list(map(Cycled, sources, titles))
         super().__init__(*sources)
         self._recipe = recipe
+        self._origins = list(map(_Origin, titles))
         self.names = names
         self.delivered = [0] * len(sources)
 
@@ -88,5 +98,7 @@ class Mixed(Node):
                 note(number, _Progress(element.mark, samples + 1, given + max(1, amount)))
                 heapq.heappush(queue, due(number))
                 element.mark = tuple(plain)
+                if element.source is NO_DATASET:
+                    element.source = self._origins[number]
                 element.credits += ((self.delivered, number, amount),)
                 yield element

@@ -32,7 +32,7 @@ class Shuffled(Node):
                 while len(coming) < self._window and (element := (yield from pull(flow))):
                     coming.append(element)
                 if len(coming) <= gone:
-                    if gone:
+                    if gone and trip.scope.limits.ordered:
                         raise ValueError("the stream is shorter than when the state was saved")
                     return
                 size, following = len(coming), coming[-1].mark

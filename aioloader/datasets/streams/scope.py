@@ -1,7 +1,9 @@
 """The tasks and threads behind one reading of a stream."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from aioloader.datasets.streams.flow import Buffer, Flow
 from aioloader.runtime import loops
@@ -32,8 +34,8 @@ class Limits(NamedTuple):
 
     @property
     def first_flight(self) -> int:
-        """How many samples may be in the making before the size of any is known."""
-        return max(2, self.memory_limit // UNKNOWN_SAMPLE_BYTES)
+        """How many samples may be in the making for a buffer before the size of any is known."""
+        return max(1, self.memory_limit // UNKNOWN_SAMPLE_BYTES // self.buffers)
 
 
 class Scope:
@@ -41,22 +43,39 @@ class Scope:
 
     def __init__(self, limits: Limits, callers_loop: Loop, holder: object) -> None:
         self.limits = limits
-        self.callers_loop, self.background_loop = callers_loop, loops.background.loop
-        self._caller_blocks_its_loop = loops.running_loop() not in (None, callers_loop)
+        self.background_loop = loops.background.loop
+        self._serve(callers_loop)
+        self._uses_callers_loop = False
         self.holder = holder
         """Keeps datasets open from one pass to the next."""
         self.workers = ThreadPool("aioloader-worker", limits.workers)
         self.readers = ThreadPool("aioloader-reader")
         self.events = 0
         """Changes whenever a source or a map makes progress."""
-        self.broken = False
-        self._closed = False
+        self._broken = self._closed = False
+        self._slots: dict[tuple[int, Loop], asyncio.Semaphore] = {}
         self._writers: dict[Buffer, Tasks] = {}
         self.measure_into(Meters())
 
+    def _serve(self, callers_loop: Loop) -> None:
+        self.callers_loop = callers_loop
+        self._caller_blocks_its_loop = loops.running_loop() not in (None, callers_loop)
+
+    def carry_over(self, callers_loop: Loop) -> bool:
+        """Go on for a new iteration's caller, if all the work so far still can."""
+        moved = self._uses_callers_loop and callers_loop is not self.callers_loop
+        if usable := not (moved or self._broken or self.stranded):
+            self._serve(callers_loop)
+        return usable
+
+    def slots_of(self, dataset: object, cap: int) -> asyncio.Semaphore:
+        """A dataset's cap holds for all the branches that read it."""
+        key = id(dataset), asyncio.get_running_loop()
+        return self._slots.setdefault(key, asyncio.Semaphore(cap))
+
     def measure_into(self, meters: Meters) -> None:
         self.meters = meters
-        self._blocked_before: dict[LoopClock, float] = {}
+        self._blocked_before: WeakKeyDictionary[LoopClock, float] = WeakKeyDictionary()
 
     def note_blocking(self, clock: LoopClock) -> None:
         blocked = clock.blocked_seconds - self._blocked_before.setdefault(
@@ -78,7 +97,7 @@ class Scope:
         buffer = Buffer(max(_SHORTEST_BUFFER, self.limits.batch_size), self.limits.buffer_bytes)
 
         def failed(error: BaseException) -> None:
-            self.broken = True
+            self._broken = True
             buffer.end(error)
 
         for earlier, tasks in self._writers.copy().items():
@@ -91,11 +110,12 @@ class Scope:
                 yield from buffer.drain()
         finally:
             tasks.cancel()
-            buffer.abandon()
+            buffer.discard()
 
     def start(
         self, buffer: Buffer, loop: Loop, write: Callable[[Buffer], Coroutine[Any, Any, None]]
     ) -> None:
+        self._uses_callers_loop |= loop is not self.background_loop
         self._writers[buffer].start(loop, lambda: write(buffer))
 
     def close(self) -> None:
@@ -103,7 +123,7 @@ class Scope:
         self._closed = True
         for buffer, tasks in self._writers.copy().items():
             tasks.cancel()
-            buffer.abandon()
+            buffer.discard()
         for pool in (self.workers, self.readers):
             loops.call_soon(self.background_loop, pool.close)
 

@@ -59,7 +59,7 @@ class Stream(Batchable):
         return self._then(Shuffled(self._node, window, arguments.integer("seed", seed)))
 
     def take(self, n: int) -> "Stream":
-        """The first `n` samples, over all ranks."""
+        """The first `n` samples. Several ranks each take their equal part of that."""
         return self._then(Taken(self._node, arguments.integer("n", n, minimum=0)))
 
     def pack(self, length: int, eos: int | None = None) -> "Stream":
@@ -116,9 +116,11 @@ def _as_node(source: Any, background: bool) -> Node:
     if isinstance(source, str | bytes | os.PathLike | Mapping) or not (
         isinstance(source, Iterable | AsyncIterable) or callable(source)
     ):
+        indexed = hasattr(source, "__getitem__") and not isinstance(source, Iterable)
+        hint = ". For a dataset, use al.as_dataset(dataset).stream()" * indexed
         raise TypeError(
             "a stream's source is an iterable of samples, an async one, or a function that makes "
-            f"one, not {type(source).__name__}"
+            f"one, not {type(source).__name__}{hint}"
         )
     return IterableSource(source, background)
 

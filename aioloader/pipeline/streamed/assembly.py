@@ -57,9 +57,10 @@ class StreamAssembler:
     """Lives on the background loop. Other threads may ask, but not tell."""
 
     def __init__(self, cutting: Cutting, settings: Settings, read_ahead: ReadAhead) -> None:
-        self._size, self._drop_last, self._steps_left, looks_ahead, self._next = cutting
+        self._size, self._drop_last = cutting.batch_size, cutting.drop_last
+        self._steps_left, self._next = cutting.steps, cutting.first_number
         self._needed_for_a_step = self._size if cutting.drop_last else 1
-        self._lookahead = self._needed_for_a_step if looks_ahead else 0
+        self._lookahead = self._needed_for_a_step if cutting.looks_ahead else 0
         self._settings = settings
         self._read_ahead = read_ahead
         self._unfinished: dict[int, StreamItem] = {}
@@ -77,12 +78,12 @@ class StreamAssembler:
         self._cut_short = False
         self._ended = self._ended_well = False
         self.whole: deque[Batch] = deque()
-        self.count = self._steps = 0
+        self.count = self.steps = 0
         self.done = self._steps_left == 0
 
     def room(self) -> int:
         """How many samples may come in now."""
-        if self.done or self._ended or self._cut_short:
+        if self.done or self._ended or (self._cut_short and self._settings.ordered):
             return 0
         slots = self._slots - self._lookahead
         ahead = max(0, slots) // self._size
@@ -139,6 +140,7 @@ class StreamAssembler:
                 self._place(self._in_turn.popleft())
             full = len(self._filling) == size
             closing = (self._ended or self._cut_short) and self._slots == len(self._filling)
+            closing |= self._cut_short and bool(self._filling) and not self._settings.ordered
             if self.done or not (full or closing):
                 return
             if self._settings.keep_every_step and all(item.error for item in self._filling):
@@ -154,7 +156,7 @@ class StreamAssembler:
             may_be_short = self._ended_well or self._settings.max_wait is not None
             if full or (self._filling and may_be_short and not self._drop_last):
                 self._release_step()
-            elif self._ended:
+            elif self._ended and self._slots == len(self._filling):
                 self._release([*self._passed_over, *self._filling], delivers=False)
                 self.done = True
 
@@ -216,8 +218,8 @@ class StreamAssembler:
         batch.failures = [
             (place, item.failure()) for place, item in enumerate(self._unjudged) if item.error
         ]
-        self._steps += bool(good)
-        batch.steps_so_far, self._unjudged = self._steps, []
+        self.steps += bool(good)
+        batch.steps_so_far, self._unjudged = self.steps, []
         self._read_ahead.assembled(batch)
         if not delivers:
             batch.items = []
@@ -231,3 +233,4 @@ class StreamAssembler:
     def clear(self) -> None:
         for held in (self._unfinished, self._finished, self._in_turn, self._filling, self.whole):
             held.clear()
+        self._passed_over, self._unjudged, self._latest = [], [], None

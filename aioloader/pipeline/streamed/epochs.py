@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from aioloader.datasets.base import Dataset
 from aioloader.datasets.streams.flow import settle_credits
 from aioloader.datasets.streams.node import Node, Pass
 from aioloader.datasets.streams.ordering import Cycled, one_shot_error
@@ -22,16 +21,13 @@ from aioloader.sampling.stream_state import Spot, StreamPlace
 
 
 class StreamEpochs(Epochs):
-    """With `steps`, epochs are cut from one endless run, and a dataset becomes a stream."""
+    """With `steps_per_epoch`, epochs are cut from one endless run."""
 
     cursor: Cursor[StreamPlace]
 
-    def __init__(
-        self, data: Stream | Dataset, planner: Planner, settings: Settings, steps: int | None
-    ) -> None:
-        _check_options(data, planner, settings, steps)
-        self._data = data
-        self._stream = data if isinstance(data, Stream) else data.stream(planner.shuffle)
+    def __init__(self, stream: Stream, planner: Planner, settings: Settings) -> None:
+        _check_options(planner, settings)
+        self._stream, steps = stream, planner.steps_per_epoch
         self._node: Node = self._stream._node
         self._one_shot = any(node.one_shot for node in self._node.walk())
         if steps is not None:
@@ -42,9 +38,7 @@ class StreamEpochs(Epochs):
         self._reading: Reading | None = None
 
     def size(self) -> int:
-        if isinstance(self._data, Stream):
-            raise TypeError("a stream has no length")
-        return len(self._data)
+        raise TypeError("a stream has no length")
 
     def count_steps(self) -> int:
         if self._steps is None:
@@ -125,8 +119,7 @@ class StreamEpochs(Epochs):
             reading is not None
             and reading.outlives_run
             and place.spot == Spot(reading.mark)
-            and reading.scope.callers_loop is callers_loop
-            and not (reading.scope.broken or reading.scope.stranded)
+            and reading.scope.carry_over(callers_loop)
         ):
             reading.outlives_run = False
             return reading
@@ -154,14 +147,11 @@ class StreamEpochs(Epochs):
             raise one_shot_error(action)
 
 
-def _check_options(
-    data: Stream | Dataset, planner: Planner, settings: Settings, steps: int | None
-) -> None:
-    dealer = planner.dealer
+def _check_options(planner: Planner, settings: Settings) -> None:
+    dealer, steps = planner.dealer, planner.steps_per_epoch
     if planner.sampler is not None:
-        what = "a stream, which has no indices" if isinstance(data, Stream) else "steps_per_epoch"
-        raise ValueError(f"a sampler can't be used with {what}")
-    if planner.shuffle and isinstance(data, Stream):
+        raise ValueError("a sampler can't be used with a stream, which has no indices")
+    if planner.shuffle:
         raise ValueError("shuffle=True needs indices. For a stream, use stream.shuffle(window)")
     if dealer.world_size > 1 and dealer.even and steps is None:
         raise ValueError(

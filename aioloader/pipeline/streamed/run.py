@@ -172,16 +172,17 @@ class _StreamEngine(Engine):
 
     def _warning(self) -> Warning | None:
         """Gives it only where warnings are errors, for the consumer to raise."""
-        size, drop_last, _, _, first = self._cutting
-        _, _, _, rank, world_size, *_ = self._reading.trip
+        cutting, trip, assembler = self._cutting, self._reading.trip, self._assembler
+        if assembler.steps or cutting.first_number or not self._reading.tap.ended:
+            return None
         try:
-            if not self._fed and world_size > 1 and self._reading.tap.ended:
-                message = f"The stream has no sample for rank {rank} of {world_size}."
+            if not self._fed and trip.world_size > 1:
+                message = f"The stream has no sample for rank {trip.rank} of {trip.world_size}."
                 warnings.warn(message, stacklevel=1)
-            elif drop_last and not first and 0 < self._fed < size and self._reading.tap.ended:
+            elif cutting.drop_last and self._fed:
                 message = (
-                    f"drop_last=True leaves no step: the stream has {self._fed} samples, and "
-                    f"batch_size is {size}."
+                    f"drop_last=True leaves no step: the stream has {self._fed} samples, failed "
+                    f"ones included, and batch_size is {cutting.batch_size}."
                 )
                 warnings.warn(message, stacklevel=1)
         except Warning as warning:

@@ -80,6 +80,11 @@ def test_weights_can_count_tokens():
     assert stream.shares() == pytest.approx([0.75, 0.25], abs=0.01)
 
 
+def test_a_failure_names_its_source():
+    with pytest.raises(al.SampleError, match=r"sample 1 \(source 'odd' of the mix\)"):
+        epoch(al.mix({"fine": [1, 2], "odd": [3, "x"]}).transform(abs).batch(4))
+
+
 def test_each_source_keeps_its_own_transforms():
     doubled, negated = (
         al.Stream([1, 2]).transform(al.Multiply(2)),

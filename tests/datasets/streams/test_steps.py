@@ -235,6 +235,19 @@ def test_a_stream_pickles_after_use():
     assert list(stream) == list(pickle.loads(pickle.dumps(stream)))
 
 
+def test_torchs_iterable_dataset_is_a_source_and_is_told_so(torch):
+    class Counting(torch.utils.data.IterableDataset):
+        def __len__(self):
+            return 10
+
+        def __iter__(self):
+            return counting()
+
+    assert epoch(al.Stream(Counting()).batch(4)) == BATCHES
+    with pytest.raises(TypeError, match=r"al\.Stream"):
+        al.DataLoader(Counting())
+
+
 def takes_only_a_rank(rank):
     return []
 
