@@ -16,6 +16,7 @@ WORKLOADS = {
     "tuner": lambda _, rounds: scheduling.tuner(rounds),
     "overlap": scheduling.overlap,
     "http": remote.throughput,
+    "http-floors": remote.floors,
     "stragglers": remote.stragglers,
     "faults": lambda folder, _: remote.faults(folder),
     "stream-memory": memory.streams,

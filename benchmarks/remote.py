@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import aioloader as al
-from benchmarks import recipes, remote_recipes
+from benchmarks import bare_clients, recipes, remote_recipes
 from benchmarks.harness import Row, alternate_in_processes, best, ratio_row
 from benchmarks.photos import repeat_by_links, time_an_epoch
 from benchmarks.server import Conditions, serving
@@ -41,6 +41,24 @@ def throughput(folder: Path, rounds: int) -> Iterator[Row]:
         seconds = alternate_in_processes(contenders, rounds)
     for peer, target in (("torch", 2.5), ("SPDL", 2), ("local disk", 0.8), ("as a stream", 0.9)):
         yield ratio_row("photos over HTTP", seconds, best(seconds, peer), target, samples=_SAMPLES)
+
+
+def floors(folder: Path, rounds: int) -> Iterator[Row]:
+    epoch = partial(partial, time_an_epoch, _SAMPLES)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        serving(_photos(folder), _SAMPLES, Conditions()) as (urls, _),
+    ):
+        contenders = {
+            "UrlDataset": epoch(remote_recipes.ours, urls),
+            "bare aiohttp": epoch(bare_clients.loader, bare_clients.Aiohttp, urls),
+            "bare sockets": epoch(bare_clients.loader, bare_clients.Sockets, urls),
+            "local disk": epoch(recipes.ours, repeat_by_links(folder, Path(scratch), _SAMPLES)),
+        }
+        seconds = alternate_in_processes(contenders, rounds)
+    for name in list(contenders)[:-1]:
+        pair = {"aioloader": seconds[name], "local disk": seconds["local disk"]}
+        yield ratio_row(f"photos through {name}", pair, "local disk", 0.8, samples=_SAMPLES)
 
 
 def stragglers(folder: Path, rounds: int) -> Iterator[Row]:

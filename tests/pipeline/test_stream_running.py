@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import itertools
+import sys
 import threading
 import time
 import weakref
@@ -68,6 +69,11 @@ def test_a_typo_raises_soon_and_never_gives_an_empty_or_endless_epoch(policy, op
     with pytest.raises(al.TooManyErrors) as caught:
         epoch(al.Stream(source).map(lambda n: n.typo).batch(4, on_error=policy, **options))
     assert isinstance(caught.value.__cause__, AttributeError)
+
+
+def test_system_exit_in_a_map_reaches_the_caller():
+    with pytest.raises(SystemExit, match="3"):
+        epoch(al.Stream([3]).map(sys.exit).batch(1))
 
 
 def test_a_fifth_failing_in_large_batches_is_not_too_many():
