@@ -21,39 +21,44 @@ def _photos(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
-def throughput(folder: Path, rounds: int) -> Iterator[Row]:
-    epoch = partial(partial, time_an_epoch, _SAMPLES)
+@contextlib.contextmanager
+def _served_and_on_disk(folder: Path) -> Iterator[tuple[tuple[str, ...], Path]]:
     with (
         tempfile.TemporaryDirectory() as scratch,
         serving(_photos(folder), _SAMPLES, Conditions()) as (urls, _),
     ):
+        yield urls, repeat_by_links(folder, Path(scratch), _SAMPLES)
+
+
+def _epoch(make_loader, *arguments) -> partial:
+    return partial(time_an_epoch, _SAMPLES, make_loader, *arguments)
+
+
+def throughput(folder: Path, rounds: int) -> Iterator[Row]:
+    with _served_and_on_disk(folder) as (urls, on_disk):
         contenders = {
-            "aioloader": epoch(remote_recipes.ours, urls),
-            "local disk": epoch(recipes.ours, repeat_by_links(folder, Path(scratch), _SAMPLES)),
-            "as a stream": epoch(remote_recipes.ours_streamed, urls),
+            "aioloader": _epoch(remote_recipes.ours, urls),
+            "local disk": _epoch(recipes.ours, on_disk),
+            "as a stream": _epoch(remote_recipes.ours_streamed, urls),
         }
         for workers in (16, 24, 32):
-            contenders[f"torch, {workers} workers"] = epoch(
+            contenders[f"torch, {workers} workers"] = _epoch(
                 remote_recipes.torch_classic, urls, workers
             )
         for threads in (_CORES, 2 * _CORES):
-            contenders[f"SPDL, {threads} threads"] = epoch(remote_recipes.Spdl, urls, threads, 64)
+            contenders[f"SPDL, {threads} threads"] = _epoch(remote_recipes.Spdl, urls, threads, 64)
         seconds = alternate_in_processes(contenders, rounds)
     for peer, target in (("torch", 2.5), ("SPDL", 2), ("local disk", 0.8), ("as a stream", 0.9)):
         yield ratio_row("photos over HTTP", seconds, best(seconds, peer), target, samples=_SAMPLES)
 
 
 def floors(folder: Path, rounds: int) -> Iterator[Row]:
-    epoch = partial(partial, time_an_epoch, _SAMPLES)
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        serving(_photos(folder), _SAMPLES, Conditions()) as (urls, _),
-    ):
+    with _served_and_on_disk(folder) as (urls, on_disk):
         contenders = {
-            "UrlDataset": epoch(remote_recipes.ours, urls),
-            "bare aiohttp": epoch(bare_clients.loader, bare_clients.Aiohttp, urls),
-            "bare sockets": epoch(bare_clients.loader, bare_clients.Sockets, urls),
-            "local disk": epoch(recipes.ours, repeat_by_links(folder, Path(scratch), _SAMPLES)),
+            "UrlDataset": _epoch(remote_recipes.ours, urls),
+            "bare aiohttp": _epoch(bare_clients.loader, bare_clients.Aiohttp, urls),
+            "bare sockets": _epoch(bare_clients.loader, bare_clients.Sockets, urls),
+            "local disk": _epoch(recipes.ours, on_disk),
         }
         seconds = alternate_in_processes(contenders, rounds)
     for name in list(contenders)[:-1]:
@@ -75,8 +80,7 @@ def stragglers(folder: Path, rounds: int) -> Iterator[Row]:
             for name, conditions in cases.items()
         }
         contenders = {
-            name: partial(time_an_epoch, _SAMPLES, remote_recipes.ours, urls)
-            for name, (urls, _) in servers.items()
+            name: _epoch(remote_recipes.ours, urls) for name, (urls, _) in servers.items()
         }
         seconds = alternate_in_processes(contenders, rounds)
         for name, (urls, counts) in list(servers.items())[1:]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import json
 import os
 import random
 import subprocess
@@ -151,3 +152,25 @@ async def read_in_sequence(store, location, start=0):
 def bodies(dataset, **options):
     """The bytes of every sample of a `kind="bytes"` dataset."""
     return [body for batch in al.DataLoader(dataset, 8, **options) for body in batch["bytes"]]
+
+
+def run_until(loader, epochs):
+    """Each batch, with the state after it as it would come back from a file."""
+    steps = []
+    while loader.epoch < epochs:
+        steps += [(plain(batch), json.loads(json.dumps(loader.state_dict()))) for batch in loader]
+    return steps
+
+
+def check_resume_at_every_step(make, epochs=2):
+    unbroken = run_until(make(), epochs)
+    for cut, (_, state) in enumerate([(None, make().state_dict()), *unbroken]):
+        loader = make()
+        loader.load_state_dict(state)
+        assert loader.state_dict() == state
+        assert [batch for batch, _ in run_until(loader, epochs)] == [b for b, _ in unbroken[cut:]]
+    return [batch for batch, _ in unbroken]
+
+
+def fragile(number):
+    return number + 0 // (number % 13 != 5)
