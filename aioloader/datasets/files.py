@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import copy
 import threading
 from typing import Any, Generic, TypeVar
 
@@ -31,7 +32,7 @@ class FileDataset(BlockingDataset, Generic[Index]):
         self._file_scan: concurrent.futures.Future[None] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        unconnected = Storage(self._file_storage.options, self._file_storage.cache)
+        unconnected = copy.copy(self._file_storage)
         return {**vars(self), "_file_scan": None, "_file_storage": unconnected}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

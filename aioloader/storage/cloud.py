@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Iterator
 from datetime import timedelta
 from typing import Any
 
-from aioloader.storage import locations
+from aioloader.storage import locations, pacing
 from aioloader.storage.interface import Info, is_hidden
 from aioloader.storage.options import Options
 from aioloader.storage.transport import EmptyReply, Failure, Reply, Request, Unchanged
@@ -154,8 +154,8 @@ def _settings(options: Options) -> dict[str, Any]:
         "max_retries": options.retries,
         "retry_timeout": timedelta(seconds=min(options.timeout, _NO_DEADLINE.total_seconds())),
         "backoff": {
-            "init_backoff": timedelta(seconds=0.05),
-            "max_backoff": timedelta(seconds=2),
+            "init_backoff": timedelta(seconds=pacing.FIRST_BACKOFF_SECONDS),
+            "max_backoff": timedelta(seconds=pacing.LONGEST_BACKOFF_SECONDS),
             "base": 2,
         },
     } | dict(settings.get("retry_config") or {})

@@ -45,8 +45,10 @@ async def download(
     one stopped.
     """
     location = locations.normalise(url)
-    if locations.is_remote(location) or not os.path.lexists(location):  # noqa: ASYNC240
-        locations.check_remote(location if locations.is_remote(location) else os.fsdecode(url))
+    if locations.is_remote(location):
+        locations.check_remote(location)
+    elif not os.path.lexists(location):  # noqa: ASYNC240
+        locations.check_remote(os.fsdecode(url))  # most likely a mistyped URL
     if sha256 is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", str(sha256).strip()):
         raise ValueError(f"sha256 must be 64 hexadecimal digits, not {sha256!r}")
     job = _Job(

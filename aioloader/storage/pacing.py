@@ -6,7 +6,7 @@ from collections import deque
 
 LONGEST_RETRY_AFTER_SECONDS = 120.0
 
-_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.05, 2.0
+FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 0.05, 2.0
 _CALM_PAUSES, _LONGEST_CALM_SECONDS = 4, 10.0
 
 _HEDGE_SHARE, _FIRST_HEDGES, _MOST_SAVED_HEDGES = 0.05, 4.0, 32.0
@@ -18,8 +18,8 @@ _jitter = random.SystemRandom()  # the global generator is the user's, who may h
 
 def backoff(failures: int) -> float:
     """Seconds to wait after this many failures in a row."""
-    ceiling = _FIRST_BACKOFF_SECONDS * 2.0 ** min(failures - 1, 16)
-    return min(ceiling, _LONGEST_BACKOFF_SECONDS) * _jitter.uniform(0.5, 1.0)
+    ceiling = FIRST_BACKOFF_SECONDS * 2.0 ** min(failures - 1, 16)
+    return min(ceiling, LONGEST_BACKOFF_SECONDS) * _jitter.uniform(0.5, 1.0)
 
 
 class Throttle:

@@ -19,7 +19,7 @@ from aioloader.storage.local import translated
 from aioloader.storage.options import DEFAULT_MAX_BYTES, Options
 from aioloader.storage.pacing import HedgeBudget
 from aioloader.storage.transfer import Link, Transfer
-from aioloader.storage.transport import ChangedError, Failure, Request, Transport, Unchanged
+from aioloader.storage.transport import Failure, Request, Transport
 from aioloader.storage.watchdog import Watchdog
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class RemoteStore:
         self, location: str, start: int = 0, version: str | None = None
     ) -> AsyncGenerator[bytes, None]:
         if copy := self._copies.get(location):
-            _check_version(copy, Request(location, version=version))
+            Request(location, version=version).check_version(copy.info.version)
             while chunk := await copy.read(start, start + _CHUNK_BYTES):
                 start += len(chunk)
                 yield chunk
@@ -158,13 +158,6 @@ def _load_cloud() -> "type[Cloud]":
     return Cloud
 
 
-def _check_version(copy: Copy, request: Request) -> None:
-    if request.unless is not None and request.unless == copy.info.version:
-        raise Unchanged
-    if request.version not in (None, copy.info.version):
-        raise ChangedError.at(request.location)
-
-
 async def _read_copy(copy: Copy, request: Request) -> Content:
-    _check_version(copy, request)
+    request.check_version(copy.info.version)
     return Content(await copy.read(request.start, request.stop), copy.info)

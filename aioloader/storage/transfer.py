@@ -17,7 +17,6 @@ from aioloader.storage.transport import (
     Reply,
     Request,
     Transport,
-    Unchanged,
 )
 from aioloader.storage.watchdog import Watchdog
 
@@ -168,10 +167,7 @@ class Transfer:
     def _begin(self, reply: Reply) -> None:
         self.info, request = reply.info, self._request
         if self.info.version is not None:
-            if self.info.version == request.unless:  # the server ignored the condition
-                raise Unchanged
-            if request.version not in (None, self.info.version):
-                raise ChangedError.at(request.location)
+            request.check_version(self.info.version)  # the server may ignore conditions
         if self._may_widen and reply.whole:
             self._request = request._replace(start=0, stop=None)
             self._position, self.widened = 0, True

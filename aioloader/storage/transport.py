@@ -20,6 +20,12 @@ class Request(NamedTuple):
     def ranged(self) -> bool:
         return self.start > 0 or self.stop is not None
 
+    def check_version(self, found: str | None) -> None:
+        if found is not None and found == self.unless:
+            raise Unchanged
+        if self.version not in (None, found):
+            raise ChangedError.at(self.location)
+
 
 class Reply(Protocol):
     info: Info

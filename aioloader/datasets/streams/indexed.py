@@ -8,8 +8,8 @@ import numpy as np
 from aioloader.datasets import guards
 from aioloader.datasets.base import Dataset
 from aioloader.datasets.readers import Reader, Wanted, fetch_loop, make_tuner, open_for_reading
-from aioloader.datasets.streams.flow import NO_STEPS, Buffer, Element, Flow, Mark
-from aioloader.datasets.streams.iterables import check_length
+from aioloader.datasets.streams.flow import Buffer, Element, Flow, Mark
+from aioloader.datasets.streams.iterables import place_to_seek
 from aioloader.datasets.streams.node import Node, Pass
 from aioloader.datasets.streams.working import Working
 from aioloader.runtime.lanes import holding
@@ -31,17 +31,12 @@ class _Capped(Reader):
 
 
 class DatasetSource(Node):
-    """The mark is this rank's next place in the order, and the dataset's length."""
-
     has_buffer = True
 
     def __init__(self, dataset: Dataset, shuffle: bool) -> None:
         super().__init__()
         self._dataset, self._shuffle = dataset, shuffle
-        self._routes = [
-            (source, chain if chain.steps else NO_STEPS)
-            for source, chain in dataset._routes_to_sources()
-        ]
+        self._routes = dataset._routes_to_sources()
         self.defers_steps = any(chain.steps for _, chain in self._routes)
         self.needs_callers_loop = not all(source.background for source in self.own_datasets())
 
@@ -90,8 +85,7 @@ class DatasetSource(Node):
     def _unread(self, trip: Pass, mark: Mark, group: int) -> Flow:
         """It starts where a group does, and what comes before the mark is read and dropped."""
         length = len(self._dataset)
-        start, saved_length = mark or (trip.rank, length)
-        check_length(saved_length, length)
+        start = place_to_seek(mark, trip.rank, length)
         seed = int(hashed(1, "dataset", *trip.seeds)[0])
         lookup = RandomSampler(length, seed)._lookup(0) if self._shuffle and length else None
         passed = start // trip.world_size

@@ -31,9 +31,13 @@ def _element(value: Any, place: int, mark: Mark) -> Element:
     return element
 
 
-def check_length(saved: int, length: int) -> None:
+def place_to_seek(mark: Mark, rank: int, length: int) -> int:
+    """The mark of a source that seeks is the rank's next place, and the source's length."""
+    place: int
+    place, saved = mark or (rank, length)
     if saved != length:
         raise ValueError(f"the state was saved for {saved} samples, and the source has {length}")
+    return place
 
 
 class SequenceSource(Node):
@@ -48,8 +52,7 @@ class SequenceSource(Node):
 
     def open(self, trip: Pass, mark: Mark) -> Flow:
         samples, length = self._samples, len(self._samples)
-        start, saved_length = mark or (trip.rank, length)
-        check_length(saved_length, length)
+        start = place_to_seek(mark, trip.rank, length)
         for place in range(start, length, trip.world_size)[: trip.limit]:
             yield _element(samples[place], place, (place + trip.world_size, length))
 

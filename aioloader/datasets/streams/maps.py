@@ -121,7 +121,7 @@ class _Calling(Reader):
 
 
 def _is_unfinished(element: Element) -> bool:
-    return element.encoded or element.chain is not NO_STEPS
+    return element.encoded or bool(element.chain.steps)
 
 
 class _Awaiting(_Calling):

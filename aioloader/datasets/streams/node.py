@@ -34,7 +34,6 @@ class Node:
     """Holds no place of its own, so any number of readers may open it."""
 
     has_buffer = False
-    one_shot = False
     needs_callers_loop = False
     may_need_callers_loop = False
     """Only calling the user's function will tell."""
@@ -42,6 +41,7 @@ class Node:
     def __init__(self, *inputs: "Node") -> None:
         self.inputs = inputs
         self.depth: int = 1 + max((node.depth for node in inputs), default=0)
+        self.one_shot: bool = any(node.one_shot for node in inputs)
         self.defers_steps: bool = any(node.defers_steps for node in inputs)
         """Its elements may carry transforms that are still to be applied."""
 

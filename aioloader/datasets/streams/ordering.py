@@ -85,7 +85,7 @@ class Cycled(Node):
     def __init__(self, upstream: Node, name: str) -> None:
         super().__init__(upstream)
         self._name = name
-        if any(node.one_shot for node in upstream.walk()):
+        if self.one_shot:
             raise one_shot_error(f"cycle {name}")
 
     def describe(self) -> str:

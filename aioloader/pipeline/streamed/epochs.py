@@ -29,7 +29,6 @@ class StreamEpochs(Epochs):
         _check_options(planner, settings)
         self._stream, steps = stream, planner.steps_per_epoch
         self._node: Node = self._stream._node
-        self._one_shot = any(node.one_shot for node in self._node.walk())
         if steps is not None:
             self._node = Cycled(self._node, "the stream, as steps_per_epoch does")
         self._dealer, self._seed, self._steps = planner.dealer, planner.seed, steps
@@ -103,7 +102,7 @@ class StreamEpochs(Epochs):
         limits = reading.scope.limits
         shared.read_ahead.set_aside(limits.buffers * limits.buffer_bytes)
         steps_left = None if self._steps is None else self._steps - place.step
-        can_be_saved = settings.ordered and not self._one_shot and steps is None
+        can_be_saved = settings.ordered and not self._node.one_shot and steps is None
         looks_ahead = can_be_saved and self._steps is None and settings.max_wait is None
         steps_left = 0 if place.finished else steps_left
         cutting = Cutting(
@@ -143,7 +142,7 @@ class StreamEpochs(Epochs):
             self._reading.close()
 
     def _require_repeatable(self, action: str) -> None:
-        if self._one_shot:
+        if self._node.one_shot:
             raise one_shot_error(action)
 
 

@@ -112,8 +112,9 @@ class _StreamEngine(Engine):
                     assembler.end(tap.error is None, perf_counter())
                     progress.notify()
             else:
-                meter.working.set(assembler.room() > 0)
-                meter.held_back.set(assembler.room() <= 0 and not tap.ended)
+                starved = assembler.room() > 0
+                meter.working.set(starved)
+                meter.held_back.set(not (starved or tap.ended))
                 await self._wait()
                 meter.held_back.set(False)
         meter.working.set(False)
