@@ -11,7 +11,19 @@ from aioloader.datasets.concat import concat
 from aioloader.datasets.streams.stream import Stream, mix
 from aioloader.datasets.tensor import TensorDataset
 from aioloader.errors import AioloaderError, FormatError, SampleError, StorageError, TooManyErrors
+from aioloader.formats.arrays import NpyDataset, TokenDataset
+from aioloader.formats.audio_folder import AudioFolder
+from aioloader.formats.csv.dataset import CsvDataset
+from aioloader.formats.hdf5 import Hdf5Dataset
 from aioloader.formats.image_folder import ImageFolder
+from aioloader.formats.json import JsonDataset
+from aioloader.formats.load import load, load_stream
+from aioloader.formats.msgpack import MsgpackDataset
+from aioloader.formats.parquet.dataset import ParquetDataset
+from aioloader.formats.parquet.mnist import MnistDataset
+from aioloader.formats.tar.dataset import TarDataset
+from aioloader.formats.text import TextDataset
+from aioloader.formats.tfrecord import TFRecordDataset
 from aioloader.formats.urls import UrlDataset
 from aioloader.loader import DataLoader
 from aioloader.sample import Audio, EncodedAudio, EncodedImage
@@ -53,9 +65,11 @@ __all__ = [
     "AioloaderError",
     "Apply",
     "Audio",
+    "AudioFolder",
     "BatchSampler",
     "CenterCrop",
     "Compose",
+    "CsvDataset",
     "DataLoader",
     "Dataset",
     "DiskCache",
@@ -64,10 +78,16 @@ __all__ = [
     "EncodedImage",
     "Expression",
     "FormatError",
+    "Hdf5Dataset",
     "ImageFolder",
+    "JsonDataset",
+    "MnistDataset",
+    "MsgpackDataset",
     "Multiply",
     "Normalize",
+    "NpyDataset",
     "PadCollate",
+    "ParquetDataset",
     "RandomCrop",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
@@ -78,8 +98,12 @@ __all__ = [
     "StorageError",
     "Stream",
     "Subtract",
+    "TFRecordDataset",
+    "TarDataset",
     "TensorDataset",
+    "TextDataset",
     "ToTensor",
+    "TokenDataset",
     "TooManyErrors",
     "UrlDataset",
     "WeightedRandomSampler",
@@ -87,5 +111,7 @@ __all__ = [
     "concat",
     "default_collate",
     "download",
+    "load",
+    "load_stream",
     "mix",
 ]

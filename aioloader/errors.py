@@ -11,6 +11,10 @@ class FormatError(AioloaderError):
     """The bytes arrived, but are not what their format requires."""
 
 
+class ColumnError(FormatError, ValueError):
+    """An option names what the file doesn't have, so either may be at fault."""
+
+
 class StorageError(AioloaderError):
     """The bytes could not be listed or read."""
 
@@ -40,6 +44,10 @@ class SampleError(AioloaderError):
         return type(self), (str(self), self.index, self.key, self.stage)
 
 
+class DamagedSampleError(SampleError, FormatError):
+    """A damaged record, which `except FormatError` catches as it does a damaged file."""
+
+
 def name_of_sample(index: int, key: object) -> str:
     if isinstance(key, int):
         return str(index) if key == index else f"{index} (row {key})"
@@ -51,8 +59,11 @@ def sample_error(
 ) -> SampleError:
     assert cause is not None
     assert stage is not None
-    message = f"{stage} failed for sample {name_of_sample(index, key)}: {describe(cause)}.{hint}"
-    error = SampleError(message, index, key, stage)
+    reason = describe(cause)
+    name = index if reason.startswith(f"{key}: ") and key != index else name_of_sample(index, key)
+    message = f"{stage} failed for sample {name}: {reason}.{hint}"
+    damaged = stage == "fetch" and isinstance(cause, FormatError)
+    error = (DamagedSampleError if damaged else SampleError)(message, index, key, stage)
     error.__cause__ = cause
     return error
 

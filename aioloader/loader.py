@@ -45,7 +45,7 @@ class DataLoader:
         dataset: Any,
         batch_size: int = 1,
         *,
-        shuffle: bool | Literal["full"] = False,
+        shuffle: bool | Literal["full", "blocks"] = False,
         seed: int = 0,
         drop_last: bool = False,
         sampler: Iterable[int] | None = None,

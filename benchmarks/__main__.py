@@ -1,10 +1,21 @@
 import argparse
+import os
 import tempfile
 from functools import partial
 from pathlib import Path
 
 from aioloader.cli.photos import write_photos
-from benchmarks import accuracy, arrays, image_steps, memory, photos, remote, scheduling
+from benchmarks import (
+    accuracy,
+    arrays,
+    formats,
+    image_steps,
+    memory,
+    photos,
+    remote,
+    scaling,
+    scheduling,
+)
 
 WORKLOADS = {
     "photos": photos.throughput,
@@ -19,6 +30,11 @@ WORKLOADS = {
     "http-floors": remote.floors,
     "stragglers": remote.stragglers,
     "faults": lambda folder, _: remote.faults(folder),
+    "tar": formats.tar,
+    "parquet": lambda _, rounds: formats.parquet(rounds),
+    "csv": lambda _, rounds: formats.csv_tables(rounds),
+    "mnist": lambda _, rounds: formats.mnist(os.environ.get("MNIST_PARQUET"), rounds),
+    "tenfold": lambda _, rounds: scaling.tenfold(rounds),
     "stream-memory": memory.streams,
     "memory": lambda *_: memory.limits(),
     "accuracy": lambda folder, _: accuracy.against_torchvision(folder),

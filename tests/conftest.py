@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.servers import Server, s3_server
+from tests.support import write_files
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -57,3 +58,14 @@ def _loopback_only(monkeypatch, tmp_path_factory):
 def _not_a_rank(monkeypatch):
     for name in ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def put(tmp_path):
+    """Writes bytes or text to a file of this name, and gives its path."""
+
+    def write(name, content):
+        write_files(tmp_path, {name: content.encode() if isinstance(content, str) else content})
+        return tmp_path / name
+
+    return write

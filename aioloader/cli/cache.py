@@ -5,6 +5,7 @@ import dataclasses
 import json
 
 import aioloader as al
+from aioloader.formats.records import index_cache
 
 SUMMARY = "show or empty a disk cache"
 
@@ -13,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = SUMMARY
     actions = parser.add_subparsers(required=True, metavar="ACTION")
     info = actions.add_parser("info", help="its size, and its hit rate over all processes")
-    clear = actions.add_parser("clear", help="remove its entries, and no other file")
+    clear = actions.add_parser("clear", help="remove its entries and indexes, and no other file")
     for action, run in ((info, _info), (clear, _clear)):
         action.add_argument("folder", nargs="?", metavar="FOLDER", help="default: DiskCache()'s")
         action.set_defaults(run=run)
@@ -49,3 +50,5 @@ def _clear(options: argparse.Namespace) -> None:
     totals = cache._totals()
     cache.clear()
     print(f"{cache.folder}: removed {totals.entries:,} entries, {totals.bytes:,} bytes")
+    if cache.folder == al.DiskCache().folder and (indexes := index_cache.remove()):
+        print(f"{index_cache.folder()}: removed {indexes:,} indexes")

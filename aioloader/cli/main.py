@@ -5,7 +5,8 @@ import sys
 from collections.abc import Sequence
 
 import aioloader
-from aioloader.cli import cache, profile
+from aioloader.cli import cache, inspect, profile
+from aioloader.cli.sources import printable
 
 _FAILED, _INTERRUPTED = 1, 130
 
@@ -15,12 +16,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"aioloader {aioloader.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     profile.configure(commands.add_parser("profile", help=profile.SUMMARY))
+    inspect.configure(commands.add_parser("inspect", help=inspect.SUMMARY))
     cache.configure(commands.add_parser("cache", help=cache.SUMMARY))
     options = parser.parse_args(argv)
     try:
         options.run(options)
-    except aioloader.AioloaderError as error:
-        print(f"aioloader: {error}", file=sys.stderr)
+    except (aioloader.AioloaderError, ImportError) as error:
+        print(printable(f"aioloader: {error}"), file=sys.stderr)
         return _FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED

@@ -6,13 +6,18 @@ import json
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import aioloader as al
+from aioloader.cli import sources
 from aioloader.cli.photos import write_photos
+from aioloader.pipeline.stats import Stats
+from aioloader.runtime import loops
 
-SUMMARY = "run one epoch of the ImageNet training recipe, and show where the time goes"
+SUMMARY = "run one shuffled epoch, with the ImageNet recipe on images, and show where the time goes"
 
 _GENERATED_PHOTOS = 512
+_SAMPLES_LOOKED_AT = 16
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,18 +26,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "source",
         nargs="?",
         metavar="SOURCE",
-        help="a folder of images, or its URL (default: generated ones)",
+        help=f"{sources.SOURCE_HELP} (default: generated photos)",
     )
-    parser.add_argument("--batch-size", type=_count, default=64, metavar="N", help="default: 64")
-    parser.add_argument("--workers", type=_count, metavar="N", help="default: the usable cores")
-    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    count = sources.count
+    parser.add_argument("--batch-size", type=count, default=64, metavar="N", help="default: 64")
+    parser.add_argument("--workers", type=count, metavar="N", help="default: the usable cores")
+    sources.configure(parser)
     parser.set_defaults(run=_run)
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
 
 
 def _run(options: argparse.Namespace) -> None:
@@ -46,29 +46,52 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _profile(source: str, options: argparse.Namespace) -> None:
-    recipe = al.Compose(
-        [
-            al.RandomResizedCrop(224),
-            al.RandomHorizontalFlip(),
-            al.ToTensor(),
-            al.Normalize(al.IMAGENET_MEAN, al.IMAGENET_STD),
-        ]
-    )
-    photos = al.ImageFolder(source, classes=[])
-    len(photos)  # scan before the clock starts
+    dataset = sources.open_source(source, options)
+    if isinstance(dataset, al.ImageFolder) and "classes" not in dict(options.option):
+        dataset = sources.open_source(source, options, classes=[])
+    len(dataset)  # scan before the clock starts
+    dataset = _with_recipe(dataset)
+    try:
+        stats = _epoch(dataset, options, None)
+    except al.SampleError as error:
+        if error.stage != "collate":
+            raise
+        print("The samples differ in shape, so they are batched as lists.", file=sys.stderr)
+        stats = _epoch(dataset, options, list)
+    if options.json:
+        figures = {**dataclasses.asdict(stats), "samples_per_second": stats.samples_per_second}
+        print(json.dumps(figures, indent=2))
+    else:
+        print(stats)
+
+
+def _with_recipe(dataset: al.Dataset) -> al.Dataset:
+    """On each field that holds an encoded image. Small PNGs come decoded, and are left alone."""
+    first = range(min(len(dataset), _SAMPLES_LOOKED_AT))
+    stored = loops.block_on(loops.background.loop, dataset.read(first))
+    samples = [sample for sample in stored if isinstance(sample, dict)]
+    for field in samples[0] if samples else ():
+        if all(getattr(sample.get(field), "mode", None) == "RGB" for sample in samples):
+            steps = [
+                al.RandomResizedCrop(224),
+                al.RandomHorizontalFlip(),
+                al.ToTensor(),
+                al.Normalize(al.IMAGENET_MEAN, al.IMAGENET_STD),
+            ]
+            dataset = dataset.transform(al.Compose([step.on(field) for step in steps]))
+    return dataset
+
+
+def _epoch(dataset: al.Dataset, options: argparse.Namespace, collate_fn: Any) -> Stats:
     loader = al.DataLoader(
-        photos.transform(recipe),
+        dataset,
         options.batch_size,
         shuffle=True,
+        collate_fn=collate_fn,
         num_workers=options.workers,
         on_error="skip",
         progress=True,
     )
     for _ in loader:
         pass
-    stats = loader.stats()
-    if options.json:
-        figures = {**dataclasses.asdict(stats), "samples_per_second": stats.samples_per_second}
-        print(json.dumps(figures, indent=2))
-    else:
-        print(stats)
+    return loader.stats()

@@ -8,6 +8,8 @@ import numpy as np
 from aioloader.errors import FormatError
 from aioloader.sample import Audio, EncodedAudio
 
+EXTENSIONS = (".wav", ".wave", ".flac", ".mp3", ".ogg", ".oga", ".opus")
+
 # libsndfile returns short data from a truncated file, and only its log says so.
 _SHORT_DATA_CHUNK = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _UNFINISHED_OGG = re.compile(r"lacks an end-of-stream|without an End-Of-Stream", re.IGNORECASE)

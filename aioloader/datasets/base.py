@@ -13,10 +13,11 @@ from aioloader.codecs.decode import decode_sample
 from aioloader.datasets import guards
 from aioloader.datasets.batchable import Batchable
 from aioloader.datasets.replies import in_request_order, unwrap
-from aioloader.datasets.selections import Listed, Selected, Selection, Slice, shares
+from aioloader.datasets.selections import Listed, Selected, Selection, Share, Slice, shares
 from aioloader.runtime import loops
 from aioloader.runtime.threads import shared_pool
 from aioloader.sample import Indices, measure
+from aioloader.sampling.blocks import Layout
 from aioloader.sampling.seeds import sample_generator
 from aioloader.transforms.base import Transform, as_transform
 from aioloader.transforms.chain import Chain
@@ -35,6 +36,19 @@ class Route(NamedTuple):
     chain: Chain
 
 
+class Fields:
+    """The keys of a dataset's samples. It may block, to open the dataset or read one.
+
+    Not a property, since a user's subclass may well assign to `self.fields`.
+    """
+
+    def __get__(self, dataset: "Dataset | None", owner: type) -> Any:
+        # Or a dataclass would take this for a default, and a wrapper's own lookup be passed over.
+        if dataset is None or hasattr(owner, "__getattr__"):
+            raise AttributeError("fields")
+        return dataset._names_of_fields()
+
+
 class Dataset(Batchable):
     """Samples by index. A subclass defines `__len__`, and `get` or `read`.
 
@@ -45,6 +59,7 @@ class Dataset(Batchable):
     background: bool = False
     max_concurrency: int | None = None
     """The most `get` or `read` calls that a loader keeps in flight."""
+    fields: Any = Fields()
 
     _holds_samples: ClassVar[bool] = True
     _fetches_with: ClassVar[str | None] = None
@@ -145,6 +160,17 @@ class Dataset(Batchable):
         """What names a sample in an error."""
         return index
 
+    def _storage_layout(self) -> Layout:
+        return Layout.nominal(len(self))
+
+    def _is_slow_out_of_order(self) -> bool:
+        """Each sample may then cost the reading of a whole block."""
+        return False
+
+    def _names_of_fields(self) -> list[Any]:
+        sample = self[0] if len(self) else {}
+        return list(sample) if isinstance(sample, Mapping) else []
+
     def _knows_its_length(self) -> bool:
         opens_in_len = inspect.unwrap(type(self).open).__module__.startswith(_PACKAGE)
         return opens_in_len or guards.is_open(self)
@@ -235,6 +261,9 @@ class Derived(Dataset):
         # By identity, since a user's dataset may be unhashable.
         return list({id(source): source for source, _ in self._routes_to_sources()}.values())
 
+    def _is_slow_out_of_order(self) -> bool:
+        return any(parent._is_slow_out_of_order() for parent in self._parents)
+
     async def _fetch(self, index: int, finish: bool) -> Any:
         await self._open_sources()
         index = arguments.position(index, len(self))
@@ -259,6 +288,7 @@ class View(Derived):
         self._selection = selection
         self._steps = steps
         self._resolved: tuple[int, Selected] | None = None
+        self._layout: Layout | None = None
         self._own_routes = [
             Route(source, Chain((*chain.steps, *steps)))
             for source, chain in parent._routes_to_sources()
@@ -280,8 +310,22 @@ class View(Derived):
         if self._selection is None:
             return Selected(length, lambda indices: indices)
         if self._resolved is None or self._resolved[0] != length:
-            self._resolved = length, self._selection.resolve(length)
+            selected = self._selection.resolve(length)
+            if isinstance(self._selection, Share) and self._is_slow_out_of_order():
+                selected = selected.in_stored_order()
+            self._resolved, self._layout = (length, selected), None
         return self._resolved[1]
+
+    def _storage_layout(self) -> Layout:
+        if self._selection is None:
+            return self._parents[0]._storage_layout()
+        selected = self._selected()
+        if self._layout is None:
+            self._layout = self._parents[0]._storage_layout().of_view(selected.all())
+        return self._layout
+
+    def _names_of_fields(self) -> list[Any]:
+        return super()._names_of_fields() if self._steps else self._parents[0]._names_of_fields()
 
     def _routes_to_sources(self) -> list[Route]:
         return self._own_routes

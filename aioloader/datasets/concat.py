@@ -8,6 +8,7 @@ import numpy as np
 from aioloader.datasets.adapter import as_dataset
 from aioloader.datasets.base import Dataset, Derived, Route
 from aioloader.sample import Indices
+from aioloader.sampling.blocks import Layout
 
 
 class Concatenation(Derived):
@@ -27,6 +28,9 @@ class Concatenation(Derived):
 
     def _routes_to_sources(self) -> list[Route]:
         return self._own_routes
+
+    def _storage_layout(self) -> Layout:
+        return Layout.joined([parent._storage_layout() for parent in self._parents])
 
     def _locate_in_sources(self, indices: Indices) -> tuple[Indices | None, Indices]:
         edges = self._edges

@@ -10,10 +10,12 @@ import numpy as np
 
 from aioloader.datasets import guards
 from aioloader.datasets.base import Dataset
+from aioloader.datasets.block_cache import Keep
 from aioloader.datasets.blocking import BlockingDataset
+from aioloader.datasets.blocks import BlockDataset
 from aioloader.datasets.files import FileDataset
 from aioloader.datasets.replies import in_request_order
-from aioloader.runtime import loops
+from aioloader.runtime import blocking, loops
 from aioloader.runtime.threads import ThreadPool
 from aioloader.runtime.tuning import ChunkSizer, ConcurrencyTuner
 from aioloader.sample import map_values
@@ -42,6 +44,8 @@ class Reader:
     start_concurrency = 16
     most_concurrency = 512
     """Under the usual limit of 1,024 descriptors."""
+    keep: Keep | None = None
+    """Set where a dataset's blocks will be wanted in some order."""
 
     async def fetch(self, items: Sequence[Wanted]) -> None:
         raise NotImplementedError
@@ -99,10 +103,12 @@ class _InMemoryReader(Reader):
 
 
 class _ThreadReader(Reader):
+    """Blocking reads, as many to a hop as are quick."""
+
     start_concurrency = 4
     most_concurrency = 64
 
-    def __init__(self, source: BlockingDataset, pool: ThreadPool, one_by_one: bool) -> None:
+    def __init__(self, source: Any, pool: ThreadPool, one_by_one: bool) -> None:
         self._source = source
         self._pool = pool
         self._sizer = None if one_by_one else ChunkSizer(_BLOCKING_READ_SECONDS, _LARGEST_READ)
@@ -110,21 +116,28 @@ class _ThreadReader(Reader):
     async def fetch(self, items: Sequence[Wanted]) -> None:
         indices = [item.source_index for item in items]
         abandoned = False
-
-        def load() -> tuple[list[Any], float]:
-            started = perf_counter()
-            samples = self._source._load_on_thread(indices, lambda: abandoned)
-            return samples, perf_counter() - started
-
         try:
-            samples, seconds = await self._pool.run(load)
+            await self._run(items, lambda: self._source._load_on_thread(indices, lambda: abandoned))
         finally:
             abandoned = True
+
+    async def _run(self, items: Sequence[Wanted], load: Callable[[], list[Any]]) -> None:
+        def timed() -> tuple[list[Any], float]:
+            started = perf_counter()
+            return load(), perf_counter() - started
+
+        samples, seconds = await blocking.run(timed, pool=self._pool)
         if self._sizer is not None:
             self._sizer.record(len(items), seconds)
             self.size = self._sizer.size
         for item, sample in zip(items, samples, strict=True):
             _fill(item, sample)
+
+
+class _BlockReader(_ThreadReader):
+    async def fetch(self, items: Sequence[Wanted]) -> None:
+        held = await self._source._hold(np.array([item.source_index for item in items]), self.keep)
+        await self._run(items, held.samples)
 
 
 def _fill(item: Wanted, sample: Any) -> None:
@@ -146,6 +159,8 @@ def _choose_reader(source: Dataset, home: loops.Loop, pool: ThreadPool, timed: b
         return _RemoteReader(source._load_remote)
     if isinstance(source, BlockingDataset) and source._reads_by_loading():
         return _InMemoryReader(source) if source._in_memory else _ThreadReader(source, pool, timed)
+    if isinstance(source, BlockDataset) and source._reads_by_loading():
+        return _BlockReader(source, pool, timed)
     if not inspect.iscoroutinefunction(method) or home is not asyncio.get_running_loop():
         method = _checked(method, f"{type(source).__name__}.{name}", home)
     return _GetReader(method) if name == "get" else _BulkReader(method)

@@ -16,6 +16,14 @@ from aioloader.sampling.permutation import Permutation
 class Selected(NamedTuple):
     length: int
     to_parent: Callable[[Indices], Indices]
+    span: range | None = None
+    """Where the parent's indices are evenly spaced."""
+
+    def all(self) -> range | Indices:
+        return self.to_parent(np.arange(self.length)) if self.span is None else self.span
+
+    def in_stored_order(self) -> "Selected":
+        return Selected(self.length, np.sort(self.all()).take)
 
 
 class Selection(Protocol):
@@ -29,7 +37,7 @@ class Slice:
 
     def resolve(self, parent_length: int) -> Selected:
         chosen = range(parent_length)[self._part]
-        return Selected(len(chosen), lambda indices: chosen.start + indices * chosen.step)
+        return Selected(len(chosen), lambda indices: chosen.start + indices * chosen.step, chosen)
 
 
 class Listed:

@@ -7,8 +7,6 @@ from time import perf_counter
 from typing import Any
 
 from aioloader.collate.default import Collator, MismatchError
-from aioloader.datasets.base import Dataset
-from aioloader.datasets.tensor import ArrayDataset
 from aioloader.errors import SampleError, describe
 from aioloader.pipeline.work import Batch, Item, Settings
 from aioloader.runtime.buffers import Allocate
@@ -25,35 +23,12 @@ class SampleMismatchError(SampleError, ValueError):
 
 
 class Gather:
-    """Whole batches from arrays, with no work for each sample."""
+    """Makes whole batches with no work for each sample."""
 
-    def __init__(self, dataset: Dataset, source: ArrayDataset, kernels: Kernels) -> None:
-        self._dataset = dataset
-        self._source = source
-        self._kernels = kernels
-        self.row_bytes, _ = measure(source._blank_row())
-
-    @classmethod
-    def if_possible(cls, dataset: Dataset, settings: Settings) -> "Gather | None":
-        (source, chain), *others = dataset._routes_to_sources()
-        if others or settings.collate_fn or settings.timeout or chain.tail_start:
-            return None
-        if not (
-            isinstance(source, ArrayDataset) and source._numeric and source._reads_by_loading()
-        ):
-            return None
-        kernels = chain.tail.kernels_for(source._blank_row()) if chain.tail else {}
-        return None if kernels is None else cls(dataset, source, kernels)
-
-    def read(self, batch: Batch, allocate: Allocate) -> Any:
-        _, rows = self._dataset._locate_in_sources(batch.step.indices)
-        return self._source._gather(rows, allocate)
-
-    def finish(self, value: Any, allocate: Allocate) -> Any:
-        for path, kernel in self._kernels.items():
-            finished = kernel.finish(value_at(value, path), allocate, overwrite=True)
-            value = replace_at(value, path, finished)
-        return value
+    def read(self, batch: Batch, allocate: Allocate) -> tuple[Any, Kernels] | None:
+        """The stacked values and what remains to be done to them. None if it has given the batch
+        finished items instead."""
+        raise NotImplementedError
 
 
 class BatchMaker:
@@ -80,16 +55,16 @@ class BatchMaker:
 
     def make(self, batch: Batch) -> None:
         started = perf_counter()
-        items = [item for item in batch.items if item.error is None]
-        batch.items = []
-        size = 0
+        items: list[Item] = []
+        size, gathered = 0, None
         try:
             if self._gather is not None:
-                batch.size = len(batch.step.indices)
-                rows = self._gather.read(batch, self._allocate)
-                self._meters["fetch"].add(batch.size, (gathered := perf_counter()) - started)
-                started = gathered
-                batch.value = self._gather.finish(rows, self._allocate)
+                gathered, now = self._gather.read(batch, self._allocate), perf_counter()
+                self._meters["fetch"].add(len(batch.step.indices), now - started)
+                started = now
+            items, batch.items = [item for item in batch.items if item.error is None], []
+            if gathered:
+                batch.size, batch.value = len(batch.step.indices), self._finish(*gathered)
             elif items and batch.error is None:
                 batch.size = len(items)
                 batch.value = self._collate(items)
@@ -103,6 +78,12 @@ class BatchMaker:
         for item in items:  # a failure's traceback may keep the item alive
             item.value = None
         self._on_made(batch, size)
+
+    def _finish(self, value: Any, kernels: Kernels) -> Any:
+        for path, kernel in kernels.items():
+            finished = kernel.finish(value_at(value, path), self._allocate, overwrite=True)
+            value = replace_at(value, path, finished)
+        return value
 
     def _collate(self, items: list[Item]) -> Any:
         samples = [item.value for item in items]

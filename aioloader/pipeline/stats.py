@@ -131,7 +131,8 @@ def _advise_on_fetch(meters: Meters, settings: Settings, elapsed: float) -> str:
     blocked = meters.callers_loop_blocked_seconds / elapsed
     if meters.gathers:
         return (
-            "Copying rows takes the time: use a smaller dtype, or keep mapped files on a fast disk."
+            "Reading and copying rows takes the time: choose fewer columns or a smaller dtype, "
+            "or keep the files on a fast disk."
         )
     if blocked > _LOOP_BLOCKED_OFTEN:
         return (

@@ -1,7 +1,7 @@
 """Tasks on several loops that are started and cancelled as one."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from aioloader.runtime import loops
@@ -64,3 +64,14 @@ class Tasks:
 def _cancel_once(task: "asyncio.Task[None]") -> None:
     if not task.cancelling():  # a second time would cut the dataset's own clean-up short
         task.cancel()
+
+
+async def all_or_none(tasks: Sequence["asyncio.Task[Any]"]) -> None:
+    """Wait for them in turn, so that timing can't choose the error. The rest are then cancelled."""
+    try:
+        for task in tasks:
+            await task
+    finally:
+        for task in tasks:
+            if not task.cancel() and not task.cancelled():
+                task.exception()  # or asyncio would log it

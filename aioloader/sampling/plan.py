@@ -4,10 +4,13 @@ import math
 import warnings
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, Literal, NamedTuple, TypeGuard
+
+import numpy as np
 
 from aioloader import arguments
 from aioloader.sample import Indices
+from aioloader.sampling.blocks import BlockSampler, Layout
 from aioloader.sampling.orders import BatchOrder, ComputedOrder, Order, SamplerOrder
 from aioloader.sampling.samplers import (
     BatchSampler,
@@ -77,6 +80,16 @@ class Plan(NamedTuple):
     epoch: int
     order: Order
     dataset_length: int
+    dealer: Dealer
+    start: int
+
+    def probe(self, position: int, distance: int, most: int) -> Indices:
+        """Some of this rank's samples in a stretch of a computed order, evenly spread."""
+        ranks = self.dealer.world_size
+        stop = self.order.reach(position, position + distance)
+        places = range(position + self.dealer.rank, stop, ranks * max(1, distance // ranks // most))
+        taken = self.order.take(places, len(places)) if places else ()
+        return next((indices for indices, _ in taken), np.empty(0, np.int64))
 
     def substitute(self, position: int, attempt: int) -> int | None:
         """The sample to try in place of a failed one, or None when all have been tried.
@@ -99,7 +112,7 @@ class Planner:
 
     dealer: Dealer
     seed: int
-    shuffle: bool
+    shuffle: bool | Literal["full", "blocks"]
     sampler: Iterable[Any] | None
     batched: bool
     steps_per_epoch: int | None = None
@@ -108,8 +121,9 @@ class Planner:
     def from_options(
         cls, dealer: Dealer, seed: Any, shuffle: Any, sampler: Any, batch_sampler: Any, steps: Any
     ) -> "Planner":
-        shuffle = bool(arguments.choice("shuffle", shuffle, (False, True, "full")))
-        if shuffle + (sampler is not None) + (batch_sampler is not None) > 1:
+        arguments.choice("shuffle", shuffle, (False, True, "full", "blocks"))
+        shuffle = shuffle if isinstance(shuffle, str) else bool(shuffle)
+        if bool(shuffle) + (sampler is not None) + (batch_sampler is not None) > 1:
             raise ValueError("shuffle, sampler and batch_sampler each set the order: pass only one")
         if batch_sampler is not None:
             if dealer.batch_size != 1:
@@ -127,9 +141,11 @@ class Planner:
                 )
         return cls(dealer, seed, shuffle, sampler, batch_sampler is not None, steps)
 
-    def _sampler(self, dataset_length: int) -> Iterable[Any]:
+    def _sampler(self, dataset_length: int, blocks: Layout | None = None) -> Iterable[Any]:
         sampler = self.sampler
-        if sampler is None and self.shuffle:
+        if blocks is not None:
+            sampler = BlockSampler(blocks, self.seed, self.dealer.world_size)
+        elif sampler is None and self.shuffle:
             sampler = RandomSampler(dataset_length, self.seed)
         elif sampler is None:
             sampler = SequentialSampler(dataset_length)
@@ -143,8 +159,11 @@ class Planner:
             raise TypeError(f"the loader has no length, because {type(sampler).__name__} has none")
         return self.dealer.count_steps(len(sampler))
 
-    def plan(self, dataset_length: int, epoch: int, start: int) -> Plan:
-        sampler, ranks = self._sampler(dataset_length), self.dealer.world_size
+    def plan(
+        self, dataset_length: int, epoch: int, start: int, blocks: Layout | None = None
+    ) -> Plan:
+        """With `blocks`, the shuffle is by blocks."""
+        sampler, ranks = self._sampler(dataset_length, blocks), self.dealer.world_size
         order: Order
         if self.batched:
             order = BatchOrder(sampler, epoch, ranks, dataset_length)
@@ -154,7 +173,8 @@ class Planner:
             order = SamplerOrder(sampler, epoch, ranks, dataset_length)
         if self.dealer.drop_last and not start:
             self._warn_if_no_step(order.reach(0, self.dealer.span))
-        return Plan(self.dealer.deal(order, start), self.seed, epoch, order, dataset_length)
+        steps = self.dealer.deal(order, start)
+        return Plan(steps, self.seed, epoch, order, dataset_length, self.dealer, start)
 
     def _warn_if_no_step(self, entries: int) -> None:
         dealer = self.dealer
@@ -166,9 +186,11 @@ class Planner:
                 stacklevel=1,
             )
 
-    def describe_order(self) -> str:
+    def describe_order(self, blocks: str | None) -> str:
         """Names the order in a saved state, so that another one is refused."""
         order = "shuffle=full" if self.shuffle else "shuffle=False"
+        if blocks is not None:
+            order = f"shuffle=blocks ({blocks}, world_size={self.dealer.world_size})"
         if self.sampler is not None:
             order = f"{'batch_sampler' if self.batched else 'sampler'}={_describe(self.sampler)}"
         if self.steps_per_epoch is not None:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import threading
 from collections.abc import AsyncGenerator, Iterator
 
 from aioloader.errors import SourceNotFoundError, StorageError
@@ -13,6 +14,8 @@ from aioloader.storage.transport import ChangedError
 _PAGE = 10_000
 _CHUNK_BYTES = 1024 * 1024
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+_seeking = threading.Lock()
 
 
 def read_file(path: str) -> bytes:
@@ -29,6 +32,26 @@ def read_file(path: str) -> bytes:
             os.close(descriptor)
     except OSError as error:
         raise _storage_error("read", path, error) from error
+
+
+def read_at(descriptor: int, start: int, stop: int) -> bytes:
+    """Cut short at the end of the file. Threads and forked processes may share the descriptor."""
+    if not hasattr(os, "pread"):
+        with _seeking:
+            os.lseek(descriptor, start, os.SEEK_SET)
+            return os.read(descriptor, stop - start)
+    data = os.pread(descriptor, stop - start, start)
+    if 0 < len(data) < stop - start:  # one call gives at most 2 GiB
+        data += read_at(descriptor, start + len(data), stop)
+    return data
+
+
+def write_at(descriptor: int, start: int, data: bytes) -> None:
+    rest = memoryview(data)
+    with _seeking:
+        os.lseek(descriptor, start, os.SEEK_SET)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
 
 
 def list_folder(folder: str) -> tuple[list[str], list[str]]:
@@ -79,7 +102,7 @@ class LocalStore:
 
     async def stat(self, location: str) -> Info:
         with translated("read", location):
-            return _info(await shared_pool.run(os.stat, location))
+            return info_from(await shared_pool.run(os.stat, location))
 
     async def read(
         self, location: str, start: int = 0, stop: int | None = None, version: str | None = None
@@ -96,7 +119,7 @@ class LocalStore:
             yield chunk
 
 
-def _info(status: os.stat_result) -> Info:
+def info_from(status: os.stat_result) -> Info:
     return Info(status.st_size, f"{status.st_mtime_ns}-{status.st_size}")
 
 
@@ -106,7 +129,7 @@ def _read_range(path: str, start: int, stop: int | None, version: str | None) ->
         end = status.st_size if stop is None else min(stop, status.st_size)
         file.seek(start)
         data = file.read(max(0, end - start))
-        if version not in (None, _info(os.fstat(file.fileno())).version):
+        if version not in (None, info_from(os.fstat(file.fileno())).version):
             raise ChangedError.at(path)
         return data
 

@@ -10,6 +10,8 @@ from aioloader.errors import StorageError
 
 WEB_SCHEMES = ("http", "https")
 CLOUD_SCHEMES = ("s3", "gs", "az")
+HUB_SCHEME = "hf"
+_SCHEMES = (*WEB_SCHEMES, *CLOUD_SCHEMES, HUB_SCHEME)
 
 # Two letters at least, or a Windows drive would pass for a scheme.
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
@@ -37,7 +39,7 @@ def split(location: str) -> Parts:
     if match is None:
         return Parts("", "", location, "")
     scheme, authority, path = match.groups()
-    if (scheme := scheme.lower()) in CLOUD_SCHEMES:
+    if (scheme := scheme.lower()) in (*CLOUD_SCHEMES, HUB_SCHEME):
         return Parts(scheme, authority, path, "")
     path, mark, query = path.partition("#")[0].partition("?")
     return Parts(scheme, authority, path, mark + query)
@@ -71,10 +73,18 @@ def join(folder: str, relative: str) -> str:
     return f"{parts.origin}{parts.path.rstrip('/')}/{relative}{parts.query}"
 
 
+def folder_of(location: str) -> str:
+    """Without a query, which was signed for the file alone."""
+    parts = split(location)
+    return (
+        parts.origin + parts.path.rpartition("/")[0] if parts.scheme else os.path.dirname(location)
+    )
+
+
 def shown(location: str) -> str:
     """Without the user, the password and the query, where signatures and tokens live."""
     parts = split(location)
-    if not parts.scheme:
+    if parts.scheme in ("", HUB_SCHEME):
         return location
     host = parts.authority.rpartition("@")[2]
     if "@" in location and not _HOST.fullmatch(host):  # a password with an unescaped / or #
@@ -94,8 +104,8 @@ def scrubbed(text: str) -> str:
 
 def check_remote(location: str) -> Parts:
     parts = split(location)
-    if parts.scheme in WEB_SCHEMES + CLOUD_SCHEMES and parts.authority:
+    if parts.scheme in _SCHEMES and parts.authority:
         return parts
     name = shown_as_url(location)
-    starts = ", ".join(f"{scheme}://" for scheme in WEB_SCHEMES + CLOUD_SCHEMES)
+    starts = ", ".join(f"{scheme}://" for scheme in _SCHEMES)
     raise StorageError(f"can't read {name[:200]!r}: a URL starts with one of {starts}, and a host")

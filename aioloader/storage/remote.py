@@ -24,6 +24,7 @@ from aioloader.storage.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from aioloader.storage.cloud import Cloud
+    from aioloader.storage.hub import Hub
     from aioloader.storage.web import Web
 
 T = TypeVar("T", bound=Transport)
@@ -56,8 +57,10 @@ class RemoteStore:
             _open_transports.discard(transport)
 
     async def list(self, folder: str, depth: int | None = None) -> AsyncGenerator[list[str], None]:
-        if locations.check_remote(folder).scheme in locations.WEB_SCHEMES:
+        if (scheme := locations.check_remote(folder).scheme) in locations.WEB_SCHEMES:
             pages = list_web_folder(folder, depth, self._read_index_page)
+        elif scheme == locations.HUB_SCHEME:
+            pages = (await self._transport(_load_hub)).list(folder, depth, self._read_index_page)
         else:
             pages = (await self._transport(_load_cloud)).list(folder, depth)
         try:
@@ -131,8 +134,9 @@ class RemoteStore:
 
     async def _link(self, location: str) -> Link:
         scheme, authority, _, _ = locations.check_remote(location)
-        load: Callable[[], Callable[[Options], Transport]]
-        load = _load_web if scheme in locations.WEB_SCHEMES else _load_cloud
+        load: Callable[[], Callable[[Options], Transport]] = _load_web
+        if scheme not in locations.WEB_SCHEMES:
+            load = _load_hub if scheme == locations.HUB_SCHEME else _load_cloud
         transport = self._transports.get(load) or await self._transport(load)
         host = self._hosts[f"{scheme}://{authority.rpartition('@')[2].lower()}"]
         return Link(transport, host, self._hosts, self._watchdog, self._options)
@@ -150,6 +154,12 @@ def _load_web() -> "type[Web]":
     from aioloader.storage.web import Web
 
     return Web
+
+
+def _load_hub() -> "type[Hub]":
+    from aioloader.storage.hub import Hub
+
+    return Hub
 
 
 def _load_cloud() -> "type[Cloud]":

@@ -112,6 +112,10 @@ class _Reply:
         self._response, self._options = response, options
         self.info, self.start, self.whole = info, start, response.status != 206
 
+    @property
+    def links(self) -> str:
+        return ", ".join(self._response.headers.getall("Link", ()))
+
     async def chunk(self) -> bytes:
         try:
             return await self._response.content.readany()

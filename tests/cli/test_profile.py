@@ -31,4 +31,4 @@ def test_json_is_all_that_goes_to_stdout_and_bad_files_are_counted(tmp_path):
 def test_a_bad_source_is_one_line_and_a_failing_status(tmp_path):
     result = aioloader("profile", tmp_path / "nowhere")
     assert result.returncode == 1
-    assert result.stderr == f"aioloader: can't list {tmp_path}/nowhere: No such file or directory\n"
+    assert result.stderr == f"aioloader: can't read {tmp_path}/nowhere: No such file or directory\n"

@@ -7,12 +7,14 @@ import numpy as np
 
 from aioloader.datasets import guards
 from aioloader.datasets.base import Dataset
+from aioloader.datasets.locality import block_layout, plan_sweep
 from aioloader.datasets.readers import Reader, Wanted, fetch_loop, make_tuner, open_for_reading
 from aioloader.datasets.streams.flow import Buffer, Element, Flow, Mark
 from aioloader.datasets.streams.iterables import place_to_seek
 from aioloader.datasets.streams.node import Node, Pass
 from aioloader.datasets.streams.working import Working
 from aioloader.runtime.lanes import holding
+from aioloader.sampling.blocks import BlockSampler, Layout
 from aioloader.sampling.samplers import RandomSampler
 from aioloader.sampling.seeds import hashed
 
@@ -61,12 +63,21 @@ class DatasetSource(Node):
                 tuner = make_tuner(readers.values(), sources, scope.limits.concurrency)
                 bulk = any(reader.whole_batches for reader in readers.values())
                 group = scope.limits.batch_size if bulk else None
+                blocks = block_layout(self._dataset, self._shuffle)
+                sweep = plan_sweep(
+                    self._dataset,
+                    blocks,
+                    not self._shuffle,
+                    scope.limits.batch_size,
+                    trip.world_size,
+                )
                 for source in sources:
+                    readers[id(source)].keep = sweep.keep if sweep else None
                     if cap := source.max_concurrency:
                         readers[id(source)] = _Capped(
                             readers[id(source)], scope.slots_of(source, cap)
                         )
-                flow = self._unread(trip, mark, group or 1)
+                flow = self._unread(trip, mark, group or 1, blocks)
                 await Working(
                     flow,
                     lambda e: readers[id(e.source)],
@@ -82,12 +93,15 @@ class DatasetSource(Node):
 
         yield from scope.filled_by(fetch_loop(sources, scope.callers_loop), write)
 
-    def _unread(self, trip: Pass, mark: Mark, group: int) -> Flow:
+    def _unread(self, trip: Pass, mark: Mark, group: int, blocks: Layout | None) -> Flow:
         """It starts where a group does, and what comes before the mark is read and dropped."""
         length = len(self._dataset)
         start = place_to_seek(mark, trip.rank, length)
         seed = int(hashed(1, "dataset", *trip.seeds)[0])
-        lookup = RandomSampler(length, seed)._lookup(0) if self._shuffle and length else None
+        sampler = (
+            BlockSampler(blocks, seed, trip.world_size) if blocks else RandomSampler(length, seed)
+        )
+        lookup = sampler._lookup(0) if self._shuffle and length else None
         passed = start // trip.world_size
         stop = None if trip.limit is None else passed + trip.limit
         mine = range(trip.rank, length, trip.world_size)[passed - passed % group : stop]

@@ -6,6 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from aioloader.datasets.base import Dataset
+from aioloader.datasets.locality import (
+    Sweep,
+    block_layout,
+    describe_blocks,
+    plan_sweep,
+    shuffles_by_blocks,
+)
 from aioloader.pipeline.engine import Shared
 from aioloader.pipeline.epochs import Epochs
 from aioloader.pipeline.indexed.run import DatasetRun
@@ -44,12 +51,15 @@ class DatasetEpochs(Epochs):
             size = self._latest.dataset_size
         if size is None and self._loaded is not None:
             size = self._loaded.dataset_size
-        order = self._planner.describe_order()
-        return State(self._planner.seed, order, size, self.cursor.place).to_dict()
+        return State(self._planner.seed, self._order(), size, self.cursor.place).to_dict()
+
+    def _order(self) -> str:
+        by_blocks = shuffles_by_blocks(self._dataset, self._planner.shuffle)
+        return self._planner.describe_order(describe_blocks(self._dataset) if by_blocks else None)
 
     def load(self, saved: Mapping[str, Any]) -> Place:
         loaded = State.from_dict(saved)
-        loaded.check_order(self._planner.seed, self._planner.describe_order())
+        loaded.check_order(self._planner.seed, self._order())
         if (size := self._known_size()) is not None:
             loaded.check_size(size)
         self._loaded = loaded
@@ -64,7 +74,7 @@ class DatasetEpochs(Epochs):
     def start(
         self, place: Place, steps: int | None, shared: Shared, callers_loop: Loop
     ) -> DatasetRun:
-        plan = functools.partial(_plan, self._planner, self._loaded, place, steps)
+        plan = functools.partial(_plan, self._dataset, self._planner, self._loaded, place, steps)
         run = DatasetRun(self._dataset, plan, shared, callers_loop, self._holder)
         if steps is None:
             self._latest = run
@@ -79,9 +89,19 @@ class DatasetEpochs(Epochs):
 
 
 def _plan(
-    planner: Planner, loaded: State | None, place: Place, steps: int | None, dataset_size: int
-) -> Plan:
+    dataset: Dataset,
+    planner: Planner,
+    loaded: State | None,
+    place: Place,
+    steps: int | None,
+    dataset_size: int,
+) -> tuple[Plan, Sweep | None]:
     if loaded is not None and place in (loaded.place, next_batch(loaded.place)):
         loaded.check_size(dataset_size)
-    plan = planner.plan(dataset_size, place.epoch, place.position)
-    return plan._replace(steps=itertools.islice(plan.steps, 0 if place.finished else steps))
+    blocks, dealer = block_layout(dataset, planner.shuffle), planner.dealer
+    plan = planner.plan(dataset_size, place.epoch, place.position, blocks)
+    plan = plan._replace(steps=itertools.islice(plan.steps, 0 if place.finished else steps))
+    if steps is not None or place.finished:  # a look at a batch reads nothing ahead
+        return plan, None
+    in_order = not planner.shuffle and planner.sampler is None
+    return plan, plan_sweep(dataset, blocks, in_order, dealer.batch_size, dealer.world_size)

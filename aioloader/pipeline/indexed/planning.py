@@ -29,6 +29,7 @@ class Batches:
         self._taken = Watch()
         self._on_end = on_end
         self.count = 0
+        self.position = plan.start
         self.exhausted = False
 
     @property
@@ -39,6 +40,7 @@ class Batches:
         if not self.available:
             return None
         step = self._drawn.popleft() if self._pumped else next(self._steps)
+        self.position = step.end if isinstance(step, Step) else self.position
         self._taken.notify()
         if not isinstance(step, Step):
             self.exhausted = True
@@ -46,6 +48,9 @@ class Batches:
             return None
         self.count += 1
         return Batch(step, self.count - 1)
+
+    async def passed(self, position: int) -> None:
+        await self._taken.until(lambda: self.position >= position)
 
     async def pump(self, progress: Watch) -> None:
         sizer = ChunkSizer(_CHUNK_SECONDS, _MOST_STEPS_AHEAD)

@@ -1,0 +1,95 @@
+"""Some samples of a dataset in blocks, at hand but not yet copied out."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aioloader.collate.default import Collator
+from aioloader.datasets.block_cache import Rows
+from aioloader.runtime.buffers import Allocate
+from aioloader.sample import Array, Encoded, Indices, measure
+
+
+class Group(NamedTuple):
+    """Those of the wanted samples that are in one block or file."""
+
+    number: int
+    places: Indices
+    """Among the wanted."""
+    rows: Indices
+    """Within the block or file."""
+
+
+def grouped(indices: Indices, edges: Indices) -> Iterator[Group]:
+    if not len(indices):
+        return
+    first, last = (edges.searchsorted([indices.min(), indices.max()], "right") - 1).tolist()
+    if first == last:
+        yield Group(first, np.arange(len(indices)), indices - edges[first])
+        return
+    numbers = edges.searchsorted(indices, "right") - 1
+    places = numbers.argsort(kind="stable")
+    numbers = numbers[places]
+    rows = indices[places] - edges[numbers]
+    starts = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist()]
+    stops = [*starts[1:], len(indices)]
+    for number, start, stop in zip(numbers[starts].tolist(), starts, stops, strict=True):
+        yield Group(number, places[start:stop], rows[start:stop])
+
+
+def as_samples(values: Array | list[Any]) -> list[Any]:
+    """A column's values, in the types that collate into its dtype again."""
+    if isinstance(values, list):
+        return values
+    is_pythons = values.ndim == 1 and (values.dtype == np.int64 or values.dtype.kind in "bO")
+    return list(values.tolist() if is_pythons else values)
+
+
+class Held(NamedTuple):
+    """Its calls block."""
+
+    pieces: Sequence[tuple[Group, Rows]]
+    copied: list[Any]
+    """With a slot for each sample. Those that are in no piece are already filled."""
+
+    def samples(self) -> list[Any]:
+        """As stored. An exception stands for a failed one."""
+        samples = list(self.copied)
+        for group, block in self.pieces:
+            try:
+                found = block.samples(group.rows)
+            except Exception as error:
+                found = [error] * len(group.rows)
+            for place, sample in zip(group.places.tolist(), found, strict=True):
+                samples[place] = sample
+        return samples
+
+    def batch(self, allocate: Allocate) -> dict[str, Any] | None:
+        """What collating the samples would give. None, or an error, where they need a look each."""
+        if not self.pieces:
+            return None
+        parts = [block.columns(group.rows, allocate) for group, block in self.pieces]
+        columns = parts[0]
+        if len(parts) > 1:
+            order = np.concatenate([group.places for group, _ in self.pieces]).argsort()
+            columns = {name: _merged([part[name] for part in parts], order) for name in columns}
+        for name, values in columns.items():
+            if isinstance(values, list) and not _PLAIN.issuperset(kinds := set(map(type, values))):
+                if any(issubclass(kind, Exception | Encoded) for kind in kinds):
+                    return None
+                if kinds & {dict, list} and measure(values)[1]:
+                    return None
+                columns[name] = Collator(allocate).collate(values, (name,))
+        return columns
+
+
+_PLAIN = frozenset({str, bytes, type(None)})
+
+
+def _merged(parts: list[Any], order: Indices) -> Array | list[Any]:
+    kinds = {None if isinstance(part, list) else (part.dtype, part.shape[1:]) for part in parts}
+    if len(kinds) == 1 and None not in kinds:
+        return np.concatenate(parts)[order]
+    values = [value for part in parts for value in as_samples(part)]
+    return [values[place] for place in order.tolist()]

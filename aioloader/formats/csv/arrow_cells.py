@@ -1,0 +1,121 @@
+"""The same cells and values from Arrow's reader, many times as fast, where it is installed.
+
+It is never left to guess a type, and whatever it refuses or counts differently goes to the
+standard reader.
+"""
+
+import codecs
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aioloader.formats.csv.dialect import Dialect
+from aioloader.formats.csv.spellings import Spelling
+from aioloader.formats.records.records import Spans
+from aioloader.formats.shared.arrow import as_column
+from aioloader.formats.shared.columns import Column
+
+_FEWEST_BYTES = 8 * 1024  # below this, a call costs more than it saves
+_LARGEST_BLOCK = 2**30
+_TYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
+
+
+@functools.cache
+def _arrow() -> Any:
+    try:
+        import pyarrow
+        import pyarrow.compute
+        import pyarrow.csv
+    except ImportError:
+        return None
+    return pyarrow
+
+
+class ArrowCells(NamedTuple):
+    table: Any
+
+    def all_match(self, pattern: str, columns: Iterable[int]) -> bool:
+        """One search over the cells joined, since each call compiles its pattern anew."""
+        pa = _arrow()
+        cells = pa.concat_arrays([chunk for n in columns for chunk in self.table[str(n)].chunks])
+        whole = pa.ListArray.from_arrays(pa.array([0, len(cells)], pa.int32()), cells)
+        joined = pa.compute.binary_join(whole, "\0")
+        found = pa.compute.match_substring_regex(joined, rf"\A{pattern}(?:\x00{pattern})*\z")
+        return bool(found[0].as_py())
+
+
+def read_arrow_cells(
+    spans: Spans, dialect: Dialect, width: int, columns: Iterable[int]
+) -> ArrowCells | None:
+    table = _read(spans, dialect, width, dict.fromkeys(columns, str), ())
+    return None if table is None else ArrowCells(table)
+
+
+def read_arrow_columns(
+    spans: Spans,
+    dialect: Dialect,
+    width: int,
+    spellings: Mapping[int, Spelling],
+    missing: Sequence[str],
+) -> dict[int, Column] | None:
+    """Only for cells that are known to fit their spellings."""
+    if not all(spelling.plain for spelling in spellings.values()):
+        return None
+    kinds = {column: spelling.kind for column, spelling in spellings.items()}
+    if (table := _read(spans, dialect, width, kinds, missing)) is None:
+        return None
+    pa, columns = _arrow(), {}
+    for column, kind in kinds.items():
+        values = table[str(column)]
+        if kind is str and missing:
+            values = pa.compute.if_else(pa.compute.is_in(values, pa.array(missing)), None, values)
+        columns[column] = as_column(values, "")
+    return columns
+
+
+def _read(
+    spans: Spans, dialect: Dialect, width: int, kinds: Mapping[int, type], missing: Sequence[str]
+) -> Any:
+    if not _FEWEST_BYTES <= len(spans.data) < _LARGEST_BLOCK or dialect.spaced or not _arrow():
+        return None
+    gaps = spans.starts[1:] - spans.stops[:-1]
+    if ((gaps > 0) & (gaps <= 2)).all():  # nothing but line ends fits there
+        data = spans.data[spans.starts[0] : spans.stops[-1]]
+    else:
+        data = b"\n".join(spans.records())
+    # It would take " -1" for a number, where "-1" stands for none.
+    if data.startswith(codecs.BOM_UTF8) or 0 in data or any(_is_padded(w, data) for w in missing):
+        return None
+    pa = _arrow()
+    # Its own threads read this, and must not need the GIL to let go of it at exit.
+    buffer = pa.allocate_buffer(len(data) + 1)
+    np.frombuffer(buffer, np.uint8)[:] = np.frombuffer(data + b"\n", np.uint8)
+    try:
+        if not data.isascii():
+            data.decode()
+        table = pa.csv.read_csv(
+            pa.BufferReader(buffer),
+            pa.csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 2, column_names=[*map(str, range(width))]
+            ),
+            pa.csv.ParseOptions(
+                delimiter=dialect.delimiter,
+                quote_char=dialect.quotechar or False,
+                newlines_in_values=True,
+            ),
+            pa.csv.ConvertOptions(
+                check_utf8=False,
+                column_types={str(column): _TYPES[kind] for column, kind in kinds.items()},
+                include_columns=[*map(str, kinds)],
+                null_values=["", *missing],
+            ),
+        )
+    except (ValueError, pa.ArrowException):
+        return None
+    return table if table.num_rows == len(spans.starts) else None
+
+
+def _is_padded(word: str, data: bytes) -> bool:
+    return f" {word}".encode() in data or f"{word} ".encode() in data

@@ -1,0 +1,83 @@
+"""Rows as cells, and cells as values, by the standard reader. This defines the result."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aioloader.formats.csv.dialect import Dialect, csv_error
+from aioloader.formats.csv.spellings import Spelling, compiled
+from aioloader.formats.records.lines import decode
+from aioloader.formats.shared.columns import Column, Objects, Values
+
+DTYPES = {bool: np.bool_, int: np.int64, float: np.float64}
+
+
+class Cells(NamedTuple):
+    columns: Sequence[Sequence[str]]
+    problems: dict[int, str]
+    """By row. Such a row's cells are empty."""
+
+    def all_match(self, pattern: str, columns: Iterable[int]) -> bool:
+        matches = compiled(pattern).fullmatch
+        return all(all(map(matches, self.columns[column])) for column in columns)
+
+    def example(self, column: int, pattern: str) -> tuple[int, str] | None:
+        """The first cell that doesn't match, with its row."""
+        matches = compiled(pattern).fullmatch
+        return next(
+            (found for found in enumerate(self.columns[column]) if not matches(found[1])), None
+        )
+
+
+def read_cells(records: Sequence[bytes], dialect: Dialect, width: int) -> Cells:
+    problems: dict[int, str] = {}
+    try:
+        rows = list(dialect.reader(map(bytes.decode, records)))
+        regular = len(rows) == len(records) and set(map(len, rows)) <= {width}
+    except (ValueError, csv_error()):
+        regular = False
+    if not regular:
+        rows = []
+        for number, record in enumerate(records):
+            try:
+                rows.append(read_row(record, dialect, width))
+            except (ValueError, csv_error()) as error:
+                problems[number] = str(error)
+                rows.append([""] * width)
+    return Cells(list(zip(*rows, strict=True)) or [()] * width, problems)
+
+
+def read_row(record: bytes, dialect: Dialect, width: int) -> list[str]:
+    cells: list[str] = next(dialect.reader([decode(record)]), [])
+    if len(cells) < width or "".join(cells[width:]).strip():
+        short = "it is cut short or a note, or " * (len(cells) < width)
+        raise ValueError(
+            f"it has {len(cells)} cells, where the header has {width}. Either {short}a cell lacks "
+            "quotes, or the file needs header= or delimiter="
+        )
+    return cells[:width]
+
+
+def convert(
+    cells: Sequence[str], spelling: Spelling, missing: Sequence[str], verified: bool
+) -> tuple[Column, list[int]]:
+    """Also gives the rows that don't fit. Unless `verified`, there may be some."""
+    if spelling.kind is str:
+        return Objects([None if c in missing else c for c in cells] if missing else [*cells]), []
+    wrong: list[int] = []
+    texts = list(map(str.strip, cells))
+    if not verified and not all(
+        map(matches := compiled(spelling.cell_pattern(missing)).fullmatch, cells)
+    ):
+        wrong = [row for row, cell in enumerate(cells) if not matches(cell)]
+        for row in wrong:
+            texts[row] = ""
+    gaps, absent = None, {"", *missing}
+    if not absent.isdisjoint(texts):
+        gaps = np.array([text in absent for text in texts])
+        texts = ["0" if text in absent else text for text in texts]
+    if not spelling.plain:
+        texts = [text.replace(spelling.group, "").replace(spelling.mark, ".") for text in texts]
+    parse: Any = (lambda text: text[0] in "tT1") if spelling.kind is bool else spelling.kind
+    return Values(np.array(list(map(parse, texts)), DTYPES[spelling.kind]), gaps), wrong

@@ -1,0 +1,120 @@
+"""Each column's type: what its cells allow, and what follows for a file and for several."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from aioloader.formats.csv import spellings as sp
+from aioloader.formats.csv.spellings import Spelling
+
+
+class Grid(Protocol):
+    def all_match(self, pattern: str, columns: Iterable[int]) -> bool: ...
+
+
+class Survey:
+    """The spellings that all of a column's cells have fitted so far."""
+
+    def __init__(self, columns: Iterable[int], missing: Sequence[str]) -> None:
+        self.fits = dict.fromkeys(columns, sp.SURVEYED)
+        self._missing = missing
+
+    @property
+    def open_columns(self) -> list[int]:
+        return [column for column, fits in self.fits.items() if fits]
+
+    def add(self, cells: Grid) -> None:
+        """Columns that stand alike are tested together, which is what makes wide tables quick."""
+        alike: dict[tuple[Spelling, ...], list[int]] = {}
+        for column in self.open_columns:
+            alike.setdefault(self.fits[column], []).append(column)
+        for fits, columns in alike.items():
+            left = {column: list(fits) for column in columns}
+            for spelling in fits:
+                passed = self._passing(cells, spelling, columns)
+                for column in set(columns).difference(passed):
+                    left[column].remove(spelling)
+                if spelling in (sp.BLANK, sp.SHORT):  # those that follow accept all that these do
+                    columns = sorted(set(columns).difference(passed))
+            self.fits.update({column: tuple(kept) for column, kept in left.items()})
+
+    def _passing(self, cells: Grid, spelling: Spelling, columns: list[int]) -> list[int]:
+        if not columns or cells.all_match(spelling.cell_pattern(self._missing), columns):
+            return columns
+        if len(columns) == 1:
+            return []
+        return [column for column in columns if self._passing(cells, spelling, [column])]
+
+
+class Doubt(Exception):
+    """A column is numbers, but only the user knows which."""
+
+
+def file_mark(fits: Iterable[Collection[Spelling]], delimiter: str) -> str | None:
+    """The decimal mark, where some column can be read in only one way and none disagrees."""
+    certain = set()
+    for column in fits:
+        marks = sp.marks_that_fit(column)
+        if len(marks) == 1 and (one := sp.with_mark(min(marks), column)) and one.kind is float:
+            certain |= marks
+    # Between commas, "1,5" is as likely to be a list.
+    return certain.pop() if len(certain) == 1 and delimiter not in certain else None
+
+
+def spelling_of(
+    fits: Collection[Spelling], given: str | None, found: str | None, delimiter: str
+) -> Spelling:
+    """`given` is the user's decimal mark, and `found` the file's."""
+    if sp.BLANK in fits:
+        return sp.BLANK
+    marks = sp.marks_that_fit(fits)
+    if given or not marks:
+        return sp.with_mark(given or ".", fits) or sp.TEXT
+    if sp.FLOAT in fits and ("," not in marks or found != ","):
+        return sp.FLOAT
+    if marks == {","} and sp.POINT_INT in fits and found != ",":  # an address, or an id
+        return sp.TEXT
+    mark = found if len(marks) > 1 else min(marks)
+    chosen = sp.with_mark(mark, fits) if mark else None
+    if chosen is None or chosen.kind is int or mark == delimiter:
+        raise Doubt
+    return chosen
+
+
+def widest(kinds: Collection[type]) -> type:
+    """For a column that is of these types in several files."""
+    known = set(kinds) - {sp.BLANK.kind}
+    return float if known == {int, float} else known.pop() if len(known) == 1 else str
+
+
+class Reading(NamedTuple):
+    """How one file's column is converted."""
+
+    spelling: Spelling
+    verified: bool
+    declared: bool
+
+
+def reading_as(
+    kind: type, fits: Collection[Spelling], mark: str, declared: bool, whole_file: bool
+) -> Reading:
+    """Unless the `whole_file` was surveyed, later cells may not fit."""
+    if kind is str:
+        return Reading(sp.TEXT, True, declared)
+    fitting = sp.with_mark(mark, fits, kind)
+    if fitting is not None and (whole_file or not declared or fitting.group):
+        return Reading(fitting, whole_file, declared)
+    strict = sp.with_mark(mark, sp.SURVEYED, kind)
+    assert strict is not None
+    return Reading(sp.lenient(kind, mark) if declared else strict, False, declared)
+
+
+def parse_types(types: object) -> Mapping[str, type] | type | None:
+    def one(kind: object) -> type:
+        for known in (str, int, float, bool):
+            if kind is known or (isinstance(kind, str) and kind == known.__name__):
+                return known
+        raise TypeError(f"a column's type is str, int, float or bool, not {kind!r}")
+
+    if isinstance(types, Mapping):
+        return {name: one(kind) for name, kind in types.items()}
+    return None if types is None else one(types)

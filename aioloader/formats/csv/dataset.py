@@ -1,0 +1,127 @@
+"""`CsvDataset`."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Unpack
+
+from aioloader import arguments
+from aioloader.errors import FormatError
+from aioloader.formats.csv import column_types
+from aioloader.formats.csv.dialect import Hints
+from aioloader.formats.csv.rows import CsvRecords, Options
+from aioloader.formats.records.content import Content
+from aioloader.formats.records.dataset import HEAD_BYTES, MAX_RECORD_BYTES, RecordDataset
+from aioloader.formats.records.part import RecordPart
+from aioloader.formats.shared import projection
+from aioloader.formats.shared.dataset import Source, TableOptions
+from aioloader.formats.shared.part import Part
+
+_FEWEST_LINES = 4
+
+
+class CsvDataset(RecordDataset):
+    """A sample for each row. A column is int, float, bool or str, whichever loses nothing.
+
+    The delimiter, the header and the decimal mark are found from the content. Where that leaves a
+    doubt, the error names the option that settles it. docs/formats.md explains each.
+    """
+
+    _format = "CSV"
+    _endings = re.compile(r"\.(csv|tsv|tab|psv)$")
+    _whole_blocks_are_faster = True
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        types: Mapping[str, type] | type | None = None,
+        delimiter: str | None = None,
+        encoding: str = "utf-8",
+        header: Literal["auto"] | bool | int | Sequence[str] | None = "auto",
+        names: Sequence[str] | None = None,
+        quotechar: str | None = '"',
+        decimal: Literal[".", ","] | None = None,
+        missing: Sequence[str] = (),
+        max_record_bytes: int | str = MAX_RECORD_BYTES,
+        **options: Unpack[TableOptions],
+    ) -> None:
+        super().__init__(source, encoding=encoding, max_record_bytes=max_record_bytes, **options)
+        if delimiter is not None and delimiter == quotechar:
+            raise ValueError("delimiter and quotechar must differ")
+        if not isinstance(header, str | int | None):
+            if names is not None:
+                raise ValueError("header and names are both lists of names: pass only one")
+            names, header = list(header), False
+        hints = Hints(
+            _character("delimiter", delimiter),
+            _character("quotechar", quotechar),
+            _header(header),
+            projection.names("names", names),
+        )
+        self._options = Options(
+            hints,
+            column_types.parse_types(types),
+            arguments.choice("decimal", decimal, (None, ".", ",")),
+            tuple(map(str, projection.names("missing", missing) or ())),
+            self._projection,
+        )
+
+    def _recipe(self) -> object:
+        return self._options
+
+    def _records(self, content: Content, first: CsvRecords | None) -> CsvRecords:
+        header, size = self._options.hints.header, HEAD_BYTES
+        wanted = _FEWEST_LINES + (header if isinstance(header, int) else 0)
+        while len(head := content.head(size)) == size:
+            head = head[: max(head.rfind(b"\n"), head.rfind(b"\r", 0, -1)) + 1]
+            if len(head.splitlines()) >= wanted or (head and size > self._limits.record_bytes):
+                break
+            if size > self._limits.record_bytes:
+                raise FormatError(f"{content.file.name}, line 1: {self._limits.too_large()}")
+            size = min(4 * size, self._limits.record_bytes + HEAD_BYTES)
+        return CsvRecords(content.file.name, self._limits, head, self._options, first)
+
+    def _settle(self, parts: Sequence[RecordPart]) -> None:
+        files: list[Any] = [part.records for part in parts]
+        kinds = _kinds(files, whole=True)
+        for records in files:
+            records.read_as(kinds, whole_file=True)
+
+    def _prepare_to_stream(self, part: Part, first: Part) -> None:
+        """The types are those of the first file's first rows, on every rank and after a resume."""
+        assert isinstance(part, RecordPart)
+        assert isinstance(first, RecordPart)
+        records: Any = part.records
+        records.survey_start(part.content.head(HEAD_BYTES))
+        lead: Any = first.records
+        records.read_as(_kinds([lead], whole=False) if part is first else lead.kinds, False)
+
+
+def _kinds(files: Sequence[CsvRecords], whole: bool) -> dict[str, type]:
+    first, spellings, kinds = files[0], [records.spellings() for records in files], {}
+    for name in spellings[0]:
+        kind = column_types.widest([found[name].kind for found in spellings])
+        if kind is float and not all(records.is_exact_as_float(name) for records in files):
+            kind = str
+        also_kept = name in first.choice.kept or name == first.choice.label
+        if name in (first.choice.features or ()) and kind is not bool:
+            kind = kind if kind is int and (whole or also_kept) else float
+        kinds[name] = first.declared.get(name, kind)
+    return kinds
+
+
+def _character(option: str, value: Any) -> str | None:
+    if value is not None and not (
+        isinstance(value, str) and re.fullmatch(r"[\t\x01-\x08\x0e-\x7e]", value)
+    ):
+        raise ValueError(f"{option} must be one ASCII character or None, not {value!r}")
+    return value
+
+
+def _header(header: Any) -> Literal["auto"] | bool | int:
+    if header is None or isinstance(header, bool):
+        return bool(header)
+    if isinstance(header, str):
+        arguments.choice("header, if text,", header, ["auto"])
+        return "auto"
+    return arguments.integer("header", header, minimum=0)

@@ -1,0 +1,212 @@
+"""One CSV file's records."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aioloader.errors import FormatError
+from aioloader.formats.csv import column_types
+from aioloader.formats.csv import spellings as sp
+from aioloader.formats.csv.arrow_cells import read_arrow_cells, read_arrow_columns
+from aioloader.formats.csv.cells import Cells, convert, read_cells, read_row
+from aioloader.formats.csv.column_types import Doubt, Reading, Survey
+from aioloader.formats.csv.dialect import QUOTE_ADVICE, Hints, find_heading
+from aioloader.formats.csv.splitting import split_rows
+from aioloader.formats.records.dataset import HEAD_BYTES
+from aioloader.formats.records.lines import TextRecords
+from aioloader.formats.records.records import Cut, Limits, Spans
+from aioloader.formats.records.splitting import split
+from aioloader.formats.shared.columns import Column, Table
+from aioloader.formats.shared.part import Place
+from aioloader.formats.shared.projection import Choice, Projection, match
+
+_ROWS_LOOKED_AT_FIRST = 64
+
+
+class Options(NamedTuple):
+    hints: Hints
+    types: Mapping[str, type] | type | None
+    decimal: str | None
+    missing: tuple[str, ...]
+    projection: Projection
+
+
+class CsvRecords(TextRecords):
+    """`read_as` must come before `rows`. Columns go by the names in `choice`."""
+
+    columnar = True
+    choice: Choice
+
+    def __init__(
+        self, name: str, limits: Limits, head: bytes, options: Options, first: "CsvRecords | None"
+    ) -> None:
+        """`head` holds whole lines."""
+        super().__init__(name, limits, head)
+        lines = head[self.start.offset :].splitlines(keepends=True)
+        self._dialect, names, above = find_heading(lines, options.hints, name)
+        self._header = lines[above - 1].rstrip(b"\r\n") if above and len(names) > 1 else None
+        self.start = Place(0, self.start.offset + sum(map(len, lines[:above])), above + 1)
+        self._options, self._width = options, len(names)
+        self.choice = options.projection.bind(names, name, first.choice if first else None)
+        places = {stored: place for place, stored in enumerate(names)}
+        self._places = {ours: places[stored] for ours, stored in self.choice.stored.items()}
+        self._names = names
+        self.declared: dict[str, type] = first.declared if first else self._declared_types()
+        unsure = (self._places[ours] for ours in self._places if self.declared.get(ours) is not str)
+        self._survey = Survey(unsure, options.missing)
+        self._examples: dict[int, tuple[Place, str]] = {}
+        self._readings: dict[int, Reading] = {}
+
+    def _declared_types(self) -> dict[str, type]:
+        types = self._options.types
+        if not isinstance(types, Mapping):
+            return dict.fromkeys(self._places, types) if types else {}
+        by_stored = {stored: types[n] for n, stored in match(types, self._names, self.name).items()}
+        return {ours: by_stored[s] for ours, s in self.choice.stored.items() if s in by_stored}
+
+    def where(self, place: Place) -> str:
+        return f"{self.name}, row {place.number + 1} on line {place.line}"
+
+    def unfinished(self, start_of_record: bytes) -> str:
+        quoted = (self._dialect.quotechar or "\n").encode() in start_of_record
+        return super().unfinished(start_of_record) + f". {QUOTE_ADVICE}" * quoted
+
+    def split(self, data: bytes, number: int, final: bool) -> Cut:
+        cut = split_rows(data, self._dialect, final)
+        if self._header is not None and self._header in data:  # where files were joined
+            rows = np.flatnonzero(cut.stops - cut.starts == len(self._header)).tolist()
+            for row in rows:
+                if data.startswith(self._header, cut.starts[row]):
+                    problem = "it repeats the header. Remove it, or pass header=False"
+                    return Cut(cut.starts[:row], cut.stops[:row], int(cut.starts[row]), problem)
+        if final and len(cut.starts) and cut.stops[-1] == len(data):
+            last = data[cut.starts[-1] :]
+            try:
+                read_row(last.decode(errors="replace").encode(), self._dialect, self._width)
+            except ValueError as error:
+                return Cut(cut.starts[:-1], cut.stops[:-1], int(cut.starts[-1]), str(error))
+        return cut
+
+    def survey(self, spans: Spans) -> None:
+        if spans.numbers[0] == 0 and len(spans.starts) > _ROWS_LOOKED_AT_FIRST:
+            self.survey(spans.first(_ROWS_LOOKED_AT_FIRST))  # this rules out most, cheaply
+        if columns := self._survey.open_columns:
+            many = len(spans.starts) > _ROWS_LOOKED_AT_FIRST
+            fast = read_arrow_cells(spans, self._dialect, self._width, columns) if many else None
+            whole = [column for column in columns if sp.INT in self._survey.fits[column]]
+            self._survey.add(fast or self._cells(spans))
+            self._note_examples(spans, whole)
+
+    def survey_start(self, head: bytes) -> None:
+        """Only whole records, so that the result doesn't depend on how the file arrives."""
+        with contextlib.suppress(FormatError):  # reading on will raise it in its place
+            chunks = iter([head[self.start.offset :]])
+            whole = len(head) < HEAD_BYTES
+            for spans, _ in split(chunks, self, self.start, len(head) + 1 if whole else 1):
+                self.survey(spans)
+                break
+
+    def _note_examples(self, spans: Spans, were_whole: list[int]) -> None:
+        """The first cell with a mark in it, in case the mark turns out to be in doubt."""
+        fits, pattern = self._survey.fits, sp.INT.cell_pattern(self._options.missing)
+        marked = [c for c in were_whole if sp.INT not in fits[c] and sp.marks_that_fit(fits[c])]
+        cells = self._cells(spans) if marked else None
+        for column in marked:
+            if cells and (found := cells.example(column, pattern)):
+                self._examples[column] = spans.place(found[0]), found[1]
+
+    @property
+    def findings(self) -> Any:
+        return [
+            [column, [spelling.name for spelling in fits], self._examples.get(column)]
+            for column, fits in self._survey.fits.items()
+        ]
+
+    @findings.setter
+    def findings(self, found: Any) -> None:
+        for column, names, example in found:
+            self._survey.fits[column] = tuple(one for one in sp.SURVEYED if one.name in names)
+            if example:
+                self._examples[column] = Place(*example[0]), example[1]
+
+    def spellings(self) -> dict[str, sp.Spelling]:
+        """What each column is, as far as it has been surveyed."""
+        fits, delimiter, found = self._survey.fits, self._dialect.delimiter, {}
+        mark = column_types.file_mark(fits.values(), delimiter)
+        for ours, column in self._places.items():
+            try:
+                found[ours] = column_types.spelling_of(
+                    fits.get(column, ()), self._options.decimal, mark, delimiter
+                )
+            except Doubt:
+                place, cell = self._examples[column]
+                raise FormatError(
+                    f'{self.where(place)}: column "{ours}" holds "{cell}", which can be read in '
+                    'more than one way. Pass decimal="," or decimal=".", whichever mark comes '
+                    f"before a fraction, or types={{{json.dumps(ours)}: str}}"
+                ) from None
+        return found
+
+    def is_exact_as_float(self, ours: str) -> bool:
+        return not {sp.FLOAT, sp.GROUPED, sp.COMMA}.isdisjoint(
+            self._survey.fits[self._places[ours]]
+        )
+
+    def read_as(self, kinds: Mapping[str, type], whole_file: bool) -> None:
+        self.kinds, spellings, fits = kinds, self.spellings(), self._survey.fits
+        usual = column_types.file_mark(fits.values(), self._dialect.delimiter) or "."
+        for ours, column in self._places.items():
+            own = spellings[ours].mark if spellings[ours].kind is float else usual
+            declared = ours in self.declared or ours in (self.choice.features or ())
+            self._readings[column] = column_types.reading_as(
+                kinds[ours],
+                fits.get(column, ()),
+                self._options.decimal or own,
+                declared,
+                whole_file,
+            )
+
+    def _cells(self, spans: Spans) -> Cells:
+        return read_cells(spans.records(), self._dialect, self._width)
+
+    def rows(self, spans: Spans) -> Table:
+        def where(row: int) -> str:
+            return self.where(spans.place(row))
+
+        columns, missing = None, self._options.missing
+        problems: dict[int, str] = {}
+        if all(reading.verified for reading in self._readings.values()):
+            spellings = {column: reading.spelling for column, reading in self._readings.items()}
+            columns = read_arrow_columns(spans, self._dialect, self._width, spellings, missing)
+        if columns is None:
+            columns, problems = self._convert(self._cells(spans))
+        errors = {row: FormatError(f"{where(row)}: {text}") for row, text in problems.items()}
+        by_name = {self._names[column]: values for column, values in columns.items()}
+        return self.choice.table(by_name, len(spans.starts), where, errors)
+
+    def _convert(self, cells: Cells) -> tuple[dict[int, Column], dict[int, str]]:
+        columns, problems = {}, dict(cells.problems)
+        for column, (spelling, verified, declared) in self._readings.items():
+            texts = cells.columns[column]
+            columns[column], wrong = convert(texts, spelling, self._options.missing, verified)
+            for row in wrong:
+                problems.setdefault(
+                    row, _misfit(self._names[column], texts[row], spelling, declared)
+                )
+        return columns, problems
+
+
+def _misfit(name: str, cell: str, spelling: sp.Spelling, declared: bool) -> str:
+    was = "must be" if declared else "began as"
+    number = sp.compiled(sp.FLOAT.cell_pattern(())).fullmatch(cell.replace(",", "."))
+    wider = "float" if number and spelling.kind is int else "str"
+    other = (
+        "decimal=" if number else f"missing=[{json.dumps(cell[:60])}] if that stands for no value"
+    )
+    return (
+        f'column "{name}" {was} {spelling.kind.__name__} but holds "{cell[:60]}". '
+        f"Pass types={{{json.dumps(name)}: {wider}}}, or {other}"
+    )

@@ -1,0 +1,103 @@
+"""The ways in which a column may write numbers. The patterns suit both `re` and RE2.
+
+Each matches only text that converts without loss: `007`, `+49` and 20 digits stay text.
+"""
+
+import functools
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+_LARGEST = str(2**63 - 1)
+_JUST_BELOW = "|".join(
+    rf"{_LARGEST[:n]}[{0 if n else 1}-{int(digit) - 1}]\d{{{18 - n}}}"
+    for n, digit in enumerate(_LARGEST)
+    if digit != "0"
+)
+_INT64 = rf"(?:0|[1-9]\d{{0,17}}|{_JUST_BELOW}|{_LARGEST})"
+_EXACT = r"(?:0|[1-9]\d{0,14})"  # in a float64
+_EXPONENT = r"(?:[eE](?:\+?(?:[0-2]?\d{1,2}|30[0-8])|-[0-3]?\d{1,2}))?"
+_SPECIAL = r"[nN][aA][nN]|-?[iI][nN][fF](?:inity)?"
+
+
+def _grouped(mark: str) -> str:
+    return rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}}){{1,4}}"
+
+
+def _decimal(mark: str, group: str | None) -> str:
+    plain = rf"(?:{_EXACT}|(?:0|[1-9]\d{{0,16}})[{mark}]\d+|[{mark}]\d+){_EXPONENT}"
+    grouped = rf"|{_grouped(group)}(?:[{mark}]\d+)?" if group else rf"|{_EXACT}[{mark}]"
+    return rf"-?(?:{plain}{grouped})|{_SPECIAL}"
+
+
+def _any_decimal(mark: str) -> str:
+    return rf"[-+]?(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+){_EXPONENT}|{_SPECIAL}"
+
+
+class Spelling(NamedTuple):
+    name: str
+    kind: type
+    pattern: str
+    group: str = ""
+    mark: str = "."
+
+    @property
+    def plain(self) -> bool:
+        return not self.group and self.mark == "."
+
+    def cell_pattern(self, missing: Sequence[str]) -> str:
+        others = "".join(f"|{re.escape(word)}" for word in missing)
+        return f" *(?:(?:{self.pattern}{others}) *)?"
+
+
+@functools.lru_cache(256)
+def compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.ASCII)
+
+
+BLANK = Spelling("blank", type(None), "")
+BOOL = Spelling("bool", bool, "true|false|True|False|TRUE|FALSE")
+SHORT = Spelling("short", int, f"-?{_EXACT}")
+"""Integers that every spelling of numbers takes."""
+INT = Spelling("int", int, f"-?{_INT64}|-{2**63}")
+FLOAT = Spelling("float", float, _decimal(".", None))
+COMMA_INT = Spelling("comma int", int, f"-?(?:{_EXACT}|{_grouped(',')})", ",")
+POINT_INT = Spelling("point int", int, f"-?(?:{_EXACT}|{_grouped('.')})", ".")
+GROUPED = Spelling("grouped", float, _decimal(".", ","), ",")
+COMMA = Spelling("comma", float, _decimal(",", "."), ".", ",")
+TEXT = Spelling("text", str, "")
+SURVEYED: tuple[Spelling, ...] = (
+    BLANK,
+    BOOL,
+    SHORT,
+    INT,
+    FLOAT,
+    COMMA_INT,
+    POINT_INT,
+    GROUPED,
+    COMMA,
+)
+
+_BY_MARK = {".": (BOOL, INT, COMMA_INT, FLOAT, GROUPED), ",": (BOOL, INT, POINT_INT, COMMA)}
+
+
+def with_mark(mark: str, fits: Collection[Spelling], kind: type | None = None) -> Spelling | None:
+    """The first that fits, of this kind if one is given."""
+    found = (one for one in _BY_MARK[mark] if one in fits and kind in (None, one.kind))
+    return next(found, None)
+
+
+def lenient(kind: type, mark: str) -> Spelling:
+    """For a declared type, under which `007` and `+7` are seven."""
+    if kind is bool:
+        return Spelling("declared", bool, f"{BOOL.pattern}|0|1")
+    if kind is int:
+        return Spelling("declared", int, f"[-+]?0*{_INT64}|-{2**63}")
+    return Spelling("declared", float, _any_decimal(mark), mark=mark)
+
+
+def marks_that_fit(fits: Collection[Spelling]) -> set[str]:
+    """The decimal marks under which a column is numbers. Empty if it makes no difference."""
+    if BLANK in fits or BOOL in fits or INT in fits:
+        return set()
+    return {mark for mark in _BY_MARK if with_mark(mark, fits)}

@@ -1,0 +1,124 @@
+"""Which format a source is: by its names where they tell, and otherwise by looking."""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from aioloader.errors import FormatError, SourceNotFoundError
+from aioloader.formats import hdf5, tfrecord
+from aioloader.formats.arrays import NpyDataset, TokenDataset
+from aioloader.formats.audio_folder import AudioFolder
+from aioloader.formats.csv.dataset import CsvDataset
+from aioloader.formats.folders import ClassFolder
+from aioloader.formats.image_folder import ImageFolder
+from aioloader.formats.json import JsonDataset
+from aioloader.formats.msgpack import MsgpackDataset
+from aioloader.formats.parquet.dataset import ParquetDataset
+from aioloader.formats.parquet.mnist import MnistDataset
+from aioloader.formats.shared import sources
+from aioloader.formats.shared.dataset import FormatDataset
+from aioloader.formats.tar.dataset import TarDataset
+from aioloader.formats.text import TextDataset
+from aioloader.storage import contents, locations, patterns
+from aioloader.storage.files import Files
+from aioloader.storage.router import Storage
+
+FORMATS: dict[str, type[FormatDataset] | type[ClassFolder]] = {
+    "parquet": ParquetDataset,
+    "csv": CsvDataset,
+    "json": JsonDataset,
+    "text": TextDataset,
+    "npy": NpyDataset,
+    "hdf5": hdf5.Hdf5Dataset,
+    "tfrecord": tfrecord.TFRecordDataset,
+    "msgpack": MsgpackDataset,
+    "tar": TarDataset,
+    "images": ImageFolder,
+    "audio": AudioFolder,
+    "tokens": TokenDataset,
+    "mnist": MnistDataset,
+}
+_ADVICE = f"Pass format=, one of {', '.join(FORMATS)}"
+_MEDIA = ("images", "audio")
+_SIDECARS = ("csv", "json", "text")
+_CLEAR_MAJORITY = 0.9
+_FILES_JUDGED = 10_000
+_MAGIC = {
+    "parquet": re.compile(rb"PAR1"),
+    "npy": re.compile(rb"\x93NUMPY"),
+    "hdf5": re.compile(re.escape(hdf5.MAGIC)),
+    "tar": re.compile(rb".{257}ustar", re.DOTALL),
+    "json": re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"'),
+}
+
+
+def by_name(location: str) -> str | None:
+    name = sources.name_of(location)
+    return next((kind for kind, dataset in FORMATS.items() if dataset._claims(name)), None)
+
+
+def by_names(entries: Sequence[str]) -> str | None:
+    """With no I/O. None where they don't tell."""
+    kinds = {by_name(entry) for entry in entries}
+    if len(named := sorted(filter(None, kinds))) > 1:
+        raise ValueError(
+            f"the files are of several formats: {', '.join(named)}. Load each by itself, and join "
+            "them with al.concat or al.mix"
+        )
+    return named[0] if named else None
+
+
+def by_looking(files: Files, entry: str) -> str:
+    """It blocks."""
+    paths = files.call(lambda storage: _some_files(storage, entry))
+    counts = Counter(filter(None, map(by_name, paths)))
+    if not counts or paths == [entry]:
+        unnamed = [path for path in paths if not sources.has_ending(sources.name_of(path))]
+        if not paths:
+            raise SourceNotFoundError(f"found no data files in {locations.shown(entry)}")
+        return _by_content(files, (unnamed or paths)[0])
+    main = Counter({kind: count for kind, count in counts.items() if kind not in _SIDECARS})
+    beside = counts - main
+    if main.keys() <= {*_MEDIA, "tokens"} and 2 * main.total() < max(beside.values(), default=0):
+        main.clear()  # a plot or two beside the tables
+    if len(beside) > 1:
+        del beside["text"]
+    [(kind, count)] = (main or beside).most_common(1)
+    if count < _CLEAR_MAJORITY * (main or beside).total():
+        found = ", ".join(f"{count} of {kind}" for kind, count in counts.most_common())
+        raise FormatError(
+            f"{locations.shown(entry)} holds files of several formats: {found}. Choose some by a "
+            f"pattern such as *.csv. Or: {_ADVICE}"
+        )
+    return kind
+
+
+async def _some_files(storage: Storage, entry: str) -> list[str]:
+    paths = await patterns.expand(storage, entry)
+    if await sources.is_folder(storage, folder := paths[0]):
+        paths = []
+        async with contextlib.aclosing(storage.list(folder)) as pages:
+            while len(paths) < _FILES_JUDGED and (page := await anext(pages, None)) is not None:
+                paths += page
+        return [locations.join(folder, path) for path in sorted(paths) if sources.is_data(path)]
+    return paths if paths == [entry] else [path for path in paths if sources.is_data(path)]
+
+
+def _by_content(files: Files, location: str) -> str:
+    file = files.open(location, 4096)
+    file.refuse_pointer()
+    heads = [file.head]
+    if compression := contents.compression_of(file.head):
+        heads.append(
+            contents.first_bytes(contents.decompressed(file.chunks(), compression, file.name), 4096)
+        )
+    for head in heads:
+        for kind, magic in _MAGIC.items():
+            if magic.match(head):
+                return kind
+        if head[5:8] == bytes(3) and tfrecord.starts_with_record(head):
+            return "tfrecord"
+    raise FormatError(
+        f"can't tell the format of {file.name} from its name or its content. {_ADVICE}"
+    )

@@ -1,0 +1,59 @@
+"""`load` and `load_stream`: one call for any source."""
+
+from typing import Any
+
+from aioloader import arguments
+from aioloader.datasets.base import Dataset
+from aioloader.datasets.streams.stream import Stream
+from aioloader.formats import detection
+from aioloader.formats.folders import ClassFolder
+from aioloader.formats.shared import sources
+from aioloader.formats.shared.dataset import FormatDataset, Source
+from aioloader.formats.shared.streaming import FileSource
+from aioloader.storage.files import Files
+from aioloader.storage.options import Options
+
+
+def load(source: Source, *, format: str | None = None, **options: Any) -> Dataset:
+    """The dataset for a path, folder, glob, `{000..099}` range, URL or list of them.
+
+    `options` go to the format's class. It blocks only where it must look inside a folder or a file
+    to choose, which `format` spares it.
+    """
+    entries = sources.parse(source)
+    if format is None and "sequence_length" in options:
+        format = "tokens"
+    format = format or detection.by_names(entries)
+    if format is None:
+        files = Files(Options.parse(options.get("storage_options")), options.get("cache"))
+        format = detection.by_looking(files, entries[0])
+    kind = detection.FORMATS[arguments.choice("format", format, detection.FORMATS)]
+    if format == "tokens" and "sequence_length" not in options:
+        raise TypeError(
+            f"{sources.shown(entries)} is taken for tokens, which need sequence_length= and "
+            "dtype=. If it is something else, pass format="
+        )
+    if not issubclass(kind, ClassFolder):
+        return kind(entries, **options)
+    if len(entries) == 1 and not detection.by_name(entries[0]):
+        return kind(entries[0], **options)
+    return kind._of(entries, **options)
+
+
+def load_stream(
+    source: Source,
+    *,
+    format: str | None = None,
+    shuffle: bool = False,
+    background: bool = False,
+    **options: Any,
+) -> Stream:
+    """As `load`, but read in one pass, with no scan first.
+
+    `shuffle` takes the files in a new order in each epoch; `Stream.shuffle` then mixes the samples.
+    `background` is for the async functions of later steps.
+    """
+    dataset = load(source, format=format, **options)
+    if isinstance(dataset, FormatDataset):
+        return Stream(FileSource(dataset, arguments.flag("shuffle", shuffle)), background)
+    return dataset.stream(shuffle, background=background)

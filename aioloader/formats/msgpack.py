@@ -1,0 +1,106 @@
+"""MessagePack: values one after another, or one array of them."""
+
+import re
+from typing import Any, Unpack
+
+from aioloader import arguments
+from aioloader.codecs.msgpack import TooDeep, decode_msgpack, library
+from aioloader.errors import FormatError
+from aioloader.formats.records.content import Content
+from aioloader.formats.records.dataset import HEAD_BYTES, MAX_RECORD_BYTES, RecordDataset
+from aioloader.formats.records.records import Cut, Limits, Records, as_sample
+from aioloader.formats.shared.dataset import Source, TableOptions
+from aioloader.formats.shared.part import Place
+
+_ARRAYS = {*range(0x90, 0xA0), 0xDC, 0xDD}
+_SIZE_BYTES = {0xC6: 4, 0xC9: 4, 0xDB: 4, 0xDD: 4, 0xDF: 4}
+
+
+class MsgpackDataset(RecordDataset):
+    """A sample for each value in the file or, if it holds one array, for each item of that.
+
+    A value that is no map is `{"value": ...}`. `array` says which kind of file it is.
+    """
+
+    _format = "MessagePack"
+    _endings = re.compile(r"\.(msgpack|mpk|mp|msg)$")
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        array: bool | None = None,
+        max_record_bytes: int | str = MAX_RECORD_BYTES,
+        max_depth: int = 100,
+        **options: Unpack[TableOptions],
+    ) -> None:
+        library()
+        super().__init__(source, max_record_bytes=max_record_bytes, max_depth=max_depth, **options)
+        self._array = None if array is None else arguments.flag("array", array)
+
+    def _recipe(self) -> object:
+        return self._array
+
+    def _records(self, content: Content, first: Any) -> Records:
+        head, records = content.head(HEAD_BYTES), _Values(content.file.name, self._limits)
+        array = self._array
+        if array is None and head and head[0] in _ARRAYS:
+            stops = records.split(head, 0, final=False).stops
+            array = not stops or stops[0] == len(head)
+        if array:
+            records.expect_array(head)
+        return records
+
+
+class _Values(Records):
+    def __init__(self, name: str, limits: Limits) -> None:
+        super().__init__(name, limits)
+        self._count: int | None = None
+
+    def expect_array(self, head: bytes) -> None:
+        unpacker = _unpacker(head)
+        try:
+            self._count = unpacker.read_array_header()
+        except (ValueError, library().OutOfData):
+            raise FormatError(f"{self.name}, byte 0: it is cut short, or is no array") from None
+        self.start = Place(0, unpacker.tell())
+
+    def split(self, data: bytes, number: int, final: bool) -> Cut:
+        msgpack, unpacker = library(), _unpacker(data)
+        edges, problem = [0], None
+        try:
+            for _ in range(len(data) if self._count is None else self._count - number):
+                unpacker.skip()  # it builds nothing, whatever sizes are declared
+                edges.append(unpacker.tell())
+        except msgpack.OutOfData:
+            pass
+        except msgpack.StackError:
+            problem = self.limits.too_deep()
+        except ValueError:
+            problem = "it is not valid MessagePack"
+        used, owed = (
+            edges[-1],
+            None if self._count is None else self._count - number - len(edges) + 1,
+        )
+        if owed == 0 and used < len(data):
+            problem = "more follows the array. If each array is a record, pass array=False"
+        elif final and problem is None and (owed or used < len(data)):
+            problem = "the file is truncated: it is cut short here"
+        declared = (
+            data[used + 1 : used + 1 + _SIZE_BYTES.get(data[used], 0)]
+            if data[used : used + 1]
+            else b""
+        )
+        return Cut(edges[:-1], edges[1:], used, problem, int.from_bytes(declared))
+
+    def parse(self, record: bytes) -> dict[Any, Any]:
+        try:
+            return as_sample(decode_msgpack(record, self.limits.depth))
+        except TooDeep:
+            raise ValueError(self.limits.too_deep()) from None
+
+
+def _unpacker(data: bytes) -> Any:
+    unpacker = library().Unpacker(max_buffer_size=max(1, len(data)))
+    unpacker.feed(data)
+    return unpacker

@@ -1,0 +1,1 @@
+"""Parquet, and what Hugging Face stores in it."""

@@ -1,0 +1,104 @@
+"""`RecordDataset`: a format of records as a dataset."""
+
+import contextlib
+import itertools
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from aioloader import arguments
+from aioloader.formats.records.content import Content
+from aioloader.formats.records.part import RecordPart
+from aioloader.formats.records.records import Limits, Records
+from aioloader.formats.shared.dataset import FormatDataset, Source
+from aioloader.formats.shared.projection import listed
+from aioloader.storage import contents
+from aioloader.storage.files import File
+from aioloader.storage.spool import Spool
+
+logger = logging.getLogger("aioloader")
+
+MAX_RECORD_BYTES = "64MiB"
+HEAD_BYTES = 256 * 1024
+
+_LARGEST_LIMIT = 2**32 - 1  # an index has 32 bits for a length
+_DEEPEST_LIMIT = 250  # samples are walked by recursion
+_REMOTE_BYTES_COPIED = 1024**3
+_BYTES_SEARCHED_FOR_NAMES = 64 * 1024 * 1024
+
+
+class RecordDataset(FormatDataset):
+    """A subclass defines `_records`."""
+
+    _head_bytes = HEAD_BYTES + 32 * 1024  # so that it is enough when compressed, however badly
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        max_record_bytes: int | str,
+        max_depth: int = Limits(0).depth,
+        encoding: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(source, **options)
+        self._limits = Limits(
+            arguments.byte_size("max_record_bytes", max_record_bytes),
+            arguments.integer("max_depth", max_depth, minimum=1),
+        )
+        if self._limits.record_bytes > _LARGEST_LIMIT or self._limits.depth > _DEEPEST_LIMIT:
+            raise ValueError(
+                f"max_record_bytes must be under 4GiB, and max_depth at most {_DEEPEST_LIMIT}"
+            )
+        if encoding is not None:
+            contents.is_utf8(encoding)
+        self._encoding = encoding
+        self._spool = Spool(_REMOTE_BYTES_COPIED)
+
+    def _records(self, content: Content, first: Any) -> Records:
+        """`first` is the `Records` of the dataset's first file, or None if this is it."""
+        raise NotImplementedError
+
+    def _recipe(self) -> object:
+        """Its own options that could change an index."""
+        return None
+
+    def _is_surely_plain(self, head: bytes) -> bool:
+        return False
+
+    def _open_part(self, file: File, first: RecordPart | None) -> RecordPart:
+        content = Content(file, self._encoding, self._spool, self._is_surely_plain(file.head))
+        records = self._records(content, first and first.records)
+        if first is not None and records.choice is None:
+            records.choice = first.records.choice
+        recipe = self._format, self._limits, self._encoding, self._recipe()
+        return RecordPart(content, records, repr(recipe))
+
+    def _open_first(self, files: Iterator[File]) -> RecordPart:
+        first = self._open_part(next(files), None)
+        if first.records.choice is None and self._projection.named:
+            others = (self._open_part(file, first) for file in files)
+            names = self._search_for_names(itertools.chain([first], others))
+            first.records.choice = self._projection.bind(names, first.file.name)
+        return first
+
+    def _search_for_names(self, parts: Iterator[RecordPart]) -> list[Any]:
+        """With no schema, only the records can tell a rare field from a misspelt one."""
+        wanted, found, searched = self._projection.named, {}, 0
+        for part in parts:
+            for spans, _ in part.in_sequence():
+                for record in spans.records():
+                    with contextlib.suppress(ValueError, RecursionError):
+                        found.update(dict.fromkeys(part.records.names(record)))
+                    if self._projection.is_met_by(found):
+                        return list(found)
+                if (searched := searched + len(spans.data)) > _BYTES_SEARCHED_FOR_NAMES:
+                    unseen = [name for name in wanted if name not in found]
+                    logger.warning(
+                        "No record at the start of %r has %s. They have %s.",
+                        self,
+                        unseen,
+                        listed(found),
+                    )
+                    return [*found, *unseen]
+        return list(found) or wanted

@@ -1,0 +1,61 @@
+"""Cutting a file's contents into records, in bounded memory."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from aioloader.errors import FormatError, StorageError
+from aioloader.formats.records.records import Records, Spans, find_byte
+from aioloader.formats.shared.part import Place
+
+_AROUND_A_RECORD = 64 * 1024  # padding and the next header, which the limit doesn't count
+
+
+def split(
+    chunks: Iterator[bytes], records: Records, place: Place, step: int
+) -> Iterator[tuple[Spans, list[int] | None]]:
+    """`chunks` start at `place`. Every record before a fault is given before it is raised."""
+    limit, data, wanted = records.limits.record_bytes, b"", step
+    while True:
+        data, final, failure = _extend(data, chunks, wanted)
+        cut = records.split(data, place.number, final)
+        starts, stops = np.asarray(cut.starts, np.int64), np.asarray(cut.stops, np.int64)
+        used, problem = cut.used, cut.problem
+        if (large := np.flatnonzero(stops - starts > limit)).size:
+            used, problem = int(starts[large[0]]), records.limits.too_large()
+            starts, stops = starts[: large[0]], stops[: large[0]]
+        elif cut.needed > limit or (not final and len(data) - used > limit + _AROUND_A_RECORD):
+            problem = problem or records.unfinished(data[used : used + _AROUND_A_RECORD])
+
+        lines = np.zeros(len(starts) + 1, np.int64)
+        if records.newline is not None:
+            ends = find_byte(data[:used], records.newline)
+            lines = place.line + ends.searchsorted(np.append(starts, used))
+        if count := len(starts):
+            numbers = np.arange(place.number, place.number + count)
+            spans = Spans(data, starts, stops, numbers, place.offset + starts, lines[:-1])
+            yield spans, cut.keys and cut.keys[:count]
+        place = Place(place.number + count, place.offset + used, int(lines[-1]))
+        if problem is not None:
+            raise FormatError(f"{records.where(place)}: {problem}")
+        if failure is not None:
+            raise failure
+        if final:
+            return
+        # Doubling keeps the work on a long record linear in its length.
+        data = data[used:]
+        wanted = max(len(data) + step, cut.needed, min(2 * len(data), limit + 2 * _AROUND_A_RECORD))
+
+
+def _extend(
+    data: bytes, chunks: Iterator[bytes], wanted: int
+) -> tuple[bytes, bool, Exception | None]:
+    pieces, size = [data], len(data)
+    try:
+        for chunk in chunks:
+            pieces.append(chunk)
+            if (size := size + len(chunk)) >= wanted:
+                return b"".join(pieces), False, None
+    except (FormatError, StorageError) as error:
+        return b"".join(pieces), False, error
+    return b"".join(pieces), True, None

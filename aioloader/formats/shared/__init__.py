@@ -1,0 +1,1 @@
+"""What all formats have in common: finding files, choosing columns, indexing and streaming."""

@@ -1,0 +1,199 @@
+"""`FormatDataset`: any number of files of one format, as one dataset."""
+
+import asyncio
+import concurrent.futures
+import functools
+import os
+import re
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypedDict
+
+import numpy as np
+
+from aioloader.datasets.block_cache import Rows
+from aioloader.datasets.blocks import BlockDataset, Blocks
+from aioloader.formats.shared import sources
+from aioloader.formats.shared.part import Part
+from aioloader.formats.shared.projection import Projection
+from aioloader.runtime import blocking, loops
+from aioloader.runtime.cores import usable_cores
+from aioloader.runtime.tasks import all_or_none
+from aioloader.sample import Indices
+from aioloader.storage import locations
+from aioloader.storage.cache import DiskCache
+from aioloader.storage.files import File, Files
+from aioloader.storage.options import Options
+
+Source: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_REMOTE_FILES_AT_ONCE = 16
+
+_starting_scan = threading.Lock()
+
+
+class StorageOptions(TypedDict, total=False):
+    storage_options: Mapping[str, Any] | None
+    cache: DiskCache | None
+    block_memory: int | str
+
+
+class FileOptions(StorageOptions, total=False):
+    columns: Sequence[str] | None
+
+
+class TableOptions(FileOptions, total=False):
+    features: Sequence[str] | None
+    label: str | None
+
+
+class _Opened(NamedTuple):
+    parts: list[Part]
+    blocks: Blocks
+
+
+class FormatDataset(BlockDataset):
+    """A subclass says how to open one file as a `Part`. Its constructor does no I/O."""
+
+    _format: ClassVar[str]
+    _endings: ClassVar[re.Pattern[str]]
+    """Finds its files by their names, which are in lower case and without `.gz` or the like."""
+    _head_bytes: ClassVar[int] = 0
+    _tabular: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        columns: Sequence[str] | None = None,
+        features: Sequence[str] | None = None,
+        label: str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        cache: DiskCache | None = None,
+        block_memory: int | str = "512MiB",
+        **unknown: Any,
+    ) -> None:
+        if not self._tabular and (features is not None or label is not None):
+            unknown = {"features" if features is not None else "label": None}
+        if unknown:
+            raise TypeError(f"{type(self).__name__} has no option {next(iter(unknown))!r}")
+        super().__init__(block_memory)
+        self._entries = sources.parse(source)
+        self._projection = Projection.parse(columns, features, label)
+        self._files = Files(Options.parse(storage_options), cache)
+        self._scan: tuple[int, concurrent.futures.Future[_Opened]] | None = None
+        self._opened: _Opened | None = None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({sources.shown(self._entries)!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy opens the files again, which a cached index makes quick."""
+        return {**vars(self), "_scan": None, "_opened": None, "_cached": None}
+
+    def _open_part(self, file: File, first: Any) -> Part:
+        """`first` is the dataset's first part, or None if this is to be it."""
+        raise NotImplementedError
+
+    def _open_first(self, files: Iterator[File]) -> Part:
+        return self._open_part(next(files), None)
+
+    def _settle(self, parts: Sequence[Any]) -> None:
+        """Decide whatever depends on all the files."""
+
+    def _prepare_to_stream(self, part: Part, first: Part) -> None:
+        """Decide the same from the start of the first file."""
+
+    @classmethod
+    def _claims(cls, name: str) -> bool:
+        return cls._endings.search(name) is not None
+
+    def _locate_files(self) -> list[str]:
+        return self._files.call(
+            lambda storage: sources.find(storage, self._entries, self._claims, self._format)
+        )
+
+    def _open_file(self, location: str) -> File:
+        file = self._files.open(location, self._head_bytes)
+        file.refuse_pointer()
+        return file
+
+    async def open(self) -> None:
+        if self._opened is None:
+            self._opened = await asyncio.wrap_future(self._scan_begun())
+
+    async def close(self) -> None:
+        await super().close()
+        await self._files.close()
+
+    def _open_blocking(self) -> _Opened:
+        if self._opened is None:
+            self._opened = self._scan_begun().result()
+        return self._opened
+
+    def _blocks(self) -> Blocks:
+        return self._open_blocking().blocks
+
+    def _names_of_fields(self) -> list[Any]:
+        parts = self._open_blocking().parts
+        return next((part for part in parts if part.edges[-1]), parts[0]).fields()
+
+    def _key_of_sample(self, index: int) -> str:
+        parts, blocks = self._open_blocking()
+        number = int(blocks.file_edges.searchsorted(index, "right")) - 1
+        return parts[number].where(index - int(blocks.file_edges[number]))
+
+    def _scan_begun(self) -> "concurrent.futures.Future[_Opened]":
+        with _starting_scan:
+            process, scan = self._scan or (None, None)
+            if scan is None or process != os.getpid() or (scan.done() and scan.exception()):
+                scan = loops.run_apart(self._open_all())
+                self._scan = os.getpid(), scan
+            return scan
+
+    async def _open_all(self) -> _Opened:
+        found = await blocking.run(self._locate_files)
+        first = await blocking.run(self._open_first, map(self._open_file, found))
+        remote = any(map(locations.is_remote, found))
+        parts, numbers = [first] * len(found), iter(range(len(found)))
+        failures: dict[int, Exception] = {}
+
+        def open_some() -> None:
+            for number in numbers:
+                try:
+                    if number:
+                        parts[number] = self._open_part(self._open_file(found[number]), first)
+                    parts[number].index()
+                    parts[number].file.head = b""
+                except Exception as error:
+                    failures[number] = error
+                if failures:
+                    return
+
+        threads = min(len(found), _REMOTE_FILES_AT_ONCE if remote else usable_cores(1))
+        await all_or_none([asyncio.create_task(blocking.run(open_some)) for _ in range(threads)])
+        if failures:
+            raise failures[min(failures)]
+        await blocking.run(self._settle, parts)
+        return _Opened(parts, _join(parts, remote))
+
+
+def _join(parts: list[Part], remote: bool) -> Blocks:
+    file_edges = np.cumsum([0, *(part.edges[-1] for part in parts)])
+    first_blocks = np.cumsum([0, *(len(part.edges) - 1 for part in parts)])
+    edges = [part.edges[1:] + start for part, start in zip(parts, file_edges, strict=False)]
+    direct = [part.direct for part in parts if part.direct is not None]
+    return Blocks(
+        np.concatenate([[0], *edges]),
+        sum(part.nbytes for part in parts),
+        functools.partial(_read_block, parts, first_blocks),
+        remote,
+        file_edges,
+        direct if len(direct) == len(parts) else None,
+        all(part.columnar for part in parts),
+    )
+
+
+def _read_block(parts: list[Part], first_blocks: Indices, number: int) -> Rows:
+    part = int(first_blocks.searchsorted(number, "right")) - 1
+    return parts[part].block(number - int(first_blocks[part]))

@@ -1,0 +1,95 @@
+"""One file of a dataset."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aioloader.datasets.block_cache import Rows
+from aioloader.formats.shared.projection import Choice
+from aioloader.runtime.buffers import Allocate
+from aioloader.sample import Array, Indices
+from aioloader.storage.files import File
+
+BLOCK_BYTES = 1024 * 1024
+"""Where a format has no blocks of its own. It decides the order of a shuffle by blocks."""
+
+
+class Place(NamedTuple):
+    """Where a sample starts. It is saved in a stream's state."""
+
+    number: int = 0
+    offset: int = 0
+    line: int = 0
+
+
+class Piece(NamedTuple):
+    """Consecutive samples, from row `skip` of `rows` on."""
+
+    rows: Rows
+    numbers: range
+    offsets: Sequence[int] | None = None
+    lines: Sequence[int] | None = None
+    skip: int = 0
+
+    def place(self, row: int) -> Place:
+        offsets, lines = self.offsets, self.lines
+        return Place(self.numbers[row], offsets[row] if offsets else 0, lines[row] if lines else 0)
+
+
+class Part:
+    """Making one reads only a header or a footer. All its calls block."""
+
+    edges: Indices
+    """Of its blocks, none of which is empty. Like `nbytes`, it is known after `index`."""
+    nbytes: int
+    choice: Choice | None = None
+    columnar = True
+    direct: Rows | None = None
+    """Set where single samples are cheap to read."""
+
+    def __init__(self, file: File) -> None:
+        self.file = file
+
+    def index(self) -> None:
+        """Find the samples, if that takes a scan."""
+
+    def block(self, number: int) -> Rows:
+        raise NotImplementedError
+
+    def fields(self) -> list[Any]:
+        assert self.choice is not None
+        return self.choice.fields
+
+    def where(self, row: int) -> str:
+        return f"{self.file.name}, sample {row}"
+
+    def where_streamed(self, place: Place, key: str | None) -> str:
+        return self.where(place.number)
+
+    def pieces(self, start: Place | None) -> Iterator[Piece]:
+        """In order, from a sample on, with no scan first."""
+        first = start.number if start else 0
+        for number, (low, high) in enumerate(itertools.pairwise(self.edges.tolist())):
+            if first < high:
+                yield Piece(self.block(number), range(low, high), skip=max(0, first - low))
+
+
+class Picked(NamedTuple):
+    """All of a file's rows, of which only those that are asked for are read."""
+
+    pick: Callable[[Indices, Allocate], Rows]
+    nbytes: int = 0
+
+    def samples(self, rows: Indices) -> list[Any]:
+        return self.pick(rows, np.empty).samples(np.arange(len(rows)))
+
+    def columns(self, rows: Indices, allocate: Allocate) -> dict[str, Array | list[Any]]:
+        return self.pick(rows, allocate).columns(np.arange(len(rows)), allocate)
+
+
+def even_edges(count: int, row_bytes: int, multiple: int = 1) -> Indices:
+    """Blocks of about `BLOCK_BYTES`, each of a multiple of so many rows."""
+    step = multiple * max(1, BLOCK_BYTES // max(1, row_bytes * multiple))
+    return np.append(np.arange(0, count, step), count)

@@ -1,0 +1,161 @@
+"""A stream's source that is files. It reads each once, with no scan first, and seeks to resume."""
+
+import asyncio
+import itertools
+from collections.abc import Iterator
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aioloader.datasets.base import Dataset
+from aioloader.datasets.streams.flow import Buffer, Element, Flow, Mark
+from aioloader.datasets.streams.node import Node, Pass
+from aioloader.errors import StorageError
+from aioloader.formats.shared import sources
+from aioloader.formats.shared.dataset import FormatDataset
+from aioloader.formats.shared.part import Part, Piece, Place
+from aioloader.runtime import blocking
+from aioloader.sample import measure
+from aioloader.sampling.permutation import Permutation
+from aioloader.sampling.seeds import hashed
+
+_MOST_IN_A_HOP = 256
+_BYTES_IN_A_HOP = 4 * 1024 * 1024
+
+
+class _Mark(NamedTuple):
+    """Of the last sample that was given. Nothing in it depends on how the file was cut up."""
+
+    files: int
+    """A hash of their names."""
+    slot: int
+    """Among this rank's files."""
+    size: int
+    seen: int
+    """How many samples of those files came before."""
+    number: int
+    offset: int
+    line: int
+
+
+class _Names(Dataset):
+    """Gives errors the places of some samples, without keeping their bytes."""
+
+    _holds_samples = False
+
+    def __init__(self, part: Part) -> None:
+        self.part = part
+        self.places: dict[int, tuple[Place, str | None]] = {}
+
+    def _key_of_sample(self, index: int) -> str:
+        return self.part.where_streamed(*self.places[index])
+
+
+class FileSource(Node):
+    has_buffer = True
+
+    def __init__(self, dataset: FormatDataset, shuffle: bool) -> None:
+        super().__init__()
+        self._dataset, self._shuffle = dataset, shuffle
+        self._found: tuple[list[str], Part] | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return FileSource, (self._dataset, self._shuffle)
+
+    def describe(self) -> str:
+        return f"{self._dataset._format} files(shuffle={self._shuffle})"
+
+    def open(self, trip: Pass, mark: Mark) -> Flow:
+        scope = trip.scope
+
+        async def write(buffer: Buffer) -> None:
+            hops, left = self._hops(trip, mark and _Mark(*mark)), trip.limit
+            while left != 0:
+                started = perf_counter()
+                elements = (await _next_hop(hops, trip))[:left]
+                scope.meters.stages["fetch"].add(0, perf_counter() - started)
+                if not elements:
+                    break
+                left = left and left - len(elements)
+                for element in elements:
+                    if not buffer.has_room():
+                        buffer.reader.notify()
+                        await buffer.writer.until(buffer.wants_more)
+                    buffer.put(element)
+                buffer.reader.notify()
+            buffer.end()
+
+        yield from scope.filled_by(scope.background_loop, write)
+
+    def _hops(self, trip: Pass, mark: _Mark | None) -> Iterator[list[Element]]:
+        dataset = self._dataset
+        if opened_now := self._found is None:
+            found = dataset._locate_files()
+            first = dataset._open_first(map(dataset._open_file, found))
+            dataset._prepare_to_stream(first, first)
+            self._found = found, first
+        assert self._found is not None
+        found, first = self._found
+        digest = int(hashed(1, *map(ascii, map(sources.name_of, found)))[0]) >> 16
+        if mark and mark.files != digest:
+            raise ValueError(f"the state was saved for other files than these {len(found)}")
+        order = np.arange(len(found))
+        if self._shuffle:
+            order = Permutation(len(found), "files", *trip.seeds)(order)
+        by_file = len(found) >= trip.world_size
+        mine = (order[trip.rank :: trip.world_size] if by_file else order).tolist()
+        seen = mark.seen if mark else 0
+        for slot in range(mark.slot if mark else 0, len(mine)):
+            if mine[slot] == 0 and opened_now:
+                part = first
+            else:
+                part = dataset._open_part(dataset._open_file(found[mine[slot]]), first)
+                dataset._prepare_to_stream(part, first)
+            resumed = mark if mark and mark.slot == slot else None
+            if resumed and resumed.size != part.file.size:
+                raise ValueError(f"{part.file.name} has changed since the state was saved")
+            for piece in part.pieces(resumed and Place(*resumed[-3:])):
+                rows = np.arange(piece.skip, len(piece.numbers))
+                counts = seen + rows - piece.skip
+                seen += len(rows)
+                wanted = counts > (mark.seen if mark else -1)
+                if not by_file:
+                    wanted &= counts % trip.world_size == trip.rank
+                start = digest, slot, part.file.size
+                yield from _elements(part, piece, start, rows[wanted], counts[wanted].tolist())
+
+
+async def _next_hop(hops: Iterator[list[Element]], trip: Pass) -> list[Element]:
+    seconds = trip.scope.limits.timeout
+    try:
+        async with asyncio.timeout(seconds):
+            return await blocking.run(lambda: next(hops, []), pool=trip.scope.readers)
+    except TimeoutError:
+        raise StorageError(f"the files gave no sample within timeout={seconds:g} s") from None
+
+
+def _elements(
+    part: Part, piece: Piece, start: tuple[int, ...], rows: Any, counts: list[int]
+) -> Iterator[list[Element]]:
+    row_bytes = piece.rows.nbytes // len(piece.numbers) + 1
+    most = min(_MOST_IN_A_HOP, _BYTES_IN_A_HOP // row_bytes + 1)
+    counted, taken, size = iter(counts), 0, 8  # a few at first, in case they grow when parsed
+    while (some := rows[taken : taken + min(size, most)]).size:
+        names, elements = _Names(part), []
+        samples = piece.rows.samples(some)
+        for row, sample, seen in zip(
+            some.tolist(), samples, itertools.islice(counted, len(some)), strict=True
+        ):
+            place = piece.place(row)
+            element = Element(sample, (*start, seen, *place), seen, place.number, names)
+            if isinstance(sample, Exception):
+                element.fail(sample, "fetch")
+                names.places[place.number] = place, None
+            else:
+                element.size, element.encoded = measure(sample)
+                names.places[place.number] = place, sample.get("__key__")
+            elements.append(element)
+        taken += len(some)
+        size = _BYTES_IN_A_HOP * len(some) // sum(element.charge for element in elements) + 1
+        yield elements

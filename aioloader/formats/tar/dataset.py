@@ -1,0 +1,175 @@
+"""Tar shards in which the members that share a name make one sample."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Unpack
+
+from aioloader import arguments
+from aioloader.errors import ColumnError
+from aioloader.formats.records.content import Content
+from aioloader.formats.records.dataset import MAX_RECORD_BYTES, RecordDataset
+from aioloader.formats.records.part import RecordPart
+from aioloader.formats.records.records import Cut, Limits, Records
+from aioloader.formats.shared.dataset import FileOptions, Source
+from aioloader.formats.tar.fields import decode_member
+from aioloader.formats.tar.members import BLOCK, Walk
+from aioloader.sample import IMAGE_MODES
+from aioloader.storage.files import File
+
+_KEY = "__key__"
+_HIDDEN = re.compile(r"(^|/)(\.[^/.][^/]*|__MACOSX|__\w+__)(/|$)")
+_CUT_SHORT = "the file is truncated: it is cut short"
+
+
+class _Reading(NamedTuple):
+    rename: Mapping[str, str]
+    wanted: frozenset[str] | None
+    image_mode: str | None
+
+
+class TarDataset(RecordDataset):
+    """WebDataset shards. Samples have `"__key__"` and a field for each ending, decoded by it.
+
+    `rename` maps endings to other names, as in `{"jpg": "image", "cls": "label"}`, and `columns`
+    chooses among the result.
+    """
+
+    _format = "tar"
+    _endings = re.compile(r"\.(tar|tgz)$")
+    _head_bytes = 4096
+    _tabular = False
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        rename: Mapping[str, str] | None = None,
+        image_mode: str | None = "RGB",
+        max_record_bytes: int | str = MAX_RECORD_BYTES,
+        max_depth: int = 100,
+        **options: Unpack[FileOptions],
+    ) -> None:
+        super().__init__(source, max_record_bytes=max_record_bytes, max_depth=max_depth, **options)
+        rename = {} if rename is None else rename
+        if not isinstance(rename, Mapping) or {*map(type, [*rename, *rename.values()])} - {str}:
+            raise TypeError(f'rename must be a dict such as {{"jpg": "image"}}, not {rename!r}')
+        if columns := self._projection.columns:
+            columns = tuple(dict.fromkeys([_KEY, *columns]))
+            self._projection = self._projection._replace(columns=columns)
+        self._reading = _Reading(
+            {old.lower().lstrip("."): new for old, new in rename.items()},
+            None if columns is None else frozenset(name.lower() for name in columns),
+            arguments.choice("image_mode", image_mode, IMAGE_MODES),
+        )
+
+    def _is_surely_plain(self, head: bytes) -> bool:
+        return head[257:262] == b"ustar"
+
+    def _records(self, content: Content, first: Any) -> Records:
+        return _Samples(content.file.name, self._limits, self._reading)
+
+    def _open_first(self, files: Iterator[File]) -> RecordPart:
+        first = super()._open_first(files)
+        rename = self._reading.rename
+        spans, _ = next(first.in_sequence(), (None, None)) if rename else (None, None)
+        endings = {
+            ending for data in (spans.records() if spans else ()) for ending in _endings(data)
+        }
+        if endings.isdisjoint(rename) and not endings.isdisjoint(rename.values()):
+            raise ColumnError(
+                f"rename goes from an ending to its new name, and {first.file.name} has the "
+                f"endings {sorted(endings)}"
+            )
+        return first
+
+
+def _split_name(name: str) -> tuple[str, str] | None:
+    """The key and the field. None for what is no part of a sample."""
+    folder, slash, base = name.rpartition("/")
+    stem, _, field = base.partition(".")
+    if not (stem and field) or (folder and _HIDDEN.search(folder)):
+        return None
+    return folder + slash + stem, field.lower()
+
+
+def _endings(record: bytes) -> list[str]:
+    return [found[1] for member in Walk(record) if (found := _split_name(member.name))]
+
+
+class _Samples(Records):
+    has_keys = True
+
+    def __init__(self, name: str, limits: Limits, reading: _Reading) -> None:
+        super().__init__(name, limits)
+        self._reading = reading
+
+    def where(self, place: Any) -> str:
+        return f"{self.name}, sample {place.number} at byte {place.offset}"
+
+    def split(self, data: bytes, number: int, final: bool) -> Cut:
+        """The last sample waits, since more of its members may follow."""
+        walk, problem = Walk(data), None
+        keys: list[str] = []
+        starts: list[int] = []
+        stops: list[int] = []
+        try:
+            for member in walk:
+                if (found := _split_name(member.name)) is None:
+                    continue
+                if keys and keys[-1] == found[0]:
+                    stops[-1] = member.stop
+                else:
+                    keys.append(found[0])
+                    starts.append(member.start)
+                    stops.append(member.stop)
+        except ValueError as error:
+            problem = f"{error}, {walk.position - (starts or [0])[-1]} bytes on"
+        if walk.ended and data.count(0, walk.position) < len(data) - walk.position:
+            problem = "more follows the end of the archive: it is damaged, or two are joined"
+        elif final and problem is None and not walk.ended:
+            inside = walk.position != len(data)
+            problem = f"{_CUT_SHORT} " + (
+                "here" if inside else "after a member, with no end marker"
+            )
+        used, needed = len(data), 0
+        if problem is not None or not final:
+            used = starts[-1] if starts else 0
+            needed = 0 if problem else walk.needed - used
+            del keys[-1:], starts[-1:], stops[-1:]
+        return Cut(starts, stops, used, problem, needed, list(map(hash, keys)))
+
+    def key_of(self, start_of_record: bytes) -> str | None:
+        with contextlib.suppress(ValueError):
+            for member in Walk(start_of_record + bytes(BLOCK)):
+                if found := _split_name(member.name):
+                    return found[0]
+        return None
+
+    def names(self, record: bytes) -> list[str]:
+        return [_KEY, *(self._reading.rename.get(ending, ending) for ending in _endings(record))]
+
+    def parse(self, record: bytes) -> dict[Any, Any]:
+        rename, wanted, image_mode = self._reading
+        sample: dict[str, Any] = {}
+        for member in Walk(record):
+            if (found := _split_name(member.name)) is None:
+                continue
+            if sample.setdefault(_KEY, found[0]) != found[0]:
+                raise ValueError(f'"{member.name}" is not of the sample "{sample[_KEY]}"')
+            field = rename.get(found[1], found[1])
+            if wanted is not None and field.lower() not in wanted:
+                continue
+            if field in sample:
+                raise ValueError(f'"{member.name}" is a second member for the field "{field}"')
+            if not member.regular:
+                raise ValueError(
+                    f'"{member.name}" is a link or a special file. Pack the tar with '
+                    "--dereference --hard-dereference"
+                )
+            data = record[member.data : member.data + member.size]
+            try:
+                sample[field] = decode_member(found[1], data, self.limits, image_mode)
+            except ValueError as error:
+                raise ValueError(f'"{member.name}" can\'t be read: {error}') from None
+        return sample

@@ -1,0 +1,132 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import aioloader as al
+from aioloader.datasets import blocks
+from aioloader.sampling.blocks import BlockSampler, Layout
+from tests.files import column, parquet_bytes
+from tests.support import check_resume_at_every_step, epoch, flat
+
+SIZES = st.lists(st.integers(1, 9), max_size=30)
+
+
+@given(SIZES, st.integers(1, 5), st.integers(1, 4), st.integers(0, 9))
+def test_each_rank_takes_a_run_of_blocks_and_has_a_window_of_them_open(sizes, ranks, window, seed):
+    order = list(BlockSampler(Layout(np.cumsum([0, *sizes]), window), seed, ranks))
+    assert sorted(order) == list(range(sum(sizes)))
+    owners, reads = np.repeat(range(len(sizes)), sizes), 0
+    for rank in range(ranks):
+        visits = owners[order[rank::ranks]].tolist()
+        reads += len(set(visits))
+        for cut in range(len(visits)):
+            assert len(set(visits[: cut + 1]) & set(visits[cut:])) <= window
+    assert reads <= len(sizes) + ranks - 1
+
+
+@given(SIZES, st.data())
+def test_views_of_views_keep_samples_with_their_blocks(sizes, data):
+    layout, owners = Layout(np.cumsum([0, *sizes])), np.repeat(range(len(sizes)), sizes)
+    for _ in range(2):
+        chosen = range(len(owners))[data.draw(st.slices(len(owners)))]
+        if data.draw(st.booleans()):
+            chosen = np.array(data.draw(st.permutations(chosen)), np.int64)
+        layout, owners = layout.of_view(chosen), owners[list(chosen)]
+        groups = [layout.at(np.arange(*pair)) for pair in itertools.pairwise(layout.edges)]
+        assert [g.tolist() for g in groups] == [
+            np.flatnonzero(owners == n).tolist() for n in np.unique(owners)
+        ]
+
+
+@pytest.fixture
+def groups(serve):
+    """100 row groups of 50 rows, of which a request reads one."""
+    server = serve({"a.parquet": parquet_bytes({"n": range(5000)}, row_group_size=50)})
+    dataset = al.load(server.urls, storage_options={"hedge": False}, block_memory=1)
+    len(dataset)
+    server.requests.clear()
+    return dataset, server.requests
+
+
+@pytest.mark.parametrize("options", [{}, {"collate_fn": al.default_collate}])
+@pytest.mark.parametrize(
+    ("view", "length"),
+    [
+        (lambda data: data, 5000),
+        (lambda data: data.shard(3, 1), 1667),
+        (lambda data: data.split([0.8, 0.2])[0].transform(lambda row: row), 4000),
+        (lambda data: al.concat([data[:2500], data[:2499:-1]]), 5000),
+    ],
+)
+def test_an_epoch_over_all_ranks_reads_each_block_about_once(view, length, options, groups):
+    dataset, requests = groups
+    options = {"shuffle": True, "world_size": 2, "even": False, **options}
+    seen = flat(column(view(dataset).batch(20, rank=rank, **options)) for rank in range(2))
+    assert len(seen) == len(set(seen)) == length
+    assert 100 <= len(requests) <= 104
+    assert len({n // 50 for n in seen[:20]}) > 8
+
+
+def test_reading_in_order_or_as_a_stream_reads_each_block_once(groups):
+    dataset, requests = groups
+    assert column(dataset.batch(333)) == list(range(5000))
+    assert sorted(column(dataset.stream(shuffle=True).batch(333))) == list(range(5000))
+    assert 200 <= len(requests) <= 204
+
+
+def test_a_resume_reads_no_block_that_is_finished_with(groups):
+    dataset, requests = groups
+    loader = dataset.batch(100, shuffle=True)
+    states = [loader.state_dict() for _ in loader]
+    requests.clear()
+    loader.load_state_dict(states[39])
+    assert len(column(loader)) == 1000
+    assert 20 <= len(requests) <= 25
+
+
+def test_it_resumes_exactly_but_not_under_other_ranks_or_blocks(put):
+    def make(size=3, **options):
+        path = put(f"{size}.parquet", parquet_bytes({"n": range(23)}, row_group_size=size))
+        return al.load(path).batch(
+            4, **{"shuffle": "blocks", "rank": 1, "world_size": 2, **options}
+        )
+
+    batches = check_resume_at_every_step(make)
+    assert batches[:3] != batches[3:]
+    check_resume_at_every_step(lambda: make(steps_per_epoch=2), epochs=3)
+    for other in (make(world_size=3), make(size=4), make(shuffle="full")):
+        with pytest.raises(ValueError, match="saved with shuffle=blocks"):
+            other.load_state_dict(make().state_dict())
+
+
+def test_the_order_is_fixed_for_the_state_version():
+    order = list(BlockSampler(Layout(np.array([0, 3, 4, 8, 10]), 2), 0, 2))
+    assert order == [7, 2, 4, 1, 0, 3, 5, 9, 6, 8]
+
+
+def test_true_means_blocks_only_for_remote_or_large_data(put, groups, monkeypatch, caplog):
+    path = put("a.parquet", parquet_bytes({"n": range(900)}, row_group_size=10))
+
+    def order(dataset):
+        return dataset.batch(1, shuffle=True).state_dict()["order"].split()[0]
+
+    assert (order(groups[0]), order(al.load(path))) == ("shuffle=blocks", "shuffle=full")
+    monkeypatch.setattr(blocks, "_SMALL_BYTES", 100)
+    monkeypatch.setattr(blocks, "_WINDOW_BYTES", 100)
+    large = al.load(path, block_memory=1)
+    assert order(large) == "shuffle=blocks"
+    held_out = column(large.split([0.9, 0.1])[1].batch(50))
+    assert held_out == sorted(al.as_dataset(range(900)).split([0.9, 0.1])[1])
+    assert not caplog.text
+    assert column(large.batch(450, shuffle="full")) == list(al.RandomSampler(900))
+    assert 'Pass shuffle="blocks"' in caplog.text
+
+
+def test_data_without_blocks_can_be_shuffled_by_them_too():
+    order = flat(epoch(al.DataLoader(np.arange(70_000), 1000, shuffle="blocks")))
+    assert sorted(order) == list(range(70_000))
+    assert 8 < len({n // 1024 for n in order[:5000]}) <= 32
+    assert epoch(al.DataLoader([], 2, shuffle="blocks")) == []
