@@ -1,5 +1,6 @@
 """What a sample may hold, and how to find its parts."""
 
+import operator
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
@@ -109,7 +110,9 @@ def replace_at(sample: Any, path: Path, value: Any) -> Any:
     return changed if isinstance(sample, Mapping) else rebuild_sequence(sample, changed)
 
 
-_SCALARS = frozenset({int, float, bool, type(None)})
+_SCALARS = frozenset({int, float, bool, type(None), np.float64, np.float32, np.int32, np.int64})
+_STRINGS = frozenset({str, bytes})
+_STRING_BYTES = 48
 _SCALAR_BYTES = 32
 _ARRAY = np.ndarray  # looking it up on the module is slow, since numpy defines __getattr__
 
@@ -126,9 +129,14 @@ def measure(sample: Any) -> tuple[int, bool]:
         return _SCALAR_BYTES, False
     if kind is dict:
         values = sample.values()
+    elif kind in _STRINGS:
+        return _STRING_BYTES + len(sample), False
     elif kind is tuple or isinstance(sample, tuple | list):
-        if len(sample) > 8 and _SCALARS.issuperset(map(type, sample)):
-            return _SCALAR_BYTES * len(sample), False
+        if len(sample) > 8 and (kinds := set(map(type, sample))) <= _SCALARS | _STRINGS:
+            if kinds <= _SCALARS:
+                return _SCALAR_BYTES * len(sample), False
+            letters = sum(map(operator.length_hint, sample))
+            return _STRING_BYTES * len(sample) + letters, False
         values = sample
     elif isinstance(sample, Encoded):
         return len(sample.data), True
@@ -144,6 +152,8 @@ def measure(sample: Any) -> tuple[int, bool]:
             total += value.nbytes
         elif kind in _SCALARS:
             total += _SCALAR_BYTES
+        elif kind in _STRINGS:
+            total += _STRING_BYTES + len(value)
         else:
             size, waiting = measure(value)
             total += size

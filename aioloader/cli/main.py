@@ -1,6 +1,7 @@
 """Arguments and exit codes."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -19,6 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     inspect.configure(commands.add_parser("inspect", help=inspect.SUMMARY))
     cache.configure(commands.add_parser("cache", help=cache.SUMMARY))
     options = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's text may be beyond the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options.run(options)
     except (aioloader.AioloaderError, ImportError) as error:

@@ -4,7 +4,9 @@ Pillow takes 90 us to open one, whatever its size. Here zlib inflates each, and 
 filters of them all as one tall image.
 """
 
+import contextlib
 import struct
+import threading
 import zlib
 from collections.abc import Sequence
 
@@ -19,6 +21,10 @@ _MODES = {b"\x08\0\0\0\0": "L", b"\x08\x02\0\0\0": "RGB"}  # 8 bits, not interla
 _MOST_PIXELS = 64 * 64
 _MOST_BYTES = 256 * 1024 * 1024
 _AT_ONCE = 512
+_TINY_BYTES = 2048
+
+# zlib gives up the GIL for each image. If they are tiny, two threads only hand it back and forth.
+_tiny = threading.Lock()
 
 
 def decode_alike(files: Sequence[bytes], mode: str | None) -> Array | None:
@@ -38,7 +44,8 @@ def decode_alike(files: Sequence[bytes], mode: str | None) -> Array | None:
     try:
         for start in range(0, len(files), _AT_ONCE):
             part = slice(start, start + _AT_ONCE)
-            _decode_into(images[part], files[part], header, stored, mode or stored)
+            with _tiny if width * height * len(stored) < _TINY_BYTES else contextlib.nullcontext():
+                _decode_into(images[part], files[part], header, stored, mode or stored)
     except (ValueError, zlib.error):
         return None
     return images

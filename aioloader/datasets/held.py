@@ -1,6 +1,6 @@
 """Some samples of a dataset in blocks, at hand but not yet copied out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,9 @@ import numpy as np
 from aioloader.collate.default import Collator
 from aioloader.datasets.block_cache import Rows
 from aioloader.runtime.buffers import Allocate
-from aioloader.sample import Array, Encoded, Indices, measure
+from aioloader.sample import Array, Indices, measure
+
+_FEW_PIECES = 4
 
 
 class Group(NamedTuple):
@@ -46,6 +48,23 @@ def as_samples(values: Array | list[Any]) -> list[Any]:
     return list(values.tolist() if is_pythons else values)
 
 
+class Packed(NamedTuple):
+    """A block's `packed`, if it is all plain arrays: each row is one opaque item of a flat array.
+
+    NumPy gives up the GIL to index any other kind, and a shuffled batch does that for each block.
+    """
+
+    rows: dict[str, Array]
+    kinds: dict[str, tuple[np.dtype[Any], tuple[int, ...]]]
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Array]) -> "Packed":
+        return cls(
+            {n: a.reshape(-1).view(f"V{a[:1].nbytes}") for n, a in arrays.items()},
+            {name: (array.dtype, array.shape[1:]) for name, array in arrays.items()},
+        )
+
+
 class Held(NamedTuple):
     """Its calls block."""
 
@@ -69,22 +88,34 @@ class Held(NamedTuple):
         """What collating the samples would give. None, or an error, where they need a look each."""
         if not self.pieces:
             return None
-        parts = [block.columns(group.rows, allocate) for group, block in self.pieces]
-        columns = parts[0]
-        if len(parts) > 1:
-            order = np.concatenate([group.places for group, _ in self.pieces]).argsort()
-            columns = {name: _merged([part[name] for part in parts], order) for name in columns}
+        columns = self._columns(allocate)
         for name, values in columns.items():
-            if isinstance(values, list) and not _PLAIN.issuperset(kinds := set(map(type, values))):
-                if any(issubclass(kind, Exception | Encoded) for kind in kinds):
-                    return None
-                if kinds & {dict, list} and measure(values)[1]:
+            if isinstance(values, list) and type(values[0]) is not str:
+                if measure(values)[1]:
                     return None
                 columns[name] = Collator(allocate).collate(values, (name,))
         return columns
 
-
-_PLAIN = frozenset({str, bytes, type(None)})
+    def _columns(self, allocate: Allocate) -> dict[str, Any]:
+        if len(self.pieces) == 1:
+            [(group, block)] = self.pieces
+            return block.columns(group.rows, allocate)
+        order = np.concatenate([group.places for group, _ in self.pieces]).argsort()
+        packs: list[Any] = [getattr(block, "packed", None) for _, block in self.pieces]
+        if len(packs) > _FEW_PIECES and all(
+            pack and pack.kinds == packs[0].kinds for pack in packs
+        ):
+            pieces = [
+                (pack.rows, group.rows) for pack, (group, _) in zip(packs, self.pieces, strict=True)
+            ]
+            return {
+                name: np.concatenate([stored[name][rows] for stored, rows in pieces])[order]
+                .view(dtype)
+                .reshape(len(order), *shape)
+                for name, (dtype, shape) in packs[0].kinds.items()
+            }
+        parts = [block.columns(group.rows, allocate) for group, block in self.pieces]
+        return {name: _merged([part[name] for part in parts], order) for name in parts[0]}
 
 
 def _merged(parts: list[Any], order: Indices) -> Array | list[Any]:

@@ -143,7 +143,7 @@ class _Maps:
         return _Maps, ()
 
     def of(self, file: File) -> mmap.mmap:
-        file.read_many([])  # it raises if the file has changed: touching a lost page would kill us
+        file.check_unchanged()  # touching a page that was cut off would kill the process
         with self._lock:
             if (mapped := self._maps.pop(file, None)) is None:
                 with local.translated("map", file.location), open(file.location, "rb") as opened:

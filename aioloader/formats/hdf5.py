@@ -126,7 +126,7 @@ class _Hdf5Part(Part):
         file = self.file
         remote = _Pages(file, self._pages) if file.remote else None
         if remote is None:
-            file.read_many([])  # it raises if the file has changed
+            file.check_unchanged()
         while True:
             try:
                 with h5py.File(remote or file.location, "r") as root:

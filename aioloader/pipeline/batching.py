@@ -71,7 +71,7 @@ class BatchMaker:
             if batch.size and self._transform is not None:
                 place = *self._seeds, batch.step.positions[0]
                 batch.value = self._transform(batch.value, lambda: generator("batch", *place))
-            size, _ = measure(batch.value)
+            size = _size_of(batch.value, bool(gathered) and self._transform is None)
         except Exception as error:
             batch.value, batch.error = None, _batch_error(error, batch, items)
         self._meters["collate"].add(batch.size, perf_counter() - started)
@@ -100,6 +100,13 @@ class BatchMaker:
             for path, kernel in (kernels or {}).items()
         }
         return Collator(self._allocate, stackers).collate(samples)
+
+
+def _size_of(value: Any, gathered: bool) -> int:
+    """A table's text was charged for by its size on disk, and counting it would take long."""
+    if gathered and isinstance(value, dict):
+        value = [part for part in value.values() if not isinstance(part, list)]
+    return measure(value)[0]
 
 
 def _with_generator(function: Callable[..., Any]) -> Callable[[Any, Callable[[], Any]], Any]:

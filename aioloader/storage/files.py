@@ -106,6 +106,10 @@ class File:
         if (start := max(start, len(head))) < self.size:
             yield from self._chunks(start)
 
+    def check_unchanged(self) -> None:
+        """For a local file that a library reads by its path."""
+        self.read_many([])
+
     def refuse_pointer(self) -> None:
         """Call it before complaining of the format."""
         if self.size < 1024 and self.read(0, len(_LFS_POINTER)) == _LFS_POINTER:

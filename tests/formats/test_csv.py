@@ -30,6 +30,7 @@ AS_SAVED = {
     "excel's sep line": "sep=;\n" + SEMICOLONS,
     "decimal commas": SEMICOLONS,
     "decimal commas and groups": SEMICOLONS.replace("1000,5", "1.000,5"),
+    "spaced groups": SEMICOLONS.replace("1000,5", "1\u202f000,5"),
     "tabs": SEMICOLONS.replace(";", "\t"),
     "groups": CLEAN.replace("1000.5", '"1,000.5"'),
     "spaces in names": CLEAN.replace("name,qty,", " name ,qty  ,"),
@@ -65,6 +66,14 @@ def test_a_file_as_people_save_it_equals_the_clean_one(how, put):
         ),
         ("a\n1,5\n2,5\n", "delimiter=", {"delimiter": ";"}, 1.5),
         ("a;b,c\nx;y,z\n", "delimiter=", {"delimiter": ";"}, "x"),
+        ("a,b\n1,2\nTotal,2\n\n", "line 3: .*footer=True", {"footer": True}, 1),
+        ("a,b\nTotal,2\n", "footer=False", {"footer": False}, "Total"),
+        (
+            "x,y\nmm,g\n1,2\n3,4\n",
+            "line 2: .*header=1.*names=",
+            {"header": 1, "names": ["a", "b"]},
+            1,
+        ),
         ("x,x\n1,2\n", 'has "x" twice.*names=', {"names": ["a", "b"]}, 1),
         ("one,two,three\nb,a\n1,2\n", "header=", {"header": 1}, 2),
         (

@@ -1,5 +1,6 @@
 """Rows as cells, and cells as values, by the standard reader. This defines the result."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,8 +20,7 @@ class Cells(NamedTuple):
     """By row. Such a row's cells are empty."""
 
     def all_match(self, pattern: str, columns: Iterable[int]) -> bool:
-        matches = compiled(pattern).fullmatch
-        return all(all(map(matches, self.columns[column])) for column in columns)
+        return all(_all_match(pattern, self.columns[column]) for column in columns)
 
     def example(self, column: int, pattern: str) -> tuple[int, str] | None:
         """The first cell that doesn't match, with its row."""
@@ -30,22 +30,29 @@ class Cells(NamedTuple):
         )
 
 
+def _all_match(pattern: str, cells: Sequence[str]) -> bool:
+    """By one search for a cell that doesn't, which is several times as fast as a call for each."""
+    joined = "\0".join(["", *cells, ""])
+    misfit = compiled(rf"\0(?!{pattern}\0|\Z)")
+    return misfit.search(joined) is None and joined.count("\0") == len(cells) + 1
+
+
 def read_cells(records: Sequence[bytes], dialect: Dialect, width: int) -> Cells:
+    """Into one flat list: keeping a list for each row would set the garbage collector running."""
+    cells: list[str] = []
     problems: dict[int, str] = {}
-    try:
-        rows = list(dialect.reader(map(bytes.decode, records)))
-        regular = len(rows) == len(records) and set(map(len, rows)) <= {width}
-    except (ValueError, csv_error()):
-        regular = False
-    if not regular:
-        rows = []
-        for number, record in enumerate(records):
-            try:
-                rows.append(read_row(record, dialect, width))
-            except (ValueError, csv_error()) as error:
-                problems[number] = str(error)
-                rows.append([""] * width)
-    return Cells(list(zip(*rows, strict=True)) or [()] * width, problems)
+    with contextlib.suppress(ValueError, csv_error()):
+        for row in dialect.reader(map(bytes.decode, records)):
+            if len(row) != width:
+                break
+            cells += row
+    for number in range(len(cells) // width, len(records)):
+        try:
+            cells += read_row(records[number], dialect, width)
+        except (ValueError, csv_error()) as error:
+            problems[number] = str(error)
+            cells += [""] * width
+    return Cells([cells[column::width] for column in range(width)], problems)
 
 
 def read_row(record: bytes, dialect: Dialect, width: int) -> list[str]:
@@ -67,10 +74,8 @@ def convert(
         return Objects([None if c in missing else c for c in cells] if missing else [*cells]), []
     wrong: list[int] = []
     texts = list(map(str.strip, cells))
-    if not verified and not all(
-        map(matches := compiled(spelling.cell_pattern(missing)).fullmatch, cells)
-    ):
-        wrong = [row for row, cell in enumerate(cells) if not matches(cell)]
+    if not verified and not _all_match(pattern := spelling.cell_pattern(missing), cells):
+        wrong = [row for row, cell in enumerate(cells) if not compiled(pattern).fullmatch(cell)]
         for row in wrong:
             texts[row] = ""
     gaps, absent = None, {"", *missing}
@@ -78,6 +83,7 @@ def convert(
         gaps = np.array([text in absent for text in texts])
         texts = ["0" if text in absent else text for text in texts]
     if not spelling.plain:
-        texts = [text.replace(spelling.group, "").replace(spelling.mark, ".") for text in texts]
+        plain = str.maketrans(spelling.mark, ".", spelling.group)
+        texts = [text.translate(plain) for text in texts]
     parse: Any = (lambda text: text[0] in "tT1") if spelling.kind is bool else spelling.kind
     return Values(np.array(list(map(parse, texts)), DTYPES[spelling.kind]), gaps), wrong

@@ -28,14 +28,13 @@ class Survey:
         for column in self.open_columns:
             alike.setdefault(self.fits[column], []).append(column)
         for fits, columns in alike.items():
-            left = {column: list(fits) for column in columns}
+            left: dict[int, set[Spelling]] = {column: set() for column in columns}
             for spelling in fits:
-                passed = self._passing(cells, spelling, columns)
-                for column in set(columns).difference(passed):
-                    left[column].remove(spelling)
-                if spelling in (sp.BLANK, sp.SHORT):  # those that follow accept all that these do
-                    columns = sorted(set(columns).difference(passed))
-            self.fits.update({column: tuple(kept) for column, kept in left.items()})
+                untested = [column for column in columns if spelling not in left[column]]
+                for column in self._passing(cells, spelling, untested):
+                    left[column].update([spelling, *sp.INCLUDED_IN.get(spelling, ())])
+            for column, kept in left.items():
+                self.fits[column] = tuple(one for one in fits if one in kept)
 
     def _passing(self, cells: Grid, spelling: Spelling, columns: list[int]) -> list[int]:
         if not columns or cells.all_match(spelling.cell_pattern(self._missing), columns):

@@ -39,6 +39,7 @@ class CsvDataset(RecordDataset):
         encoding: str = "utf-8",
         header: Literal["auto"] | bool | int | Sequence[str] | None = "auto",
         names: Sequence[str] | None = None,
+        footer: bool | None = None,
         quotechar: str | None = '"',
         decimal: Literal[".", ","] | None = None,
         missing: Sequence[str] = (),
@@ -61,6 +62,7 @@ class CsvDataset(RecordDataset):
         self._options = Options(
             hints,
             column_types.parse_types(types),
+            None if footer is None else arguments.flag("footer", footer),
             arguments.choice("decimal", decimal, (None, ".", ",")),
             tuple(map(str, projection.names("missing", missing) or ())),
             self._projection,

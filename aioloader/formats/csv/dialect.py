@@ -18,6 +18,7 @@ QUOTE_ADVICE = "If quotes are plain text in this file, pass quotechar=None"
 
 _DELIMITERS = "\t,;|"
 _ROWS_JUDGED = 200
+_NO_VALUE = re.compile(r"|n/?a|nan|null|none|\?|-?inf", re.IGNORECASE)
 _NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 
 
@@ -104,6 +105,7 @@ def find_heading(lines: Sequence[bytes], hints: Hints, name: str) -> Heading:
     row = rows[place]
     if header == "auto":
         _refuse_numbers_as_names(row, place > 0, name)
+        _refuse_second_header(rows[place:], name)
         if place and not text[0].lower().startswith("sep="):
             logger.warning(
                 "%s: took line %d for the header, and what is above it for a title. Pass header=%d "
@@ -183,6 +185,26 @@ def _refuse_numbers_as_names(row: _Row, under_title: bool, name: str) -> None:
             f"{name}, line {row.first_line + 1}: the header seems to be data: {row.cells[:8]}. "
             "Pass header=False or a list of names if there is none, header=N if it is on line N "
             "counting from 0, or the file's delimiter="
+        )
+
+
+def _refuse_second_header(rows: Sequence[_Row], name: str) -> None:
+    """Units under the names, or names under a title as wide, would turn numbers into text."""
+    if len(rows) < 4:
+        return
+    second, columns = rows[1], zip(*(row.cells for row in rows[2:12]), strict=False)
+    above_numbers = [
+        cell.strip()
+        for cell, below in zip(second.cells, columns, strict=False)
+        if any(below) and all(map(_NUMBER.fullmatch, filter(None, below)))
+    ]
+    words = [cell for cell in above_numbers if not _NO_VALUE.fullmatch(cell)]
+    if len(words) > 1 and not any(map(_NUMBER.fullmatch, words)):
+        line = second.first_line
+        raise FormatError(
+            f"{name}, line {line + 1}: it has {words[:4]} above columns of numbers. If it is the "
+            f"header, pass header={line}; if it holds units, that and names=; if it is data, "
+            f"header={rows[0].first_line}"
         )
 
 

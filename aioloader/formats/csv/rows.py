@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -24,11 +25,13 @@ from aioloader.formats.shared.part import Place
 from aioloader.formats.shared.projection import Choice, Projection, match
 
 _ROWS_LOOKED_AT_FIRST = 64
+_TOTAL = re.compile(rb'[,;\t| "]*((Grand )?[Tt]otals?|(GRAND )?TOTALS?|Sum|SUM):?"? *[,;\t|]')
 
 
 class Options(NamedTuple):
     hints: Hints
     types: Mapping[str, type] | type | None
+    footer: bool | None
     decimal: str | None
     missing: tuple[str, ...]
     projection: Projection
@@ -82,12 +85,20 @@ class CsvRecords(TextRecords):
                 if data.startswith(self._header, cut.starts[row]):
                     problem = "it repeats the header. Remove it, or pass header=False"
                     return Cut(cut.starts[:row], cut.stops[:row], int(cut.starts[row]), problem)
-        if final and len(cut.starts) and cut.stops[-1] == len(data):
-            last = data[cut.starts[-1] :]
+        return cut if cut.problem or not len(cut.starts) else self._with_last_row(data, cut, final)
+
+    def _with_last_row(self, data: bytes, cut: Cut, final: bool) -> Cut:
+        """The last row so far may be the file's, which may be cut short or be a total."""
+        start, footer = int(cut.starts[-1]), self._options.footer
+        last, without = data[start : cut.stops[-1]], Cut(cut.starts[:-1], cut.stops[:-1], start)
+        if footer or (footer is None and self._width > 1 and _TOTAL.match(last)):
+            doubt = "the last row looks like a total. Pass footer=True to drop it, or footer=False"
+            return without._replace(problem=doubt if final and not footer else None)
+        if final and cut.stops[-1] == len(data):
             try:
                 read_row(last.decode(errors="replace").encode(), self._dialect, self._width)
             except ValueError as error:
-                return Cut(cut.starts[:-1], cut.stops[:-1], int(cut.starts[-1]), str(error))
+                return without._replace(problem=str(error))
         return cut
 
     def survey(self, spans: Spans) -> None:
@@ -96,7 +107,9 @@ class CsvRecords(TextRecords):
         if columns := self._survey.open_columns:
             many = len(spans.starts) > _ROWS_LOOKED_AT_FIRST
             fast = read_arrow_cells(spans, self._dialect, self._width, columns) if many else None
-            whole = [column for column in columns if sp.INT in self._survey.fits[column]]
+            whole = [
+                column for column in columns if not sp.marks_that_fit(self._survey.fits[column])
+            ]
             self._survey.add(fast or self._cells(spans))
             self._note_examples(spans, whole)
 
@@ -112,7 +125,7 @@ class CsvRecords(TextRecords):
     def _note_examples(self, spans: Spans, were_whole: list[int]) -> None:
         """The first cell with a mark in it, in case the mark turns out to be in doubt."""
         fits, pattern = self._survey.fits, sp.INT.cell_pattern(self._options.missing)
-        marked = [c for c in were_whole if sp.INT not in fits[c] and sp.marks_that_fit(fits[c])]
+        marked = [c for c in were_whole if sp.marks_that_fit(fits[c])]
         cells = self._cells(spans) if marked else None
         for column in marked:
             if cells and (found := cells.example(column, pattern)):

@@ -17,17 +17,19 @@ _JUST_BELOW = "|".join(
 _INT64 = rf"(?:0|[1-9]\d{{0,17}}|{_JUST_BELOW}|{_LARGEST})"
 _EXACT = r"(?:0|[1-9]\d{0,14})"  # in a float64
 _EXPONENT = r"(?:[eE](?:\+?(?:[0-2]?\d{1,2}|30[0-8])|-[0-3]?\d{1,2}))?"
+_THIN = "\u00a0\u202f"  # spaces that only a locale puts in a number. A plain one may part a list
 _SPECIAL = r"[nN][aA][nN]|-?[iI][nN][fF](?:inity)?"
 
 
-def _grouped(mark: str) -> str:
-    return rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}}){{1,4}}"
+def _grouped(marks: str) -> str:
+    return rf"[1-9]\d{{0,2}}(?:[{marks}]\d{{3}}){{1,4}}"
 
 
 def _decimal(mark: str, group: str | None) -> str:
     plain = rf"(?:{_EXACT}|(?:0|[1-9]\d{{0,16}})[{mark}]\d+|[{mark}]\d+){_EXPONENT}"
-    grouped = rf"|{_grouped(group)}(?:[{mark}]\d+)?" if group else rf"|{_EXACT}[{mark}]"
-    return rf"-?(?:{plain}{grouped})|{_SPECIAL}"
+    grouped = rf"|{_grouped(group)}(?:[{mark}]\d+)?" if group else ""
+    bare_point = rf"|{_EXACT}\." * (mark == ".")
+    return rf"-?(?:{plain}{grouped}{bare_point})|{_SPECIAL}"
 
 
 def _any_decimal(mark: str) -> str:
@@ -63,22 +65,19 @@ INT = Spelling("int", int, f"-?{_INT64}|-{2**63}")
 FLOAT = Spelling("float", float, _decimal(".", None))
 COMMA_INT = Spelling("comma int", int, f"-?(?:{_EXACT}|{_grouped(',')})", ",")
 POINT_INT = Spelling("point int", int, f"-?(?:{_EXACT}|{_grouped('.')})", ".")
-GROUPED = Spelling("grouped", float, _decimal(".", ","), ",")
-COMMA = Spelling("comma", float, _decimal(",", "."), ".", ",")
+SPACED_INT = Spelling("spaced int", int, f"-?(?:{_EXACT}|{_grouped(_THIN)})", _THIN)
+GROUPED = Spelling("grouped", float, _decimal(".", f",{_THIN}"), f",{_THIN}")
+COMMA = Spelling("comma", float, _decimal(",", f".{_THIN}"), f".{_THIN}", ",")
 TEXT = Spelling("text", str, "")
-SURVEYED: tuple[Spelling, ...] = (
-    BLANK,
-    BOOL,
-    SHORT,
-    INT,
-    FLOAT,
-    COMMA_INT,
-    POINT_INT,
-    GROUPED,
-    COMMA,
-)
+_INTS = SHORT, INT, SPACED_INT, COMMA_INT, POINT_INT
+SURVEYED: tuple[Spelling, ...] = (BLANK, BOOL, *_INTS, FLOAT, GROUPED, COMMA)
+INCLUDED_IN = {BLANK: SURVEYED, SHORT: SURVEYED[2:], FLOAT: (GROUPED,)}
+"""What needs no test once a column has fitted another."""
 
-_BY_MARK = {".": (BOOL, INT, COMMA_INT, FLOAT, GROUPED), ",": (BOOL, INT, POINT_INT, COMMA)}
+_BY_MARK = {
+    ".": (BOOL, INT, SPACED_INT, COMMA_INT, FLOAT, GROUPED),
+    ",": (BOOL, INT, SPACED_INT, POINT_INT, COMMA),
+}
 
 
 def with_mark(mark: str, fits: Collection[Spelling], kind: type | None = None) -> Spelling | None:
@@ -98,6 +97,6 @@ def lenient(kind: type, mark: str) -> Spelling:
 
 def marks_that_fit(fits: Collection[Spelling]) -> set[str]:
     """The decimal marks under which a column is numbers. Empty if it makes no difference."""
-    if BLANK in fits or BOOL in fits or INT in fits:
+    if not {BLANK, BOOL, INT, SPACED_INT}.isdisjoint(fits):
         return set()
     return {mark for mark in _BY_MARK if with_mark(mark, fits)}

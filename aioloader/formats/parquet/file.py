@@ -10,6 +10,7 @@ from aioloader.storage.files import File, FileObject, Range
 
 MAGIC = b"PAR1"
 
+_BUFFER_BYTES = 256 * 1024
 _TAIL_BYTES = 8 * 1024
 _GAP_READ_THROUGH = 2 * 1024
 
@@ -59,17 +60,20 @@ class ParquetFile:
         return sizes
 
     def read(self, group: int, leaves: list[int]) -> Any:
-        import pyarrow as pa
         import pyarrow.parquet as pq
 
         with self._translated(f"row group {group}"):
             ranges = self._ranges(group, leaves)
-        with self._translated(f"row group {group}, from byte {ranges[0][0]},"):
+        with (
+            self._translated(f"row group {group}, from byte {ranges[0][0]},"),
+            self._opened(ranges) as source,
+        ):
             # On this thread alone: Arrow's own would hang or abort at exit over a Python file,
             # and a reader that threads share aborts.
             reader = pq.ParquetReader()
             reader.open(
-                pa.PythonFile(_Fetched(self._file, ranges), "r"),
+                source,
+                buffer_size=0 if self._file.remote else _BUFFER_BYTES,
                 metadata=self.metadata,
                 pre_buffer=False,
                 page_checksum_verification=True,
@@ -78,6 +82,20 @@ class ParquetFile:
             if table.num_rows != self.row_counts[group]:
                 raise ValueError(f"it has {table.num_rows} of its {self.row_counts[group]} rows")
             return table
+
+    @contextlib.contextmanager
+    def _opened(self, ranges: list[Range]) -> Iterator[Any]:
+        import pyarrow as pa
+
+        file = self._file
+        if file.remote:
+            yield pa.PythonFile(_Fetched(file, ranges), "r")
+            return
+        try:
+            with pa.OSFile(file.location) as source:
+                yield source
+        finally:
+            file.check_unchanged()
 
     def _ranges(self, group: int, leaves: list[int]) -> list[Range]:
         spans = []

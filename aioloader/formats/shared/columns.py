@@ -1,18 +1,20 @@
 """Rows that are in memory column by column."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from aioloader.datasets.held import as_samples
+from aioloader.datasets.held import Packed, as_samples
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices, measure
 
 Chosen: TypeAlias = Indices | slice
 
 _WORTH_SLICING = 32
+_WORTH_POOLING = 128 * 1024
 
 
 class Column(Protocol):
@@ -23,25 +25,28 @@ class Column(Protocol):
         """A copy: an array where the values can be stacked, and else a list."""
 
 
-class Values(NamedTuple):
+class Values:
     """Numbers, or arrays of them. Those that are `missing` are given as None."""
 
-    values: Array
-    missing: Array | None = None
+    def __init__(self, values: Array, missing: Array | None = None) -> None:
+        self.values, self.missing, self.nbytes = values, missing, values.nbytes
+        self._regular = values.dtype.isnative and values.flags.c_contiguous and values.flags.aligned
+        self._row_bytes = values[:1].nbytes
 
     @property
-    def nbytes(self) -> int:
-        return self.values.nbytes
+    def packable(self) -> bool:
+        numeric = self.values.dtype.kind in "biufc" and self.missing is None
+        return numeric and self._regular and 0 < self._row_bytes < _WORTH_POOLING
 
     def take(self, rows: Chosen, allocate: Allocate) -> Array | list[Any]:
         values = self.values
-        if values.ndim == 1 or isinstance(rows, slice) or not values.flags.c_contiguous:
+        if isinstance(rows, slice) or not self._regular:
             taken = np.array(values[rows], values.dtype.newbyteorder("="), order="C")
-        elif values.dtype.isnative and values.flags.aligned:
+        elif len(rows) * self._row_bytes < _WORTH_POOLING:
+            taken = values[rows]  # `take` gives up the GIL however little it copies
+        else:
             taken = allocate((len(rows), *values.shape[1:]), values.dtype)
             values.take(rows, axis=0, out=taken, mode="clip")  # "raise" would copy twice
-        else:
-            taken = values[rows].astype(values.dtype.newbyteorder("="))
         if self.missing is None or not (gaps := np.flatnonzero(self.missing[rows])).size:
             return taken
         listed = as_samples(taken)
@@ -75,6 +80,14 @@ class Table:
     def __post_init__(self) -> None:
         self.nbytes = sum(column.nbytes for column in self.by_name.values())
 
+    @functools.cached_property
+    def packed(self) -> Packed | None:
+        columns = self.by_name.items()
+        arrays = {
+            n: part.values for n, part in columns if isinstance(part, Values) and part.packable
+        }
+        return Packed.of(arrays) if len(arrays) == len(columns) and not self.errors else None
+
     def columns(self, rows: Indices, allocate: Allocate) -> dict[str, Array | list[Any]]:
         if self.errors and not self.errors.keys().isdisjoint(rows.tolist()):
             raise LookupError("some of the rows failed")
@@ -83,7 +96,7 @@ class Table:
     def _take(self, rows: Indices, allocate: Allocate) -> dict[str, Array | list[Any]]:
         chosen: Chosen = rows
         run = len(rows) >= _WORTH_SLICING and rows[-1] - rows[0] == len(rows) - 1
-        if run and (np.diff(rows) == 1).all():
+        if run and (rows[1:] > rows[:-1]).all():
             chosen = slice(int(rows[0]), int(rows[-1]) + 1)
         return {name: column.take(chosen, allocate) for name, column in self.by_name.items()}
 
