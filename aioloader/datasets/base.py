@@ -13,7 +13,7 @@ from aioloader.codecs.decode import decode_sample
 from aioloader.datasets import guards
 from aioloader.datasets.batchable import Batchable
 from aioloader.datasets.replies import in_request_order, unwrap
-from aioloader.datasets.selections import Listed, Selected, Selection, Share, Slice, shares
+from aioloader.datasets.selections import Listed, Selected, Selection, Slice, shares
 from aioloader.runtime import loops
 from aioloader.runtime.threads import shared_pool
 from aioloader.sample import Indices, measure
@@ -160,12 +160,9 @@ class Dataset(Batchable):
         """What names a sample in an error."""
         return index
 
-    def _storage_layout(self) -> Layout:
-        return Layout.nominal(len(self))
-
-    def _is_slow_out_of_order(self) -> bool:
-        """Each sample may then cost the reading of a whole block."""
-        return False
+    def _storage_layout(self, length: int) -> Layout:
+        """For any thread, since it relies on the last `len` and calls no user's code."""
+        return Layout.nominal(length)
 
     def _names_of_fields(self) -> list[Any]:
         sample = self[0] if len(self) else {}
@@ -261,9 +258,6 @@ class Derived(Dataset):
         # By identity, since a user's dataset may be unhashable.
         return list({id(source): source for source, _ in self._routes_to_sources()}.values())
 
-    def _is_slow_out_of_order(self) -> bool:
-        return any(parent._is_slow_out_of_order() for parent in self._parents)
-
     async def _fetch(self, index: int, finish: bool) -> Any:
         await self._open_sources()
         index = arguments.position(index, len(self))
@@ -310,18 +304,16 @@ class View(Derived):
         if self._selection is None:
             return Selected(length, lambda indices: indices)
         if self._resolved is None or self._resolved[0] != length:
-            selected = self._selection.resolve(length)
-            if isinstance(self._selection, Share) and self._is_slow_out_of_order():
-                selected = selected.in_stored_order()
-            self._resolved, self._layout = (length, selected), None
+            self._resolved, self._layout = (length, self._selection.resolve(length)), None
         return self._resolved[1]
 
-    def _storage_layout(self) -> Layout:
+    def _storage_layout(self, length: int) -> Layout:
         if self._selection is None:
-            return self._parents[0]._storage_layout()
-        selected = self._selected()
+            return self._parents[0]._storage_layout(length)
+        assert self._resolved is not None
         if self._layout is None:
-            self._layout = self._parents[0]._storage_layout().of_view(selected.all())
+            whole, (_, to_parent, span) = self._resolved
+            self._layout = self._parents[0]._storage_layout(whole).of_view(length, to_parent, span)
         return self._layout
 
     def _names_of_fields(self) -> list[Any]:
@@ -332,5 +324,5 @@ class View(Derived):
 
     def _locate_in_sources(self, indices: Indices) -> tuple[Indices | None, Indices]:
         if self._selection is not None:
-            indices = self._selected().to_parent(indices)
+            indices = (self._resolved[1] if self._resolved else self._selected()).to_parent(indices)
         return self._parents[0]._locate_in_sources(indices)

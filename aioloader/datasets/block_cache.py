@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from aioloader.errors import FormatError
 from aioloader.runtime import blocking
+from aioloader.runtime.blocking import SharedWork
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices
 
@@ -59,12 +60,6 @@ class Keep:
         self._blocks, self._bytes = OrderedDict(), 0
 
 
-@dataclass(eq=False)
-class _Load:
-    task: "asyncio.Task[Rows]"
-    waiters: int = 0
-
-
 class BlockCache:
     """A block is found for as long as anyone keeps it, and those who want it at once share a read.
     A read that nobody waits for any more is stopped."""
@@ -74,7 +69,9 @@ class BlockCache:
         self.loop = asyncio.get_running_loop()
         self._slots = asyncio.Semaphore(at_once)
         self._alive: weakref.WeakValueDictionary[int, Rows] = weakref.WeakValueDictionary()
-        self._loads: dict[int, _Load] = {}
+        self._loads: weakref.WeakValueDictionary[int, SharedWork[Rows]] = (
+            weakref.WeakValueDictionary()
+        )
 
     def find(self, number: int, keep: Keep) -> Rows | None:
         if (block := self._alive.get(number)) is not None:
@@ -84,16 +81,8 @@ class BlockCache:
     async def get(self, number: int, keep: Keep) -> Rows:
         if (block := self.find(number, keep)) is not None:
             return block
-        if (load := self._loads.get(number)) is None:
-            load = self._loads[number] = _Load(asyncio.create_task(self._load(number)))
-        load.waiters += 1
-        try:
-            block = await asyncio.shield(load.task)
-        finally:
-            load.waiters -= 1
-            if not load.waiters:
-                del self._loads[number]
-                load.task.cancel()
+        load = self._loads.setdefault(number, SharedWork())
+        block = await load.result(lambda: self._load(number))
         if number in self._alive:
             keep.use(block)
         return block

@@ -59,10 +59,6 @@ class Blocks:
         large = self.files is None and self.nbytes > _SMALL_BYTES
         return self.layout.block_count > 1 and (self.remote or large)
 
-    @property
-    def slow_out_of_order(self) -> bool:
-        return self.files is None and self.nbytes > _WINDOW_BYTES
-
 
 class BlockDataset(Dataset):
     """A subclass defines `_blocks`, and makes sure in `open` that it won't block."""
@@ -76,6 +72,10 @@ class BlockDataset(Dataset):
         self._cached: tuple[BlockCache, Keep] | None = None
 
     def _blocks(self) -> Blocks:
+        raise NotImplementedError
+
+    def _has_blocks(self) -> bool:
+        """Whether `_blocks` would return at once."""
         raise NotImplementedError
 
     def __len__(self) -> int:
@@ -95,11 +95,8 @@ class BlockDataset(Dataset):
         """False for a user's subclass with its own `get` or `read`, which must not be bypassed."""
         return self._fetches_with == "read" and type(self).read is BlockDataset.read
 
-    def _storage_layout(self) -> Layout:
+    def _storage_layout(self, length: int) -> Layout:
         return self._blocks().layout
-
-    def _is_slow_out_of_order(self) -> bool:
-        return self._blocks().slow_out_of_order
 
     def _reads_whole_blocks(self, in_block_order: bool) -> bool:
         return self._blocks().files is None or (in_block_order and self._whole_blocks_are_faster)

@@ -29,8 +29,10 @@ class Concatenation(Derived):
     def _routes_to_sources(self) -> list[Route]:
         return self._own_routes
 
-    def _storage_layout(self) -> Layout:
-        return Layout.joined([parent._storage_layout() for parent in self._parents])
+    def _storage_layout(self, length: int) -> Layout:
+        assert self._edges is not None
+        parts = zip(self._parents, np.diff(self._edges).tolist(), strict=True)
+        return Layout.joined([parent._storage_layout(size) for parent, size in parts])
 
     def _locate_in_sources(self, indices: Indices) -> tuple[Indices | None, Indices]:
         edges = self._edges

@@ -26,14 +26,14 @@ def shuffles_by_blocks(dataset: Dataset, shuffle: Shuffle) -> bool:
     return shuffle == "blocks"
 
 
-def block_layout(dataset: Dataset, shuffle: Shuffle) -> Layout | None:
-    """None unless the shuffle is by blocks."""
-    return dataset._storage_layout() if shuffles_by_blocks(dataset, shuffle) else None
+def block_layout(dataset: Dataset, length: int, shuffle: Shuffle) -> Layout | None:
+    """None unless the shuffle is by blocks. For a large view it takes a while."""
+    return dataset._storage_layout(length) if shuffles_by_blocks(dataset, shuffle) else None
 
 
 def describe_blocks(dataset: Dataset) -> str:
     """For a saved state. It asks nothing of users' datasets, which may not be open."""
-    layouts: Sequence[Layout] = [source._storage_layout() for source in _in_blocks(dataset)]
+    layouts: Sequence[Layout] = [source._blocks().layout for source in _in_blocks(dataset)]
     digest = hashlib.sha256()
     for layout in layouts:
         digest.update(layout.edges.astype("<i8").tobytes() + bytes([layout.window]))
@@ -48,16 +48,19 @@ class Sweep(NamedTuple):
     keep: Keep
     lead: int
     """How many positions of the global order ahead its blocks are worth reading."""
+    lasting: bool = False
+    """The next iteration takes over `keep`."""
 
 
 def plan_sweep(
-    dataset: Dataset, blocks: Layout | None, in_order: bool, batch_size: int, world_size: int
+    dataset: Dataset, blocks: Layout | None, in_order: int | None, step: int, world_size: int
 ) -> Sweep | None:
-    """`blocks` is the layout of a block shuffle. None where samples come from anywhere."""
+    """`blocks` is the layout of a block shuffle, `in_order` the length of a dataset that is read in
+    order, and `step` the samples in one of all ranks. None where samples come from anywhere."""
     sources = _in_blocks(dataset)
     if not any(source._reads_whole_blocks(True) for source in sources):
         return None
-    layout = blocks or (dataset._storage_layout() if in_order else None)
+    layout = blocks or (dataset._storage_layout(in_order) if in_order else None)
     if layout is None or (blocks is None and layout.indices is not None):
         _warn_of_rereading(sources)
         return None
@@ -66,7 +69,7 @@ def plan_sweep(
         return Sweep(Keep(2 * layout.window + 2), -(-layout.window * rows // 2) * world_size)
     remote = any(source._blocks().remote for source in sources)
     ahead = max(1, layout.window // 4) if remote else min(2, layout.window // 2)
-    lead = max(ahead * rows, 2 * batch_size * world_size)
+    lead = max(ahead * rows, 2 * step)
     return Sweep(Keep(-(-lead // rows) + 2), lead)
 
 

@@ -19,12 +19,6 @@ class Selected(NamedTuple):
     span: range | None = None
     """Where the parent's indices are evenly spaced."""
 
-    def all(self) -> range | Indices:
-        return self.to_parent(np.arange(self.length)) if self.span is None else self.span
-
-    def in_stored_order(self) -> "Selected":
-        return Selected(self.length, np.sort(self.all()).take)
-
 
 class Selection(Protocol):
     def resolve(self, parent_length: int) -> Selected: ...

@@ -40,7 +40,8 @@ FORMATS: dict[str, type[FormatDataset] | type[ClassFolder]] = {
     "mnist": MnistDataset,
 }
 _ADVICE = f"Pass format=, one of {', '.join(FORMATS)}"
-_MEDIA = ("images", "audio")
+_OFTEN_INCIDENTAL = {"images", "audio", "npy", "tokens"}
+_FEW = 2
 _SIDECARS = ("csv", "json", "text")
 _CLEAR_MAJORITY = 0.9
 _FILES_JUDGED = 10_000
@@ -72,26 +73,44 @@ def by_names(entries: Sequence[str]) -> str | None:
 def by_looking(files: Files, entry: str) -> str:
     """It blocks."""
     paths = files.call(lambda storage: _some_files(storage, entry))
+    if any(sources.name_of(path).endswith((".arrow", ".feather")) for path in paths):
+        raise FormatError(
+            f"{locations.shown(entry)} is or holds Arrow files, which aren't read. Write them with "
+            "to_parquet, or give the DataLoader the dataset that datasets.load_from_disk makes"
+        )
     counts = Counter(filter(None, map(by_name, paths)))
     if not counts or paths == [entry]:
         unnamed = [path for path in paths if not sources.has_ending(sources.name_of(path))]
         if not paths:
             raise SourceNotFoundError(f"found no data files in {locations.shown(entry)}")
         return _by_content(files, (unnamed or paths)[0])
-    main = Counter({kind: count for kind, count in counts.items() if kind not in _SIDECARS})
-    beside = counts - main
-    if main.keys() <= {*_MEDIA, "tokens"} and 2 * main.total() < max(beside.values(), default=0):
-        main.clear()  # a plot or two beside the tables
-    if len(beside) > 1:
-        del beside["text"]
-    [(kind, count)] = (main or beside).most_common(1)
-    if count < _CLEAR_MAJORITY * (main or beside).total():
+    rivals = _rivals(counts, paths)
+    [(kind, count)] = rivals.most_common(1)
+    if count < _CLEAR_MAJORITY * rivals.total():
         found = ", ".join(f"{count} of {kind}" for kind, count in counts.most_common())
         raise FormatError(
             f"{locations.shown(entry)} holds files of several formats: {found}. Choose some by a "
             f"pattern such as *.csv. Or: {_ADVICE}"
         )
     return kind
+
+
+def _rivals(counts: Counter[str], paths: list[str]) -> Counter[str]:
+    """The formats that may be a folder's data, and not notes, labels or plots beside it."""
+    main = Counter({kind: count for kind, count in counts.items() if kind not in _SIDECARS})
+    beside = counts - main
+    if not main:
+        return Counter(
+            {kind: n for kind, n in beside.items() if kind != "text" or len(beside) == 1}
+        )
+    if not main.keys() <= _OFTEN_INCIDENTAL:
+        return main
+    tables = Counter({kind: beside[kind] for kind in ("csv", "json") if beside[kind]})
+    if 2 * main.total() < max(beside.values(), default=0):
+        return tables or beside
+    folders = {locations.folder_of(path) for path in paths if by_name(path) in main}
+    beside_tables = any(locations.folder_of(p) in folders for p in paths if by_name(p) in tables)
+    return main + tables if main.total() <= _FEW and beside_tables else main
 
 
 async def _some_files(storage: Storage, entry: str) -> list[str]:

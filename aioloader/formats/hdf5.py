@@ -1,6 +1,7 @@
 """HDF5 files, whose datasets of equal length are the fields."""
 
 import math
+import os
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, Unpack
@@ -24,6 +25,15 @@ MAGIC = b"\x89HDF\r\n\x1a\n"
 _PAGE_BYTES = 16 * 1024
 _MOST_PAGES_KEPT = 64
 _GUESSED_OBJECT_BYTES = 256
+_CAUSES = {
+    "truncated": "is truncated",
+    "unable to lock": "is locked by a program that is writing it",
+    "already open": "is open for writing",
+    "plugin": "needs a filter: import hdf5plugin first",
+    "open directory": "needs a filter: import hdf5plugin first",
+    "open file)": "links to a file that is missing",
+    "external file": "links to a file that is missing",
+}
 
 
 class Hdf5Dataset(FormatDataset):
@@ -46,6 +56,7 @@ class _Stored(NamedTuple):
     chunk_rows: int | None
     ragged: bool
     elsewhere: bool
+    sources: list[str]
 
 
 def _describe(root: Any, named: list[str]) -> dict[str, _Stored]:
@@ -62,10 +73,12 @@ def _describe(root: Any, named: list[str]) -> dict[str, _Stored]:
                 item.chunks and item.chunks[0],
                 item.dtype.hasobject and not h5py.check_string_dtype(item.dtype),
                 bool(item.external or item.is_virtual or item.file != root.file),
+                [one.file_name for one in item.virtual_sources()] if item.is_virtual else [],
             )
 
     root.visititems(add)  # it follows no links, and visits an object under only one of its names
-    for name in named:
+    linked = (name for name in root if isinstance(root.get(name, getlink=True), h5py.ExternalLink))
+    for name in named or linked:
         if name not in found and isinstance(name, str) and name in root:
             add(name, root[name])
     return found
@@ -91,6 +104,14 @@ class _Hdf5Part(Part):
             )
         if file.remote and (apart := [name for name, one in stored.items() if one.elsewhere]):
             raise ColumnError(f'{file.name} keeps "{apart[0]}" in another file: download them both')
+        for source in (
+            source for one in stored.values() for source in one.sources if source != "."
+        ):
+            beside = os.path.join(os.path.dirname(file.location), source)
+            if not (os.path.exists(beside) or os.path.exists(source)):  # HDF5 would give zeros
+                raise FormatError(
+                    f"{file.name} has a virtual dataset whose source {source} is missing"
+                )
         count, row_bytes = lengths.pop(), sum(one.row_bytes for one in stored.values())
         chunk_rows = max(stored.values(), key=lambda one: one.row_bytes).chunk_rows
         self.nbytes, self.edges = count * row_bytes, even_edges(count, row_bytes, chunk_rows or 1)
@@ -135,9 +156,8 @@ class _Hdf5Part(Part):
                     return result
             except (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError) as error:
                 if remote is None or remote.lacking is None:
-                    cut = (
-                        "is truncated" if "truncated" in str(error) else "is damaged, or is no HDF5"
-                    )
+                    causes = (cause for sign, cause in _CAUSES.items() if sign in str(error))
+                    cut = next(causes, "is damaged, or is no HDF5")
                     raise FormatError(
                         f"{file.name} {cut} ({file.size} bytes): can't read {what}: {error}"
                     ) from None

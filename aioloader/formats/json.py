@@ -11,12 +11,15 @@ from aioloader.formats.records.content import Content
 from aioloader.formats.records.dataset import HEAD_BYTES, MAX_RECORD_BYTES, RecordDataset
 from aioloader.formats.records.lines import TextRecords, decode, without_blanks
 from aioloader.formats.records.records import Cut, Limits, Records, as_sample
+from aioloader.formats.shared import sources
 from aioloader.formats.shared.dataset import Source, TableOptions
 from aioloader.formats.shared.part import Place
 from aioloader.sample import Indices
 
 _SPACE = b" \t\r\n"
 _NOT_SPACE = re.compile(rb"[^ \t\r\n]")
+_LINES_NAME = re.compile(r"\.(jsonl|ndjson|jsonlines)$")
+_LIST = re.compile(rb"\[[ \t]*[^\s{\]]")
 _STEP = 1024 * 1024
 _QUOTE, _COMMA, _OPEN, _CLOSE = 1, 2, 3, 4
 _KINDS = bytes(
@@ -60,7 +63,9 @@ class JsonDataset(RecordDataset):
         several = bool(rest.strip(_SPACE))
         depths = _structure(first_line).depths
         closed = not len(depths) or depths[-1] <= 0
-        if self._array or (self._array is None and text[:1] == b"[" and not (closed and several)):
+        of_lists = _LINES_NAME.search(sources.name_of(content.file.location)) and _LIST.match(text)
+        is_array = text[:1] == b"[" and not (closed and several) and not of_lists
+        if is_array if self._array is None else self._array:
             return _Array(name, self._limits, head)
         # One damaged line must not pass for the start of an indented value.
         indented = rest[:1] in (b" ", b"\t") or first_line.strip(_SPACE) in (b"{", b"[")

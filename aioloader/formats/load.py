@@ -1,5 +1,6 @@
 """`load` and `load_stream`: one call for any source."""
 
+import inspect
 from typing import Any
 
 from aioloader import arguments
@@ -35,6 +36,8 @@ def load(source: Source, *, format: str | None = None, **options: Any) -> Datase
         )
     if not issubclass(kind, ClassFolder):
         return kind(entries, **options)
+    if unknown := options.keys() - inspect.signature(kind).parameters.keys():
+        raise TypeError(f"{kind.__name__} has no option {min(unknown)!r}")
     if len(entries) == 1 and not detection.by_name(entries[0]):
         return kind(entries[0], **options)
     return kind._of(entries, **options)

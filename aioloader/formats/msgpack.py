@@ -47,6 +47,10 @@ class MsgpackDataset(RecordDataset):
         if array is None and head and head[0] in _ARRAYS:
             stops = records.split(head, 0, final=False).stops
             array = not stops or stops[0] == len(head)
+            # A last shard of one record must not pass for an array of them.
+            array = records.is_one_array = array and (
+                first is None or first.is_one_array is not False
+            )
         if array:
             records.expect_array(head)
         return records
@@ -56,6 +60,8 @@ class _Values(Records):
     def __init__(self, name: str, limits: Limits) -> None:
         super().__init__(name, limits)
         self._count: int | None = None
+        self.is_one_array: bool | None = None
+        """As guessed. None if it starts with no array."""
 
     def expect_array(self, head: bytes) -> None:
         unpacker = _unpacker(head)

@@ -11,6 +11,7 @@ from aioloader.sampling.permutation import Permutation
 from aioloader.sampling.samplers import ComputedSampler
 
 _NOMINAL_BLOCK = 1024
+_STRETCH = 65_536
 MOST_IN_WINDOW = 32
 
 
@@ -51,20 +52,30 @@ class Layout(NamedTuple):
     def at(self, places: Indices) -> Indices:
         return places if self.indices is None else self.indices[places]
 
-    def of_view(self, chosen: range | Indices) -> "Layout":
-        """The layout of these samples, in this order."""
-        if isinstance(chosen, range) and chosen.step > 0 and self.indices is None:
-            edges = -((chosen.start - self.edges) // chosen.step)
-            return Layout(np.unique(edges.clip(0, len(chosen))), self.window)
-        if self.indices is None:
-            blocks = np.searchsorted(self.edges, chosen, side="right") - 1
-        else:
-            owners = np.empty(self.length, np.int64)
-            owners[self.indices] = np.repeat(np.arange(self.block_count), np.diff(self.edges))
-            blocks = owners[chosen]
-        edges = np.unique(np.append(0, np.cumsum(np.bincount(blocks))))
-        in_order = bool((np.diff(blocks) >= 0).all())
-        return Layout(edges, self.window, None if in_order else np.argsort(blocks, kind="stable"))
+    def of_view(
+        self, length: int, to_parent: Callable[[Indices], Indices], span: range | None
+    ) -> "Layout":
+        """Unless they are a `span`, the view's samples take 8 bytes each, and 2 or 4 meanwhile."""
+        if span is not None and span.step > 0 and self.indices is None:
+            edges = -((span.start - self.edges) // span.step)
+            return Layout(np.unique(edges.clip(0, length)), self.window)
+        numbers = np.arange(self.block_count, dtype=np.min_scalar_type(self.block_count))
+        owners = np.repeat(numbers, np.diff(self.edges))
+        if self.indices is not None:
+            owners[self.indices] = owners.copy()
+        blocks, counts = np.empty(length, numbers.dtype), np.zeros(len(numbers), np.int64)
+        for start in range(0, length, _STRETCH):
+            some = owners[to_parent(np.arange(start, min(length, start + _STRETCH)))]
+            blocks[start : start + _STRETCH] = some
+            counts += np.bincount(some, minlength=len(counts))
+        edges = np.unique(np.append(0, np.cumsum(counts)))
+        in_order = (blocks[1:] >= blocks[:-1]).all()
+        return Layout(edges, self.window, None if in_order else blocks.argsort(kind="stable"))
+
+    @property
+    def window_length(self) -> int:
+        """In samples, on average."""
+        return min(self.length, self.window * self.length // max(1, self.block_count))
 
 
 class BlockSampler(ComputedSampler):

@@ -22,6 +22,8 @@ from aioloader.sampling.samplers import (
 )
 from aioloader.sampling.seeds import hashed
 
+_NEARBY_ATTEMPTS = 8
+
 
 class Step(NamedTuple):
     """One rank's batch."""
@@ -82,6 +84,8 @@ class Plan(NamedTuple):
     dataset_length: int
     dealer: Dealer
     start: int
+    nearby: int
+    """Under a shuffle by blocks, a stretch of a rank's samples whose blocks are all in memory."""
 
     def probe(self, position: int, distance: int, most: int) -> Indices:
         """Some of this rank's samples in a stretch of a computed order, evenly spread."""
@@ -97,9 +101,13 @@ class Plan(NamedTuple):
         It comes from the epoch's own order, so a sampler's held-out samples stay out.
         """
         count, sample_at = self.order.substitutes()
+        first, stride = map(int, hashed(2, "substitute", self.seed, self.epoch, position))
+        if self.nearby and attempt < _NEARBY_ATTEMPTS:  # from a block that costs no further read
+            away = (first + attempt * stride) % self.nearby - self.nearby // 2
+            return sample_at((position + away * self.dealer.world_size) % count)
+        attempt -= _NEARBY_ATTEMPTS * bool(self.nearby)
         if attempt >= count:
             return None
-        first, stride = map(int, hashed(2, "substitute", self.seed, self.epoch, position))
         while math.gcd(stride, count) != 1:  # then no sample comes up twice
             stride += 1
         index = sample_at((first + attempt * stride) % count)
@@ -173,8 +181,8 @@ class Planner:
             order = SamplerOrder(sampler, epoch, ranks, dataset_length)
         if self.dealer.drop_last and not start:
             self._warn_if_no_step(order.reach(0, self.dealer.span))
-        steps = self.dealer.deal(order, start)
-        return Plan(steps, self.seed, epoch, order, dataset_length, self.dealer, start)
+        steps, nearby = self.dealer.deal(order, start), blocks.window_length // 2 if blocks else 0
+        return Plan(steps, self.seed, epoch, order, dataset_length, self.dealer, start, nearby)
 
     def _warn_if_no_step(self, entries: int) -> None:
         dealer = self.dealer

@@ -75,6 +75,18 @@ def test_hdf5_datasets_are_fields_and_strings_are_text(put, serve):
         assert column(al.load(source).batch(3, sampler=[1, 0, 1]), "meta/name") == ["", "café", ""]
 
 
+def test_a_virtual_dataset_without_its_source_is_an_error_not_zeros(put, tmp_path):
+    h5py, source = need("h5py"), put("source.hdf", hdf5_bytes({"x": [1, 2]}))
+    layout = h5py.VirtualLayout((2,), int)
+    layout[:] = h5py.VirtualSource("source.hdf", "x", (2,))
+    with h5py.File(tmp_path / "a.h5", "w") as root:
+        root.create_virtual_dataset("x", layout)
+        root["linked"] = h5py.ExternalLink("source.hdf", "x")
+    assert read(tmp_path / "a.h5") == [{"x": 1, "linked": 1}, {"x": 2, "linked": 2}]
+    source.unlink()
+    refused(tmp_path / "a.h5", r"source\.hdf is missing", columns=["x"])
+
+
 def test_remote_hdf5_is_read_by_range_and_about_once(serve):
     values = np.random.default_rng(0).integers(0, 256, (2, 3000, 2000), np.uint8)
     datasets = {"x": values[0], "unused": values[1]}

@@ -82,6 +82,8 @@ def test_msgpack_is_a_sequence_or_one_array(put):
     assert read(put("a.msgpack", packb(rows))) == rows
     assert read(put("a.msgpack", packb([1, 2]) + packb([3]))) == [{"value": [1, 2]}, {"value": [3]}]
     assert read(put("a.msgpack", packb([1, 2])), array=False) == [{"value": [1, 2]}]
+    shards = put("a.msgpack", packb([1, 2]) * 2), put("b.msgpack", packb([1, 2]))
+    assert read(shards) == [{"value": [1, 2]}] * 3
     refused(put("a.msgpack", packb(["x" * 300_000]) * 2), "more follows the array.*array=False")
     refused(put("a.msgpack", b"\x01\xc1"), "record 1 at byte 1: it is not valid")
 

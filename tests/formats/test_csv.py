@@ -74,6 +74,12 @@ def test_a_file_as_people_save_it_equals_the_clean_one(how, put):
             {"header": 1, "names": ["a", "b"]},
             1,
         ),
+        ("a;b\n1.200;x\n950;y\n", "decimal=", {"decimal": ","}, 1200),
+        ("a\tb\n1,10\tx\n2\ty\n", "types=", {"types": str}, "1,10"),
+        ("x.jpg,0\ny.jpg,1\n", "header=False", {"header": ["a", "b"]}, "x.jpg"),
+        ("a,\nhello,pos\nbye,neg\n", "a title or the header.*header=0", {"header": 0}, "hello"),
+        ("a\nx; y\nz; w\n", "delimiter=", {"delimiter": ","}, "x; y"),
+        ("By:,Bob,\nx,y,a\nb,c,1\nd,e,2\nf,g,3\n", "line 2: .*header=1", {"header": 1}, 1),
         ("x,x\n1,2\n", 'has "x" twice.*names=', {"names": ["a", "b"]}, 1),
         ("one,two,three\nb,a\n1,2\n", "header=", {"header": 1}, 2),
         (
@@ -114,6 +120,8 @@ def test_a_doubt_names_its_cause_and_the_option_that_settles_it(
         ["1", "true"],
         ["1_000", "١٢"],
         ["1e999"],
+        ["9e308"],
+        ["1e-399"],
         ["2026-01-02"],
         [" padded "],
     ],
@@ -121,6 +129,37 @@ def test_a_doubt_names_its_cause_and_the_option_that_settles_it(
 def test_what_a_number_would_alter_stays_text(cells, put):
     path = put("data.csv", "a,b\n" + "".join(f"{cell},1\n" for cell in cells) * 1500)
     assert [row["a"] for row in read(path)] == cells * 1500
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "text,label,,\na,pos,,\nb,neg,,\nc,pos,,check\nd,neg,,\n",
+        "name,v\r\r\nx,NA\r\r\ny,2\r\r\nz,4\r\r\n",
+        "genres\nAction|Comedy\nDrama|War\n",
+        "day,ret,vol\nMon,-,-\nTue,1.5,2\nWed,2.5,3\nThu,1,1\n",
+        "country,2019,2020\nx,1,2\ny,3,4\n",
+        "0,1\n5,6\n7,8\n",
+        "id,0,1,2\nx,5,6,7\n",
+        "a,b,c,d\n1,,,\n2,,,\n3,x,y,z\n",
+    ],
+)
+def test_an_odd_but_plain_table_has_its_first_line_as_header_and_loses_no_row(text, put):
+    header, *rows = (row for row in csv.reader(text.split()) if row)
+    found = read(put("data.csv", text), types=str)
+    assert [list(row.values()) for row in found] == rows
+    assert next(iter(found[0])) == header[0]
+
+
+def test_a_stream_finds_its_types_in_the_first_rows_that_show_them(put):
+    rows = "1,0.5," + "x" * 300_000 + ",\n2,1.5,y,7\n"
+    found = read(
+        [put("a.csv", "id,score,text,late\n"), put("b.csv", "id,score,text,late\n" + rows)]
+    )
+    assert [(row["id"], row["score"], row["late"]) for row in found] == [
+        (1, 0.5, None),
+        (2, 1.5, 7),
+    ]
 
 
 def test_numbers_keep_every_digit_in_batches(put):
@@ -173,12 +212,14 @@ def test_a_bad_row_fails_alone_whether_batches_are_gathered_or_not(put):
 
 
 def test_a_second_header_is_not_taken_for_data(put):
-    refused(put("joined.csv", CLEAN + CLEAN), "line 5: it repeats the header")
+    for text in (CLEAN, "\ufeff" + CLEAN):
+        refused(put("joined.csv", text * 2), "line 5: it repeats the header")
 
 
 def test_columns_features_and_label_match_names_loosely(put):
     path = put("data.csv", " Sepal Length ,WIDTH,ok,Kind\n1.5,2,true,a\n,3,false,b\n")
     assert read(path, columns=["kind", "width"])[0] == {"kind": "a", "width": 2}
+    assert read(path, columns=["kind"], label="ok")[0] == {"label": True, "kind": "a"}
     for options in ({"features": ["sepal_length", "width", "ok"]}, {}):
         [batch] = al.load(path, label="kind", **options).batch(2)
         assert comparable(batch) == {"features": [[1.5, 2, 1], ["NaN", 3, 0]], "label": ["a", "b"]}

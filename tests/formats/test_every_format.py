@@ -1,5 +1,6 @@
 """What holds for all formats alike: storage, compression, ranks, resume and damage."""
 
+import asyncio
 import bz2
 import gzip
 import lzma
@@ -22,7 +23,14 @@ from tests.files import (
     streamed,
 )
 from tests.servers import Exchange
-from tests.support import check_resume_at_every_step, flat, run_script, write_files
+from tests.support import (
+    check_resume_at_every_step,
+    eventually,
+    flat,
+    run_script,
+    settled,
+    write_files,
+)
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -298,6 +306,19 @@ async def test_closing_a_loader_abandons_a_read_that_hangs(open_it, serve, caplo
     async with open_it(server.urls).batch(8) as loader:
         assert (await anext(aiter(loader)))["n"].tolist() == list(range(8))
     assert "stuck" not in caplog.text
+
+
+async def test_a_scan_stops_when_nobody_waits_and_a_state_does_not_wait_for_it(serve):
+    server = serve(shards("jsonl", [1] * 400), lambda asked: asked.wait(0.05) and asked.file())
+    loader = al.load(server.urls).batch(100, shuffle=True)
+    waiting = asyncio.ensure_future(anext(aiter(loader)))
+    await eventually(lambda: len(server.requests) > 20)
+    waiting.cancel()
+    state = loader.state_dict()
+    await loader.aclose()
+    assert await settled(lambda: len(server.requests)) < 400
+    loader.load_state_dict(state)
+    assert len([batch async for batch in loader]) == 4
 
 
 def test_constructors_do_no_io_and_check_their_options(tmp_path):

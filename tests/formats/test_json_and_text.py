@@ -36,7 +36,8 @@ def test_each_row_equals_json_loads(how, name, put):
 def test_what_is_no_object_is_a_value(put):
     assert read(put("a.jsonl", "[1, 2]\n[3]\n")) == [{"value": [1, 2]}, {"value": [3]}]
     assert read(put("a.json", '[1, "]"]')) == [{"value": 1}, {"value": "]"}]
-    assert read(put("a.jsonl", "[1, 2]\n"), array=False) == [{"value": [1, 2]}]
+    assert read(put("a.jsonl", "[1, 2]\n")) == [{"value": [1, 2]}]
+    assert read(put("a.json", "[1, 2]\n"), array=False) == [{"value": [1, 2]}]
     assert read(put("a.json", " [ ] ")) == read(put("b.json", "")) == []
 
 

@@ -30,6 +30,12 @@ def test_a_folder_is_of_its_main_format(names, kind, tmp_path):
     assert type(al.load(write_files(tmp_path, dict.fromkeys(names, b"")))) is kind
 
 
+@pytest.mark.parametrize("name", ["plot.png", "mean.npy", "data.arrow"])
+def test_a_table_beside_one_other_file_is_not_guessed_at(name, tmp_path):
+    with pytest.raises(al.FormatError, match=r"format=|Arrow"):
+        al.load(write_files(tmp_path, {"train.csv": b"", name: b""}))
+
+
 def test_what_is_in_doubt_asks_for_the_format(put, tmp_path):
     paths = [put("a.csv", "n\n1\n"), put("b.jsonl", '{"n": 2}')]
     with pytest.raises(al.FormatError, match=r"1 of csv, 1 of json.*format="):

@@ -117,8 +117,77 @@ def test_a_damaged_row_group_fails_its_own_rows(put):
     damaged = bytearray(data)
     damaged[chunk.data_page_offset - 3] ^= 1
     path = put("a.parquet", damaged)
-    refused(path, rf"a\.parquet: row group 1, from byte {chunk.dictionary_page_offset}, is damaged")
+    refused(
+        path, rf"a\.parquet: row group 1 is damaged.*from byte {chunk.dictionary_page_offset} on"
+    )
     assert column(al.load(path).batch(7, on_error="skip")) == [*range(10), *range(20, 30)]
+
+
+def test_no_flipped_bit_in_a_footer_crashes_or_changes_the_length(put):
+    data = parquet_bytes(
+        {"n": [1, None, 3, 4], "v": [["a"], [], None, ["b"]]}, row_group_size=2, store_schema=False
+    )
+    outcomes = run_script(f"""
+        import pathlib
+        path = pathlib.Path({str(put("a.parquet", data))!r})
+        data, lengths = path.read_bytes(), set()
+        for place in range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data)):
+            for bit in (2, 16):
+                path.write_bytes(data[:place] + bytes([data[place] ^ bit]) + data[place + 1 :])
+                try:
+                    lengths.add(len(al.load(path)))
+                except al.FormatError:
+                    lengths.add(-1)
+        print(sorted(lengths))
+    """)
+    assert outcomes == "[-1, 4]\n"
+
+
+def test_partition_folders_are_columns_and_pandas_row_numbers_are_not(tmp_path):
+    table = pa.table(
+        {"x": [0.5, 1.5], "y": [7, 8], "to": ["a b", None], "__index_level_0__": [9, 3]}
+    )
+    pq.write_to_dataset(table, tmp_path / "run=1", partition_cols=["y", "to"])
+    assert read(tmp_path / "run=1") == [
+        {"x": 0.5, "y": 7, "to": "a b"},
+        {"x": 1.5, "y": 8, "to": None},
+    ]
+    assert read(tmp_path / "run=1", columns=["y"]) == [{"y": 7}, {"y": 8}]
+
+
+def test_tensors_keep_their_shape_and_invent_no_value(put):
+    masks = np.arange(12).reshape(2, 2, 3) % 5 == 0
+    kinds = pa.fixed_shape_tensor(pa.bool_(), [2, 3]), pa.fixed_shape_tensor(pa.int8(), [2])
+    stored = masks.reshape(2, 6).tolist(), [[5, None], [None, 7]]
+    columns = {
+        name: pa.ExtensionArray.from_storage(kind, pa.array(values, kind.storage_type))
+        for name, kind, values in zip("ab", kinds, stored, strict=True)
+    }
+    turned = np.arange(48).reshape(2, 2, 3, 4).transpose(0, 3, 1, 2)
+    kind = pa.fixed_shape_tensor(pa.int64(), [2, 3, 4], permutation=[2, 0, 1])
+    flat = pa.array(np.arange(48).reshape(2, 24).tolist(), kind.storage_type)
+    columns["c"] = pa.ExtensionArray.from_storage(kind, flat)
+    expected = [masks.tolist(), stored[1], turned.tolist()]
+    rows = read(put("a.parquet", parquet_bytes(columns)))
+    assert [[row[name] for row in rows] for name in "abc"] == expected
+
+
+def test_repeated_strings_stay_small_in_memory(put):
+    dataset = al.load(put("a.parquet", parquet_bytes({"s": ["x" * 10_000, None] * 5000})))
+    before = pa.total_allocated_bytes()
+    assert (dataset[0], dataset[1]) == ({"s": "x" * 10_000}, {"s": None})
+    assert pa.total_allocated_bytes() - before < 5_000_000
+
+
+def test_files_must_agree_on_their_class_names(put):
+    paths = [
+        put(
+            f"{names[0]}.parquet",
+            described({"y": [0]}, {"y": {"_type": "ClassLabel", "names": names}}),
+        )
+        for names in (["cat", "dog"], ["dog", "cat"])
+    ]
+    refused(paths, "other class names")
 
 
 def test_hugging_faces_structs_are_decoded(put):

@@ -42,7 +42,7 @@ def test_keys_keep_their_folders_and_hidden_members_are_left_out(put):
     path = put("a.tar", tar_bytes((name, encode(picture(8, 8))) for name in names))
     [sample] = read(path)
     assert (sample["__key__"], list(sample)[1:]) == ("v1.0/a", ["jpg", "seg.png"])
-    assert al.load(path, rename={"JPG": "image"}).fields == ["__key__", "image", "seg.png"]
+    assert al.load(path, rename={"jpeg;JPG": "image"}).fields == ["__key__", "image", "seg.png"]
     assert list(read(path, rename={"jpg": "image"}, columns=["image"])[0]) == ["__key__", "image"]
     refused(path, "rename goes from an ending", rename={"image": "jpg"})
     refused(path, r'no column "png". It has .*seg\.png', columns=["png"])
@@ -62,8 +62,14 @@ def test_a_cut_at_a_member_boundary_and_what_follows_the_end_are_errors(put):
     whole = tar_bytes([("a.txt", b"1"), ("b.txt", b"2")], tarfile.USTAR_FORMAT)
     for size in (0, 1024, 2048):
         refused(put("a.tar", whole[:size]), "truncated.* no end marker")
+    refused(put("a.tar", whole[:1024] + bytes(2**21)), "truncated: it goes on in zeros")
     refused(put("a.tar", whole + whole), "more follows the end")
     refused(put("a.tar", whole[:1024] + bytes(512) + whole[1536:]), "more follows the end")
+
+
+def test_no_tar_with_files_in_it_passes_for_empty(put):
+    assert len(read(put("a.tar", tar_bytes([("home/.cache/__data__/a.txt", b"")])))) == 1
+    refused(put("a.tar", tar_bytes([("0001", b"")])), '"0001" needs a name and an ending')
 
 
 def test_a_member_that_declares_too_much_is_refused_from_its_header(put):

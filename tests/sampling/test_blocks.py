@@ -1,4 +1,5 @@
 import itertools
+import threading
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import aioloader as al
 from aioloader.datasets import blocks
 from aioloader.sampling.blocks import BlockSampler, Layout
 from tests.files import column, parquet_bytes
-from tests.support import check_resume_at_every_step, epoch, flat
+from tests.support import Numbers, aepoch, check_resume_at_every_step, epoch, flat
 
 SIZES = st.lists(st.integers(1, 9), max_size=30)
 
@@ -31,10 +32,13 @@ def test_each_rank_takes_a_run_of_blocks_and_has_a_window_of_them_open(sizes, ra
 def test_views_of_views_keep_samples_with_their_blocks(sizes, data):
     layout, owners = Layout(np.cumsum([0, *sizes])), np.repeat(range(len(sizes)), sizes)
     for _ in range(2):
-        chosen = range(len(owners))[data.draw(st.slices(len(owners)))]
+        chosen = span = range(len(owners))[data.draw(st.slices(len(owners)))]
         if data.draw(st.booleans()):
-            chosen = np.array(data.draw(st.permutations(chosen)), np.int64)
-        layout, owners = layout.of_view(chosen), owners[list(chosen)]
+            chosen, span = data.draw(st.permutations(chosen)), None
+        layout, owners = (
+            layout.of_view(len(chosen), np.array(chosen, int).take, span),
+            owners[list(chosen)],
+        )
         groups = [layout.at(np.arange(*pair)) for pair in itertools.pairwise(layout.edges)]
         assert [g.tolist() for g in groups] == [
             np.flatnonzero(owners == n).tolist() for n in np.unique(owners)
@@ -87,6 +91,34 @@ def test_a_resume_reads_no_block_that_is_finished_with(groups):
     assert 20 <= len(requests) <= 25
 
 
+def test_short_epochs_go_on_in_the_blocks_that_are_in_memory(groups):
+    dataset, requests = groups
+    loader = dataset.batch(25, shuffle=True, steps_per_epoch=20)
+    assert sorted(flat(column(loader) for _ in range(10))) == list(range(5000))
+    assert len(requests) < 110
+
+
+def test_substitutes_come_from_blocks_that_are_in_memory(groups):
+    dataset, requests = groups
+    fragile = dataset.transform(lambda row: {"n": row["n"] + 0 // (row["n"] % 10)})
+    assert len(column(fragile.batch(50, shuffle=True, on_error="replace"))) == 5000
+    assert len(requests) < 150
+
+
+async def test_a_users_length_is_asked_only_on_its_own_loop(put):
+    class Local(Numbers):
+        def __len__(self):
+            assert threading.current_thread() is threading.main_thread()
+            return 3
+
+        async def get(self, index):
+            return {"n": index}
+
+    both = al.concat([Local(3)[:], al.load(put("a.parquet", parquet_bytes({"n": [3, 4]})))])[:]
+    for shuffle in (False, "blocks"):
+        assert sorted(column(await aepoch(both.batch(2, shuffle=shuffle)))) == [0, 1, 2, 3, 4]
+
+
 def test_it_resumes_exactly_but_not_under_other_ranks_or_blocks(put):
     def make(size=3, **options):
         path = put(f"{size}.parquet", parquet_bytes({"n": range(23)}, row_group_size=size))
@@ -118,8 +150,7 @@ def test_true_means_blocks_only_for_remote_or_large_data(put, groups, monkeypatc
     monkeypatch.setattr(blocks, "_WINDOW_BYTES", 100)
     large = al.load(path, block_memory=1)
     assert order(large) == "shuffle=blocks"
-    held_out = column(large.split([0.9, 0.1])[1].batch(50))
-    assert held_out == sorted(al.as_dataset(range(900)).split([0.9, 0.1])[1])
+    assert sorted(column(large.batch(50, shuffle=True))) == list(range(900))
     assert not caplog.text
     assert column(large.batch(450, shuffle="full")) == list(al.RandomSampler(900))
     assert 'Pass shuffle="blocks"' in caplog.text

@@ -7,13 +7,14 @@ import numpy as np
 
 from aioloader.datasets import guards
 from aioloader.datasets.base import Dataset
-from aioloader.datasets.locality import block_layout, plan_sweep
+from aioloader.datasets.locality import Sweep, block_layout, plan_sweep
 from aioloader.datasets.readers import Reader, Wanted, fetch_loop, make_tuner, open_for_reading
 from aioloader.datasets.streams.flow import Buffer, Element, Flow, Mark
 from aioloader.datasets.streams.iterables import place_to_seek
 from aioloader.datasets.streams.node import Node, Pass
 from aioloader.datasets.streams.working import Working
 from aioloader.runtime.lanes import holding
+from aioloader.runtime.threads import shared_pool
 from aioloader.sampling.blocks import BlockSampler, Layout
 from aioloader.sampling.samplers import RandomSampler
 from aioloader.sampling.seeds import hashed
@@ -63,14 +64,7 @@ class DatasetSource(Node):
                 tuner = make_tuner(readers.values(), sources, scope.limits.concurrency)
                 bulk = any(reader.whole_batches for reader in readers.values())
                 group = scope.limits.batch_size if bulk else None
-                blocks = block_layout(self._dataset, self._shuffle)
-                sweep = plan_sweep(
-                    self._dataset,
-                    blocks,
-                    not self._shuffle,
-                    scope.limits.batch_size,
-                    trip.world_size,
-                )
+                blocks, sweep = await shared_pool.run(self._plan_blocks, trip, len(self._dataset))
                 for source in sources:
                     readers[id(source)].keep = sweep.keep if sweep else None
                     if cap := source.max_concurrency:
@@ -92,6 +86,11 @@ class DatasetSource(Node):
                     guards.lifecycle(source).release_soon(buffer)
 
         yield from scope.filled_by(fetch_loop(sources, scope.callers_loop), write)
+
+    def _plan_blocks(self, trip: Pass, length: int) -> tuple[Layout | None, Sweep | None]:
+        blocks, ranks = block_layout(self._dataset, length, self._shuffle), trip.world_size
+        in_order, step = None if self._shuffle else length, trip.scope.limits.batch_size * ranks
+        return blocks, plan_sweep(self._dataset, blocks, in_order, step, ranks)
 
     def _unread(self, trip: Pass, mark: Mark, group: int, blocks: Layout | None) -> Flow:
         """It starts where a group does, and what comes before the mark is read and dropped."""

@@ -1,5 +1,6 @@
 """Each column's type: what its cells allow, and what follows for a file and for several."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -50,13 +51,14 @@ class Doubt(Exception):
 
 def file_mark(fits: Iterable[Collection[Spelling]], delimiter: str) -> str | None:
     """The decimal mark, where some column can be read in only one way and none disagrees."""
-    certain = set()
+    certain: Counter[str] = Counter()
     for column in fits:
         marks = sp.marks_that_fit(column)
         if len(marks) == 1 and (one := sp.with_mark(min(marks), column)) and one.kind is float:
-            certain |= marks
-    # Between commas, "1,5" is as likely to be a list.
-    return certain.pop() if len(certain) == 1 and delimiter not in certain else None
+            certain[one.mark] += 1 + (sp.FRACTIONS in column)
+    # "1,5" may be a list: between commas always, and between tabs unless there is more to go by.
+    doubtful = delimiter in certain or (delimiter != ";" and certain[","] == 1)
+    return min(certain) if len(certain) == 1 and not doubtful else None
 
 
 def spelling_of(
@@ -68,13 +70,14 @@ def spelling_of(
     marks = sp.marks_that_fit(fits)
     if given or not marks:
         return sp.with_mark(given or ".", fits) or sp.TEXT
-    if sp.FLOAT in fits and ("," not in marks or found != ","):
+    likely = found or ("," if delimiter == ";" else ".")
+    if sp.FLOAT in fits and ("," not in marks or likely == "."):
         return sp.FLOAT
     if marks == {","} and sp.POINT_INT in fits and found != ",":  # an address, or an id
         return sp.TEXT
-    mark = found if len(marks) > 1 else min(marks)
+    mark = min(marks) if len(marks) == 1 and (delimiter == ";" or "." in marks) else found
     chosen = sp.with_mark(mark, fits) if mark else None
-    if chosen is None or chosen.kind is int or mark == delimiter:
+    if chosen is None or chosen.kind is int:
         raise Doubt
     return chosen
 

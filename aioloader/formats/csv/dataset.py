@@ -1,29 +1,32 @@
 """`CsvDataset`."""
 
+import contextlib
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from aioloader import arguments
 from aioloader.errors import FormatError
 from aioloader.formats.csv import column_types
-from aioloader.formats.csv.dialect import Hints
+from aioloader.formats.csv.heading import Hints
 from aioloader.formats.csv.rows import CsvRecords, Options
 from aioloader.formats.records.content import Content
 from aioloader.formats.records.dataset import HEAD_BYTES, MAX_RECORD_BYTES, RecordDataset
 from aioloader.formats.records.part import RecordPart
 from aioloader.formats.shared import projection
 from aioloader.formats.shared.dataset import Source, TableOptions
-from aioloader.formats.shared.part import Part
+from aioloader.storage.files import File
 
 _FEWEST_LINES = 4
+_BYTES_FOR_BLANKS = 4 * 1024 * 1024
 
 
 class CsvDataset(RecordDataset):
     """A sample for each row. A column is int, float, bool or str, whichever loses nothing.
 
     The delimiter, the header and the decimal mark are found from the content. Where that leaves a
-    doubt, the error names the option that settles it. docs/formats.md explains each.
+    doubt, the error names the option that settles it. docs/csv.md explains each.
     """
 
     _format = "CSV"
@@ -58,13 +61,13 @@ class CsvDataset(RecordDataset):
             _character("quotechar", quotechar),
             _header(header),
             projection.names("names", names),
+            tuple(map(str, projection.names("missing", missing) or ())),
         )
         self._options = Options(
             hints,
             column_types.parse_types(types),
             None if footer is None else arguments.flag("footer", footer),
             arguments.choice("decimal", decimal, (None, ".", ",")),
-            tuple(map(str, projection.names("missing", missing) or ())),
             self._projection,
         )
 
@@ -89,17 +92,44 @@ class CsvDataset(RecordDataset):
         for records in files:
             records.read_as(kinds, whole_file=True)
 
-    def _prepare_to_stream(self, part: Part, first: Part) -> None:
-        """The types are those of the first file's first rows, on every rank and after a resume."""
-        assert isinstance(part, RecordPart)
-        assert isinstance(first, RecordPart)
+    def _open_for_stream(self, files: Iterator[File], first: Any) -> RecordPart:
+        """The types are those of the first rows, the same on every rank and after a resume."""
+        part = self._open_part(next(files), first)
         records: Any = part.records
-        records.survey_start(part.content.head(HEAD_BYTES))
-        lead: Any = first.records
-        records.read_as(_kinds([lead], whole=False) if part is first else lead.kinds, False)
+        if first is not None:
+            _survey_start(part, HEAD_BYTES)
+            records.read_as(first.records.kinds, whole_file=False)
+            return part
+        others = (self._open_part(file, part) for file in files)
+        with_rows = (
+            p for p in itertools.chain([part], others) if _survey_start(p, _BYTES_FOR_BLANKS)
+        )
+        records.read_as(_kinds([next(with_rows, part).records], whole=False), whole_file=False)
+        return part
 
 
-def _kinds(files: Sequence[CsvRecords], whole: bool) -> dict[str, type]:
+def _survey_start(part: RecordPart, most_bytes: int) -> bool:
+    """Up to an offset, so that it doesn't matter how the file arrives. Gives whether it has rows.
+
+    It goes on to `most_bytes` if a column has no value yet.
+    """
+    records: Any = part.records
+    found = False
+    for end in dict.fromkeys([HEAD_BYTES, most_bytes]):
+        with contextlib.suppress(FormatError):  # reading will raise it in its place
+            for spans, _ in part.in_sequence():
+                count = max(int(spans.offsets.searchsorted(end)), not found)
+                if count:
+                    records.survey(spans.first(count))
+                found = True
+                if count < len(spans.offsets):
+                    break
+        if not (found and records.has_blank_column):
+            break
+    return found
+
+
+def _kinds(files: Sequence[Any], whole: bool) -> dict[str, type]:
     first, spellings, kinds = files[0], [records.spellings() for records in files], {}
     for name in spellings[0]:
         kind = column_types.widest([found[name].kind for found in spellings])

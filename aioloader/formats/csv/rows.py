@@ -1,8 +1,8 @@
 """One CSV file's records."""
 
-import contextlib
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,12 +14,11 @@ from aioloader.formats.csv import spellings as sp
 from aioloader.formats.csv.arrow_cells import read_arrow_cells, read_arrow_columns
 from aioloader.formats.csv.cells import Cells, convert, read_cells, read_row
 from aioloader.formats.csv.column_types import Doubt, Reading, Survey
-from aioloader.formats.csv.dialect import QUOTE_ADVICE, Hints, find_heading
+from aioloader.formats.csv.dialect import QUOTE_ADVICE
+from aioloader.formats.csv.heading import Hints, find_heading
 from aioloader.formats.csv.splitting import split_rows
-from aioloader.formats.records.dataset import HEAD_BYTES
 from aioloader.formats.records.lines import TextRecords
 from aioloader.formats.records.records import Cut, Limits, Spans
-from aioloader.formats.records.splitting import split
 from aioloader.formats.shared.columns import Column, Table
 from aioloader.formats.shared.part import Place
 from aioloader.formats.shared.projection import Choice, Projection, match
@@ -33,7 +32,6 @@ class Options(NamedTuple):
     types: Mapping[str, type] | type | None
     footer: bool | None
     decimal: str | None
-    missing: tuple[str, ...]
     projection: Projection
 
 
@@ -59,7 +57,7 @@ class CsvRecords(TextRecords):
         self._names = names
         self.declared: dict[str, type] = first.declared if first else self._declared_types()
         unsure = (self._places[ours] for ours in self._places if self.declared.get(ours) is not str)
-        self._survey = Survey(unsure, options.missing)
+        self._survey = Survey(unsure, options.hints.missing)
         self._examples: dict[int, tuple[Place, str]] = {}
         self._readings: dict[int, Reading] = {}
 
@@ -80,9 +78,10 @@ class CsvRecords(TextRecords):
     def split(self, data: bytes, number: int, final: bool) -> Cut:
         cut = split_rows(data, self._dialect, final)
         if self._header is not None and self._header in data:  # where files were joined
-            rows = np.flatnonzero(cut.stops - cut.starts == len(self._header)).tolist()
-            for row in rows:
-                if data.startswith(self._header, cut.starts[row]):
+            for row in np.flatnonzero(
+                abs(cut.stops - cut.starts - len(self._header)) <= 3
+            ).tolist():
+                if data[cut.starts[row] : cut.stops[row]].removeprefix(BOM_UTF8) == self._header:
                     problem = "it repeats the header. Remove it, or pass header=False"
                     return Cut(cut.starts[:row], cut.stops[:row], int(cut.starts[row]), problem)
         return cut if cut.problem or not len(cut.starts) else self._with_last_row(data, cut, final)
@@ -113,18 +112,13 @@ class CsvRecords(TextRecords):
             self._survey.add(fast or self._cells(spans))
             self._note_examples(spans, whole)
 
-    def survey_start(self, head: bytes) -> None:
-        """Only whole records, so that the result doesn't depend on how the file arrives."""
-        with contextlib.suppress(FormatError):  # reading on will raise it in its place
-            chunks = iter([head[self.start.offset :]])
-            whole = len(head) < HEAD_BYTES
-            for spans, _ in split(chunks, self, self.start, len(head) + 1 if whole else 1):
-                self.survey(spans)
-                break
+    @property
+    def has_blank_column(self) -> bool:
+        return any(sp.BLANK in fits for fits in self._survey.fits.values())
 
     def _note_examples(self, spans: Spans, were_whole: list[int]) -> None:
         """The first cell with a mark in it, in case the mark turns out to be in doubt."""
-        fits, pattern = self._survey.fits, sp.INT.cell_pattern(self._options.missing)
+        fits, pattern = self._survey.fits, sp.INT.cell_pattern(self._options.hints.missing)
         marked = [c for c in were_whole if sp.marks_that_fit(fits[c])]
         cells = self._cells(spans) if marked else None
         for column in marked:
@@ -189,7 +183,7 @@ class CsvRecords(TextRecords):
         def where(row: int) -> str:
             return self.where(spans.place(row))
 
-        columns, missing = None, self._options.missing
+        columns, missing = None, self._options.hints.missing
         problems: dict[int, str] = {}
         if all(reading.verified for reading in self._readings.values()):
             spellings = {column: reading.spelling for column, reading in self._readings.items()}
@@ -202,24 +196,33 @@ class CsvRecords(TextRecords):
 
     def _convert(self, cells: Cells) -> tuple[dict[int, Column], dict[int, str]]:
         columns, problems = {}, dict(cells.problems)
+        features = {self._places[name] for name in self.choice.features or ()}
         for column, (spelling, verified, declared) in self._readings.items():
             texts = cells.columns[column]
-            columns[column], wrong = convert(texts, spelling, self._options.missing, verified)
+            columns[column], wrong = convert(texts, spelling, self._options.hints.missing, verified)
             for row in wrong:
                 problems.setdefault(
-                    row, _misfit(self._names[column], texts[row], spelling, declared)
+                    row,
+                    _misfit(
+                        self._names[column], texts[row], spelling, declared, column in features
+                    ),
                 )
         return columns, problems
 
 
-def _misfit(name: str, cell: str, spelling: sp.Spelling, declared: bool) -> str:
+def _misfit(name: str, cell: str, spelling: sp.Spelling, declared: bool, is_feature: bool) -> str:
     was = "must be" if declared else "began as"
-    number = sp.compiled(sp.FLOAT.cell_pattern(())).fullmatch(cell.replace(",", "."))
+    number = sp.compiled(sp.lenient(float, ".").cell_pattern(())).fullmatch(cell.replace(",", "."))
     wider = "float" if number and spelling.kind is int else "str"
     other = (
         "decimal=" if number else f"missing=[{json.dumps(cell[:60])}] if that stands for no value"
     )
+    way_out = (
+        "Leave it out of features="
+        if is_feature and not number
+        else f"Pass types={{{json.dumps(name)}: {wider}}}"
+    )
     return (
         f'column "{name}" {was} {spelling.kind.__name__} but holds "{cell[:60]}". '
-        f"Pass types={{{json.dumps(name)}: {wider}}}, or {other}"
+        f"{way_out}, or pass {other}"
     )

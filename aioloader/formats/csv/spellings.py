@@ -16,7 +16,7 @@ _JUST_BELOW = "|".join(
 )
 _INT64 = rf"(?:0|[1-9]\d{{0,17}}|{_JUST_BELOW}|{_LARGEST})"
 _EXACT = r"(?:0|[1-9]\d{0,14})"  # in a float64
-_EXPONENT = r"(?:[eE](?:\+?(?:[0-2]?\d{1,2}|30[0-8])|-[0-3]?\d{1,2}))?"
+_EXPONENT = r"(?:[eE][-+]?(?:[01]?\d{1,2}|2[0-8]\d))?"
 _THIN = "\u00a0\u202f"  # spaces that only a locale puts in a number. A plain one may part a list
 _SPECIAL = r"[nN][aA][nN]|-?[iI][nN][fF](?:inity)?"
 
@@ -25,15 +25,21 @@ def _grouped(marks: str) -> str:
     return rf"[1-9]\d{{0,2}}(?:[{marks}]\d{{3}}){{1,4}}"
 
 
+def _extreme(mark: str) -> str:
+    """Near the ends of float64, past which a number would become zero or infinite."""
+    powers = r"[-+]?(?:29\d|30[0-7])|-3(?:0[89]|1\d|2[0-3])"
+    return rf"[1-9](?:[{mark}]\d+)?[eE](?:{powers})|1(?:[{mark}][0-7]\d*)?[eE]\+?308"
+
+
 def _decimal(mark: str, group: str | None) -> str:
     plain = rf"(?:{_EXACT}|(?:0|[1-9]\d{{0,16}})[{mark}]\d+|[{mark}]\d+){_EXPONENT}"
     grouped = rf"|{_grouped(group)}(?:[{mark}]\d+)?" if group else ""
     bare_point = rf"|{_EXACT}\." * (mark == ".")
-    return rf"-?(?:{plain}{grouped}{bare_point})|{_SPECIAL}"
+    return rf"-?(?:{plain}{grouped}{bare_point}|{_extreme(mark)})|{_SPECIAL}"
 
 
 def _any_decimal(mark: str) -> str:
-    return rf"[-+]?(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+){_EXPONENT}|{_SPECIAL}"
+    return rf"[-+]?(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+){_EXPONENT}|-?(?:{_extreme(mark)})|{_SPECIAL}"
 
 
 class Spelling(NamedTuple):
@@ -68,10 +74,12 @@ POINT_INT = Spelling("point int", int, f"-?(?:{_EXACT}|{_grouped('.')})", ".")
 SPACED_INT = Spelling("spaced int", int, f"-?(?:{_EXACT}|{_grouped(_THIN)})", _THIN)
 GROUPED = Spelling("grouped", float, _decimal(".", f",{_THIN}"), f",{_THIN}")
 COMMA = Spelling("comma", float, _decimal(",", f".{_THIN}"), f".{_THIN}", ",")
+FRACTIONS = Spelling("fractions", float, r"-?[\d.]*,\d+")
+"""Only a sign: lists of labels with a comma between them would not all have two."""
 TEXT = Spelling("text", str, "")
 _INTS = SHORT, INT, SPACED_INT, COMMA_INT, POINT_INT
-SURVEYED: tuple[Spelling, ...] = (BLANK, BOOL, *_INTS, FLOAT, GROUPED, COMMA)
-INCLUDED_IN = {BLANK: SURVEYED, SHORT: SURVEYED[2:], FLOAT: (GROUPED,)}
+SURVEYED: tuple[Spelling, ...] = (BLANK, BOOL, *_INTS, FLOAT, GROUPED, COMMA, FRACTIONS)
+INCLUDED_IN = {BLANK: SURVEYED, SHORT: SURVEYED[2:-1], FLOAT: (GROUPED,)}
 """What needs no test once a column has fitted another."""
 
 _BY_MARK = {

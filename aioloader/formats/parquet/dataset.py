@@ -2,7 +2,10 @@
 
 import os
 import re
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any, Unpack
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -13,7 +16,7 @@ from aioloader.formats.parquet import hugging_face
 from aioloader.formats.parquet.file import ParquetFile
 from aioloader.formats.parquet.hugging_face import Media
 from aioloader.formats.shared.arrow import as_column
-from aioloader.formats.shared.columns import Column, Table, Values
+from aioloader.formats.shared.columns import Column, Objects, Table, Values
 from aioloader.formats.shared.dataset import FormatDataset, Source, TableOptions
 from aioloader.formats.shared.part import Part
 from aioloader.formats.shared.projection import Choice, Projection
@@ -23,6 +26,8 @@ from aioloader.storage.files import File
 
 # A file that is this small on average is likely to be an icon, which is decoded with its row group.
 _ICON_BYTES = range(64, 8 * 1024)
+_ROW_NUMBERS = re.compile(r"__index_level_\d+__")
+_PARTITION = re.compile(r"([A-Za-z_][\w.-]*)=(.*)")
 
 
 class ParquetDataset(FormatDataset):
@@ -53,8 +58,7 @@ class ParquetDataset(FormatDataset):
         """The label's class names, if Hugging Face's metadata has them."""
         first = self._open_blocking().parts[0]
         assert isinstance(first, ParquetPart)
-        label = first.choice.stored.get(first.choice.label)
-        return hugging_face.class_names(first.described, label)
+        return first.classes
 
     def _media_of(self, file: File) -> Media:
         return Media(
@@ -64,50 +68,87 @@ class ParquetDataset(FormatDataset):
             file.name,
         )
 
+    def _partitions_of(self, file: File) -> dict[str, Any]:
+        """The `key=value` folders below the source, as Hive and Spark write partitions."""
+        given = {step for entry in self._entries for step in _folders(f"{entry}/")}
+        found = (
+            _PARTITION.fullmatch(step) for step in _folders(file.location) if step not in given
+        )
+        return {match[1]: _partition_value(match[2]) for match in found if match}
+
     def _open_part(self, file: File, first: Any) -> Part:
-        return ParquetPart(file, self._projection, first and first.choice, self._media_of(file))
+        return ParquetPart(
+            file, self._projection, first, self._media_of(file), self._partitions_of(file)
+        )
+
+
+def _folders(location: str) -> list[str]:
+    parts = locations.split(location)
+    steps = parts.path.replace(os.sep, "/").split("/")[:-1]
+    return list(map(unquote, steps)) if parts.scheme in locations.WEB_SCHEMES else steps
+
+
+def _partition_value(text: str) -> str | int | None:
+    if text == "__HIVE_DEFAULT_PARTITION__":
+        return None
+    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else unquote(text)
 
 
 class ParquetPart(Part):
     choice: Choice
 
     def __init__(
-        self, file: File, projection: Projection, first: Choice | None, media: Media
+        self,
+        file: File,
+        projection: Projection,
+        first: "ParquetPart | None",
+        media: Media,
+        partitions: Mapping[str, Any],
     ) -> None:
         super().__init__(file)
         self._parquet = parquet = ParquetFile(file)
-        self.schema, self._media = parquet.schema, media
-        self.choice = projection.bind(self.schema.names, file.name, first)
-        if twice := [name for name in self.choice.needed if self.schema.names.count(name) > 1]:
+        self.schema, self._media, stored = parquet.schema, media, parquet.schema.names
+        # pandas saves a shuffled frame's old row numbers, which would pass for a feature.
+        names = [n for n in stored if n in projection.named or not _ROW_NUMBERS.fullmatch(n)]
+        self._partitions = {key: value for key, value in partitions.items() if key not in stored}
+        earlier = first.choice if first else None
+        self.choice = projection.bind([*names, *self._partitions], file.name, earlier)
+        needed = [name for name in self.choice.needed if name not in self._partitions]
+        if twice := [
+            name for name, count in Counter(stored).items() if count > 1 and name in needed
+        ]:
             raise ColumnError(
                 f'{file.name} has two columns "{twice[0]}". Leave them out by columns='
             )
-        self.described = hugging_face.described_features(self.schema)
+        described = hugging_face.described_features(self.schema)
+        label = self.choice.stored.get(self.choice.label)
+        self.classes = hugging_face.class_names(described, label)
+        if first and self.classes and first.classes not in (None, self.classes):
+            raise ColumnError(f"{file.name} has other class names than {first.file.name}")
+
         self._finishers = {
-            name: media.finisher(self.schema.field(name).type, self.described.get(name))
-            for name in self.choice.needed
+            name: media.finisher(self.schema.field(name).type, described.get(name))
+            for name in needed
         }
-        self._leaves = parquet.leaves(self.choice.needed)
+        self._leaves = parquet.choose(self._finishers.keys() or stored[:1])
         self._groups = np.flatnonzero(parquet.row_counts).tolist()
         self.edges = np.cumsum([0, *filter(None, parquet.row_counts)])
-        sizes, count = parquet.stored_bytes(self._leaves), max(1, int(self.edges[-1]))
-        self.nbytes = sum(sizes.values())
+        self.nbytes = sum(self._leaves.row_bytes.values()) * int(self.edges[-1])
+        with_media = [name for name, finish in self._finishers.items() if finish]
         self._icons = {
-            name
-            for name, finish in self._finishers.items()
-            if finish and sizes.get((name, "bytes"), 0) // count in _ICON_BYTES
+            n for n in with_media if self._leaves.row_bytes.get((n, "bytes"), 0) in _ICON_BYTES
         }
-        self.columnar = all(
-            name in self._icons for name, finish in self._finishers.items() if finish
-        )
+        self.columnar = self._icons.issuperset(with_media)
 
     def block(self, number: int) -> Table:
         table = self._parquet.read(self._groups[number], self._leaves)
-        first, errors = int(self.edges[number]), dict[int, Exception]()
+        first, count, errors = int(self.edges[number]), table.num_rows, dict[int, Exception]()
         columns = {name: self._column(name, table[name], first, errors) for name in self._finishers}
-        return self.choice.table(
-            columns, table.num_rows, lambda row: self.where(first + row), errors
-        )
+        for key, value in self._partitions.items():
+            columns[key] = (
+                Values(np.full(count, value)) if type(value) is int else Objects([value] * count)
+            )
+        return self.choice.table(columns, count, lambda row: self.where(first + row), errors)
 
     def _column(self, name: str, array: Any, first: int, errors: dict[int, Exception]) -> Column:
         files: list[Any] = file_bytes(array) if name in self._icons else [None]

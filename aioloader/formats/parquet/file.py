@@ -2,10 +2,12 @@
 
 import bisect
 import contextlib
+import re
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from aioloader.errors import AioloaderError, FormatError
+from aioloader.storage import contents
 from aioloader.storage.files import File, FileObject, Range
 
 MAGIC = b"PAR1"
@@ -13,6 +15,19 @@ MAGIC = b"PAR1"
 _BUFFER_BYTES = 256 * 1024
 _TAIL_BYTES = 8 * 1024
 _GAP_READ_THROUGH = 2 * 1024
+_GROUPS_JUDGED = 4
+_DICTIONARY_BYTES = 1024 * 1024  # past this, writers give up on a dictionary
+_WOULD_ABORT = re.compile("histogram|unencoded|crypt|only has", re.IGNORECASE)
+
+
+class Leaves(NamedTuple):
+    """The stored columns that make up some of the table's."""
+
+    numbers: list[int]
+    row_bytes: dict[tuple[str, ...], int]
+    """By path."""
+    repetitive: list[int]
+    """Strings that stay a dictionary in memory, or they could take far more than `row_bytes`."""
 
 
 class ParquetFile:
@@ -29,6 +44,8 @@ class ParquetFile:
                     f"{file.name} is truncated or damaged: it is cut short at byte {file.size}, "
                     "with no footer"
                 )
+            if compression := contents.compression_of(file.read(0, 16)):
+                raise FormatError(f"{file.name} is {compression.name} data: unpack it first")
             raise FormatError(
                 f"{file.name} is encrypted or is not Parquet: byte 0 is not {MAGIC!r}"
             )
@@ -41,33 +58,64 @@ class ParquetFile:
                 self.metadata.row_group(group).num_rows
                 for group in range(self.metadata.num_row_groups)
             ]
-            if min(self.row_counts, default=0) < 0:
-                raise ValueError("a row group has fewer than no rows")
+            total = self.metadata.num_rows  # some old writers leave it at 0
+            if min(self.row_counts, default=0) < 0 or total not in (0, sum(self.row_counts)):
+                raise ValueError(f"its row groups have {sum(self.row_counts)} of its {total} rows")
 
-    def leaves(self, columns: Collection[str]) -> list[int]:
-        wanted = set(columns)
-        return [leaf for leaf, path in enumerate(self._paths) if path[0] in wanted]
+    def choose(self, columns: Collection[str]) -> "Leaves":
+        """Sizes are judged from a few row groups. They help to decide the order of a shuffle."""
+        import pyarrow as pa
 
-    def stored_bytes(self, leaves: Collection[int]) -> dict[tuple[str, ...], int]:
-        """By each leaf's path, uncompressed. A dictionary makes a column larger than it says."""
-        sizes = dict.fromkeys((tuple(self._paths[leaf]) for leaf in leaves), 0)
+        numbers = [leaf for leaf, path in enumerate(self._paths) if path[0] in columns]
+        filled = [group for group, count in enumerate(self.row_counts) if count]
+        judged = filled[:: -(-len(filled) // _GROUPS_JUDGED) or 1]
+        sizes, repetitive = dict.fromkeys(numbers, 0), set(numbers)
         with self._translated("its footer"):
-            for group in map(self.metadata.row_group, range(len(self.row_counts))):
-                for leaf in leaves:
-                    chunk = group.column(leaf)
-                    size = max(chunk.total_uncompressed_size, 8 * chunk.num_values)
-                    sizes[tuple(self._paths[leaf])] += size
-        return sizes
+            for group in judged:
+                for leaf, chunk in zip(numbers, self._chunks(group, numbers), strict=True):
+                    size, count = chunk.total_uncompressed_size, chunk.num_values
+                    sizes[leaf] += max(size, 8 * count)
+                    if not chunk.has_dictionary_page or size > _DICTIONARY_BYTES + 4 * count:
+                        repetitive.discard(leaf)
+        rows = max(1, sum(self.row_counts[group] for group in judged))
+        strings = {
+            f.name for f in self.schema if f.type in (pa.string(), pa.binary(), pa.large_string())
+        }
+        return Leaves(
+            numbers,
+            {tuple(self._paths[leaf]): size // rows for leaf, size in sizes.items()},
+            [leaf for leaf in sorted(repetitive) if self._paths[leaf][0] in strings],
+        )
 
-    def read(self, group: int, leaves: list[int]) -> Any:
+    def _chunks(self, group: int, leaves: list[int]) -> list[Any]:
+        """Asking for the metadata of a damaged column aborts the process, where reading it raises.
+        So each is first read from no file at all, which always fails, but shows why."""
+        import pyarrow as pa
         import pyarrow.parquet as pq
 
-        with self._translated(f"row group {group}"):
-            ranges = self._ranges(group, leaves)
-        with (
-            self._translated(f"row group {group}, from byte {ranges[0][0]},"),
-            self._opened(ranges) as source,
-        ):
+        reader = pq.ParquetReader()
+        reader.open(pa.BufferReader(b""), metadata=self.metadata, pre_buffer=False)
+        for leaf in leaves:
+            try:
+                reader.read_row_group(group, [leaf], use_threads=False)
+            except (pa.ArrowException, OSError) as error:
+                if _WOULD_ABORT.search(str(error)):
+                    raise
+        return list(map(self.metadata.row_group(group).column, leaves))
+
+    def read(self, group: int, leaves: "Leaves") -> Any:
+        try:
+            with self._translated(f"row group {group}"):
+                return self._read(group, leaves)
+        except FormatError as error:
+            with self._translated(f"row group {group}"):
+                start = self._ranges(group, leaves.numbers)[0][0]
+            raise FormatError(f"{error} (from byte {start} on)") from None
+
+    def _read(self, group: int, leaves: "Leaves") -> Any:
+        import pyarrow.parquet as pq
+
+        with self._opened(group, leaves.numbers) as source:
             # On this thread alone: Arrow's own would hang or abort at exit over a Python file,
             # and a reader that threads share aborts.
             reader = pq.ParquetReader()
@@ -76,20 +124,21 @@ class ParquetFile:
                 buffer_size=0 if self._file.remote else _BUFFER_BYTES,
                 metadata=self.metadata,
                 pre_buffer=False,
+                read_dictionary=leaves.repetitive,
                 page_checksum_verification=True,
             )
-            table = reader.read_row_group(group, leaves, use_threads=False)
-            if table.num_rows != self.row_counts[group]:
-                raise ValueError(f"it has {table.num_rows} of its {self.row_counts[group]} rows")
-            return table
+            table = reader.read_row_group(group, leaves.numbers, use_threads=False)
+        if table.num_rows != self.row_counts[group]:
+            raise ValueError(f"it has {table.num_rows} of its {self.row_counts[group]} rows")
+        return table
 
     @contextlib.contextmanager
-    def _opened(self, ranges: list[Range]) -> Iterator[Any]:
+    def _opened(self, group: int, leaves: list[int]) -> Iterator[Any]:
         import pyarrow as pa
 
         file = self._file
         if file.remote:
-            yield pa.PythonFile(_Fetched(file, ranges), "r")
+            yield pa.PythonFile(_Fetched(file, self._ranges(group, leaves)), "r")
             return
         try:
             with pa.OSFile(file.location) as source:
@@ -99,7 +148,7 @@ class ParquetFile:
 
     def _ranges(self, group: int, leaves: list[int]) -> list[Range]:
         spans = []
-        for chunk in map(self.metadata.row_group(group).column, leaves):
+        for chunk in self._chunks(group, leaves):
             offsets = chunk.data_page_offset, chunk.dictionary_page_offset
             start = min((offset for offset in offsets if offset), default=0)
             spans.append((start, start + chunk.total_compressed_size))
@@ -120,7 +169,7 @@ class ParquetFile:
             yield
         except AioloaderError:
             raise
-        except (pa.ArrowException, OSError, ValueError) as error:
+        except (pa.ArrowException, OSError, ValueError, IndexError) as error:
             raise FormatError(f"{self._file.name}: {what} is damaged: {error}".strip()) from None
 
 

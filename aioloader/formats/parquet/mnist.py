@@ -34,7 +34,7 @@ class MnistDataset(ParquetDataset):
     def _open_part(self, file: File, first: Any) -> Part:
         import pyarrow as pa
 
-        part = _MnistPart(file, self._projection, first and first.choice, self._media_of(file))
+        part = _MnistPart(file, self._projection, first, self._media_of(file), {})
         image, label = (part.schema.field(name).type for name in part.choice.needed)
         has_bytes = pa.types.is_struct(image) and image.get_field_index("bytes") >= 0
         if not (has_bytes and image["bytes"].type in (pa.binary(), pa.large_binary())):

@@ -24,15 +24,17 @@ def as_column(array: Any, where: str, finish: Callable[[Any], Any] | None = None
     array = array.chunk(0) if isinstance(array, pa.ChunkedArray) else array
     if pa.types.is_dictionary(array.type) and _is_number(array.type.value_type):
         array = array.dictionary_decode()
-    if isinstance(array.type, pa.FixedShapeTensorType) and not array.null_count:
-        return Values(array.to_numpy_ndarray())
-    flat, shape = array, [len(array)]
+    tensor = array.type if isinstance(array.type, pa.FixedShapeTensorType) else None
+    flat, shape = array.storage if tensor else array, [len(array)]
     while pa.types.is_fixed_size_list(flat.type) and not flat.null_count:
         flat, shape = flat.flatten(), [*shape, flat.type.list_size]
     if not _is_number(flat.type) or (flat.null_count and flat is not array):
         return _Lazy(array, where, finish)
     if not flat.null_count:
-        return Values(flat.to_numpy(zero_copy_only=False).reshape(shape))
+        values = flat.to_numpy(zero_copy_only=False)
+        values = values.reshape([len(array), *tensor.shape] if tensor else shape)
+        order = tensor and tensor.permutation
+        return Values(values.transpose(0, *np.add(order, 1)) if order else values)
     # With its nulls, Arrow would turn integers into floats.
     bare = pa.Array.from_buffers(
         flat.type, len(flat), [None, flat.buffers()[1]], offset=flat.offset
@@ -72,6 +74,8 @@ class _Lazy(NamedTuple):
 
 
 def _listed(array: Any) -> list[Any]:
+    if hasattr(array, "dictionary_decode"):
+        array = array.dictionary_decode()
     try:
         return list(array.to_pylist())
     except (OverflowError, ValueError):

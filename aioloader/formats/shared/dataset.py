@@ -1,11 +1,9 @@
 """`FormatDataset`: any number of files of one format, as one dataset."""
 
 import asyncio
-import concurrent.futures
 import functools
 import os
 import re
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypedDict
 
@@ -28,8 +26,6 @@ from aioloader.storage.options import Options
 Source: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _REMOTE_FILES_AT_ONCE = 16
-
-_starting_scan = threading.Lock()
 
 
 class StorageOptions(TypedDict, total=False):
@@ -81,7 +77,7 @@ class FormatDataset(BlockDataset):
         self._entries = sources.parse(source)
         self._projection = Projection.parse(columns, features, label)
         self._files = Files(Options.parse(storage_options), cache)
-        self._scan: tuple[int, concurrent.futures.Future[_Opened]] | None = None
+        self._scan = blocking.SharedWork[_Opened]()
         self._opened: _Opened | None = None
 
     def __repr__(self) -> str:
@@ -89,7 +85,7 @@ class FormatDataset(BlockDataset):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy opens the files again, which a cached index makes quick."""
-        return {**vars(self), "_scan": None, "_opened": None, "_cached": None}
+        return {**vars(self), "_scan": blocking.SharedWork(), "_opened": None, "_cached": None}
 
     def _open_part(self, file: File, first: Any) -> Part:
         """`first` is the dataset's first part, or None if this is to be it."""
@@ -101,8 +97,9 @@ class FormatDataset(BlockDataset):
     def _settle(self, parts: Sequence[Any]) -> None:
         """Decide whatever depends on all the files."""
 
-    def _prepare_to_stream(self, part: Part, first: Part) -> None:
-        """Decide the same from the start of the first file."""
+    def _open_for_stream(self, files: Iterator[File], first: Any) -> Part:
+        """The next of the files. Without `first`, it may look into later ones too."""
+        return self._open_first(files) if first is None else self._open_part(next(files), first)
 
     @classmethod
     def _claims(cls, name: str) -> bool:
@@ -120,16 +117,17 @@ class FormatDataset(BlockDataset):
 
     async def open(self) -> None:
         if self._opened is None:
-            self._opened = await asyncio.wrap_future(self._scan_begun())
+            await loops.run_on(blocking.io.loop, self._scan_once())
 
     async def close(self) -> None:
         await super().close()
         await self._files.close()
 
     def _open_blocking(self) -> _Opened:
-        if self._opened is None:
-            self._opened = self._scan_begun().result()
-        return self._opened
+        return self._opened or blocking.wait_for(self._scan_once())
+
+    def _has_blocks(self) -> bool:
+        return self._opened is not None
 
     def _blocks(self) -> Blocks:
         return self._open_blocking().blocks
@@ -143,13 +141,10 @@ class FormatDataset(BlockDataset):
         number = int(blocks.file_edges.searchsorted(index, "right")) - 1
         return parts[number].where(index - int(blocks.file_edges[number]))
 
-    def _scan_begun(self) -> "concurrent.futures.Future[_Opened]":
-        with _starting_scan:
-            process, scan = self._scan or (None, None)
-            if scan is None or process != os.getpid() or (scan.done() and scan.exception()):
-                scan = loops.run_apart(self._open_all())
-                self._scan = os.getpid(), scan
-            return scan
+    async def _scan_once(self) -> _Opened:
+        if self._opened is None:
+            self._opened = await self._scan.result(self._open_all)
+        return self._opened
 
     async def _open_all(self) -> _Opened:
         found = await blocking.run(self._locate_files)

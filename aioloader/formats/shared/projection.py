@@ -97,7 +97,7 @@ class Projection(NamedTuple):
             others = {name: name for name in available if name not in stored.values()}
             stored = {**others, **stored}
         kept, features = self.columns or (), self.features
-        if features is None and self.label is not None:
+        if takes_all and self.label is not None:
             kept, features = (), tuple(name for name in stored if name != self.label) or None
         elif takes_all:
             kept = tuple(stored)
@@ -168,7 +168,8 @@ def _vector(values: Mapping[Any, Any]) -> Array:
             parts.append(_floats(value).ravel())
         except _NOT_A_NUMBER:
             raise ValueError(
-                f'the feature "{name}" holds {value!r:.60}, which is no float32 number'
+                f'the feature "{name}" holds {value!r:.60}, which is no float32 number. '
+                "Choose others with features="
             ) from None
     return np.concatenate(parts)
 

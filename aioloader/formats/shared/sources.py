@@ -15,7 +15,8 @@ from aioloader.storage.transport import InterruptedTransfer
 
 _HAS_ENDING = re.compile(r"\.[a-z][a-z0-9]*$")
 _ABOUT_THE_DATA = re.compile(
-    r"(readme|licen[cs]e|notice|changelog|citation|dataset_info|dataset_infos|dataset_dict)(\.\w+)?"
+    r"(readme|licen[cs]e|notice|changelog|citation)(\.(md|rst|txt|cff))?"
+    r"|(dataset_(infos?|dict)|stats|state|config|info)\.json"
     r"|_success|_(common_)?metadata|_(started|committed)_\d+"
 )
 _INDEX_PAGE = re.compile(rb"\s*<(!doctype )?html", re.IGNORECASE)

@@ -92,9 +92,7 @@ class FileSource(Node):
         dataset = self._dataset
         if opened_now := self._found is None:
             found = dataset._locate_files()
-            first = dataset._open_first(map(dataset._open_file, found))
-            dataset._prepare_to_stream(first, first)
-            self._found = found, first
+            self._found = found, dataset._open_for_stream(map(dataset._open_file, found), None)
         assert self._found is not None
         found, first = self._found
         digest = int(hashed(1, *map(ascii, map(sources.name_of, found)))[0]) >> 16
@@ -110,8 +108,9 @@ class FileSource(Node):
             if mine[slot] == 0 and opened_now:
                 part = first
             else:
-                part = dataset._open_part(dataset._open_file(found[mine[slot]]), first)
-                dataset._prepare_to_stream(part, first)
+                part = dataset._open_for_stream(
+                    iter([dataset._open_file(found[mine[slot]])]), first
+                )
             resumed = mark if mark and mark.slot == slot else None
             if resumed and resumed.size != part.file.size:
                 raise ValueError(f"{part.file.name} has changed since the state was saved")

@@ -1,6 +1,7 @@
 """Tar shards in which the members that share a name make one sample."""
 
 import contextlib
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Unpack
@@ -17,8 +18,11 @@ from aioloader.formats.tar.members import BLOCK, Walk
 from aioloader.sample import IMAGE_MODES
 from aioloader.storage.files import File
 
+logger = logging.getLogger("aioloader")
+
 _KEY = "__key__"
-_HIDDEN = re.compile(r"(^|/)(\.[^/.][^/]*|__MACOSX|__\w+__)(/|$)")
+_LEFT_BY_TOOLS = re.compile(r"(^|/)(__MACOSX|\.ipynb_checkpoints|\.git)(/|$)")
+_MOST_PADDING = 1024 * 1024 + 2 * BLOCK
 _CUT_SHORT = "the file is truncated: it is cut short"
 
 
@@ -58,7 +62,11 @@ class TarDataset(RecordDataset):
             columns = tuple(dict.fromkeys([_KEY, *columns]))
             self._projection = self._projection._replace(columns=columns)
         self._reading = _Reading(
-            {old.lower().lstrip("."): new for old, new in rename.items()},
+            {
+                old.lower().lstrip("."): new
+                for olds, new in rename.items()
+                for old in olds.split(";")
+            },
             None if columns is None else frozenset(name.lower() for name in columns),
             arguments.choice("image_mode", image_mode, IMAGE_MODES),
         )
@@ -76,11 +84,14 @@ class TarDataset(RecordDataset):
         endings = {
             ending for data in (spans.records() if spans else ()) for ending in _endings(data)
         }
-        if endings.isdisjoint(rename) and not endings.isdisjoint(rename.values()):
-            raise ColumnError(
-                f"rename goes from an ending to its new name, and {first.file.name} has the "
-                f"endings {sorted(endings)}"
+        if endings and endings.isdisjoint(rename):
+            message = (
+                f"rename goes from an ending to its new name, and {first.file.name} starts with "
+                f"the endings {sorted(endings)}"
             )
+            if not endings.isdisjoint(rename.values()):
+                raise ColumnError(message)
+            logger.warning("%s.", message)
         return first
 
 
@@ -88,13 +99,24 @@ def _split_name(name: str) -> tuple[str, str] | None:
     """The key and the field. None for what is no part of a sample."""
     folder, slash, base = name.rpartition("/")
     stem, _, field = base.partition(".")
-    if not (stem and field) or (folder and _HIDDEN.search(folder)):
+    if not (stem and field) or (folder and _LEFT_BY_TOOLS.search(folder)):
         return None
     return folder + slash + stem, field.lower()
 
 
 def _endings(record: bytes) -> list[str]:
     return [found[1] for member in Walk(record) if (found := _split_name(member.name))]
+
+
+def _fault_at_end(data: bytes, walk: Walk, final: bool) -> str | None:
+    rest = len(data) - walk.position
+    if walk.ended and data.count(0, walk.position) < rest:
+        return "more follows the end of the archive: it is damaged, or two are joined"
+    if walk.ended and rest > _MOST_PADDING:
+        return "the file is truncated: it goes on in zeros, as an unfinished download does"
+    if final and not walk.ended:
+        return f"{_CUT_SHORT} " + ("here" if rest else "after a member, with no end marker")
+    return None
 
 
 class _Samples(Records):
@@ -125,12 +147,10 @@ class _Samples(Records):
                     stops.append(member.stop)
         except ValueError as error:
             problem = f"{error}, {walk.position - (starts or [0])[-1]} bytes on"
-        if walk.ended and data.count(0, walk.position) < len(data) - walk.position:
-            problem = "more follows the end of the archive: it is damaged, or two are joined"
-        elif final and problem is None and not walk.ended:
-            inside = walk.position != len(data)
-            problem = f"{_CUT_SHORT} " + (
-                "here" if inside else "after a member, with no end marker"
+        problem = problem or _fault_at_end(data, walk, final)
+        if final and not (problem or number or keys) and (stray := next(iter(Walk(data)), None)):
+            problem = (
+                f'it has no sample: a member such as "{stray.name}" needs a name and an ending'
             )
         used, needed = len(data), 0
         if problem is not None or not final:

@@ -53,7 +53,7 @@ class DatasetEngine(Engine):
         return [self._batches.pump(self._shared.progress), *warming]
 
     def _clear(self) -> None:
-        if self._work.sweep is not None:
+        if self._work.sweep is not None and not self._work.sweep.lasting:
             self._work.sweep.keep.clear()
 
 
@@ -101,6 +101,7 @@ class _GatherEngine(DatasetEngine):
 
     def _clear(self) -> None:
         super()._clear()
+        self._gather.stop()
         self._fetched.clear()
 
 

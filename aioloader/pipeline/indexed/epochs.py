@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from aioloader.datasets.base import Dataset
+from aioloader.datasets.block_cache import Keep
+from aioloader.datasets.blocks import BlockDataset
 from aioloader.datasets.locality import (
     Sweep,
     block_layout,
@@ -22,6 +24,8 @@ from aioloader.sampling.cursor import Cursor, Place, next_batch
 from aioloader.sampling.plan import Plan, Planner
 from aioloader.sampling.state import State
 
+_ANY_ORDER = "unknown"
+
 
 class DatasetEpochs(Epochs):
     cursor: Cursor[Place]
@@ -34,6 +38,7 @@ class DatasetEpochs(Epochs):
         self._planner = planner
         self._loaded: State | None = None
         self._latest: DatasetRun | None = None
+        self._keeps: dict[int, Keep] = {}
 
     def size(self) -> int:
         return len(self._dataset)
@@ -46,6 +51,10 @@ class DatasetEpochs(Epochs):
         return -(-next_batch(self.cursor.place).position // self._planner.dealer.span)
 
     def save(self) -> dict[str, Any]:
+        if self._latest is not None and not self._latest.started and self._scan_is_unfinished():
+            # As after Ctrl-C during a long scan, which must not be waited for.
+            state = self._loaded or State(self._planner.seed, _ANY_ORDER, None, self.cursor.place)
+            return state._replace(place=self.cursor.place).to_dict()
         size = self._known_size()
         if size is None and self._latest is not None:
             size = self._latest.dataset_size
@@ -53,13 +62,17 @@ class DatasetEpochs(Epochs):
             size = self._loaded.dataset_size
         return State(self._planner.seed, self._order(), size, self.cursor.place).to_dict()
 
+    def _scan_is_unfinished(self) -> bool:
+        return any(isinstance(one, BlockDataset) and not one._has_blocks() for one in self._sources)
+
     def _order(self) -> str:
         by_blocks = shuffles_by_blocks(self._dataset, self._planner.shuffle)
         return self._planner.describe_order(describe_blocks(self._dataset) if by_blocks else None)
 
     def load(self, saved: Mapping[str, Any]) -> Place:
         loaded = State.from_dict(saved)
-        loaded.check_order(self._planner.seed, self._order())
+        unbegun = loaded.order == _ANY_ORDER and not loaded.place.position
+        loaded.check_order(self._planner.seed, _ANY_ORDER if unbegun else self._order())
         if (size := self._known_size()) is not None:
             loaded.check_size(size)
         self._loaded = loaded
@@ -74,7 +87,9 @@ class DatasetEpochs(Epochs):
     def start(
         self, place: Place, steps: int | None, shared: Shared, callers_loop: Loop
     ) -> DatasetRun:
-        plan = functools.partial(_plan, self._dataset, self._planner, self._loaded, place, steps)
+        plan = functools.partial(
+            _plan, self._dataset, self._planner, self._loaded, place, steps, self._keeps
+        )
         run = DatasetRun(self._dataset, plan, shared, callers_loop, self._holder)
         if steps is None:
             self._latest = run
@@ -82,6 +97,9 @@ class DatasetEpochs(Epochs):
 
     def note_delivery(self, start: Place, batch: Batch) -> None:
         self.cursor.place = Place(start.epoch, batch.step.end, batch.step.last)
+
+    def stop_reading_ahead(self) -> None:
+        self._keeps.clear()
 
     def _known_size(self) -> int | None:
         """None while the length may still depend on a user's `open`."""
@@ -94,14 +112,18 @@ def _plan(
     loaded: State | None,
     place: Place,
     steps: int | None,
+    lasting: dict[int, Keep],
     dataset_size: int,
 ) -> tuple[Plan, Sweep | None]:
     if loaded is not None and place in (loaded.place, next_batch(loaded.place)):
         loaded.check_size(dataset_size)
-    blocks, dealer = block_layout(dataset, planner.shuffle), planner.dealer
+    blocks, dealer = block_layout(dataset, dataset_size, planner.shuffle), planner.dealer
     plan = planner.plan(dataset_size, place.epoch, place.position, blocks)
     plan = plan._replace(steps=itertools.islice(plan.steps, 0 if place.finished else steps))
     if steps is not None or place.finished:  # a look at a batch reads nothing ahead
         return plan, None
-    in_order = not planner.shuffle and planner.sampler is None
-    return plan, plan_sweep(dataset, blocks, in_order, dealer.batch_size, dealer.world_size)
+    in_order = None if planner.shuffle or planner.sampler is not None else dataset_size
+    sweep = plan_sweep(dataset, blocks, in_order, dealer.span, dealer.world_size)
+    if sweep is not None and planner.steps_per_epoch is not None:  # it goes on in the same blocks
+        sweep = sweep._replace(keep=lasting.setdefault(sweep.lead, sweep.keep), lasting=True)
+    return plan, sweep

@@ -14,6 +14,7 @@ from aioloader.pipeline.batching import Gather
 from aioloader.pipeline.failures import ErrorPolicy
 from aioloader.pipeline.work import Batch, Item, Settings
 from aioloader.runtime import loops
+from aioloader.runtime.blocking import Waits
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Indices, measure
 from aioloader.transforms.tail import Kernels
@@ -26,6 +27,9 @@ class DatasetGather(Gather):
 
     async def fetch(self, batch: Batch) -> None:
         """Wait for what `read` will need."""
+
+    def stop(self) -> None:
+        """From any thread."""
 
 
 def choose_gather(
@@ -64,8 +68,12 @@ class _TableGather(DatasetGather):
         assert isinstance(route.source, BlockDataset)
         self._dataset, self._source, self._route = dataset, route.source, route
         self._policy, self._keep = policy, keep
+        self._substitutes = Waits()
         blocks = self._source._blocks()
         self.row_bytes = blocks.nbytes // max(1, blocks.length)
+
+    def stop(self) -> None:
+        self._substitutes.abandon()
 
     def _rows(self, indices: Indices) -> Indices:
         return self._dataset._locate_in_sources(indices)[1]
@@ -103,7 +111,9 @@ class _TableGather(DatasetGather):
         while items:
             rows = self._rows(np.array([item.index for item in items]))
             if items is not batch.items:
-                held = loops.block_on(loops.background.loop, self._source._hold(rows, self._keep))
+                held = self._substitutes.block_on(
+                    loops.background.loop, self._source._hold(rows, None)
+                )
             for item, row, sample in zip(items, rows.tolist(), held.samples(), strict=True):
                 item.source_index = row
                 self._finish(item, sample)
