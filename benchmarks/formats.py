@@ -83,8 +83,11 @@ def mnist(path: str | Path | None, rounds: int) -> Iterator[Row]:
         for workers in (0, 2, 3):
             name = f"datasets, {workers} workers"
             contenders[name] = _contender(_hugging_face_mnist, path, scratch, workers)
+        for workers in (0, 2):
+            name = f"newly opened datasets, {workers} workers"
+            contenders[name] = _contender(_hugging_face_mnist, path, scratch, workers, fresh=True)
         seconds, count = alternate_in_processes(contenders, rounds), len(al.MnistDataset(path))
-    yield _against_best("MNIST, opening and a first epoch", seconds, "first", "datasets", 4, count)
+    yield _against_best("MNIST, opening and a first epoch", seconds, "first", "newly", 4, count)
     yield _against_best("MNIST, later epochs", seconds, "later", "datasets", 4, count)
 
 

@@ -15,13 +15,13 @@ from benchmarks.harness import Row
 
 # Rows at the smaller size. Each is enough for several blocks, so that buffers are already full.
 _ROWS = {
-    "csv": 100_000,
-    "jsonl": 100_000,
-    "json": 100_000,
-    "txt": 100_000,
-    "msgpack": 100_000,
-    "tfrecord": 50_000,
-    "tar": 30_000,
+    "csv": 200_000,
+    "jsonl": 200_000,
+    "json": 200_000,
+    "txt": 200_000,
+    "msgpack": 200_000,
+    "tfrecord": 100_000,
+    "tar": 60_000,
     "parquet": 500_000,
     "npy": 500_000,
     "h5": 500_000,
@@ -83,7 +83,7 @@ def tenfold(rounds: int) -> Iterator[Row]:
             paths = [f"{scratch}/{name}.{ending}" for name in ("small", "large")]
             for path, count in zip(paths, (rows, 10 * rows), strict=True):
                 _write(path, ending, count)
-            for way in ("in order", "shuffled", "streamed")[: 3 if rows < 500_000 else 2]:
+            for way in ("shuffled", "streamed" if rows < 500_000 else "in order"):
                 pairs = [[_run(path, way) for path in paths] for _ in range(rounds)]
                 (short, low), (long, high) = (
                     map(statistics.median, zip(*runs, strict=True))

@@ -136,7 +136,7 @@ def test_batch_transform_gets_a_generator_of_its_own_for_each_batch(noise):
         {"memory_limit": "lots"},
         {"memory_limit": 0},
         {"seed": None},
-        {"shuffle": "blocks"},
+        {"shuffle": "block"},
         {"shuffle": True, "sampler": [0]},
         {"batch_sampler": [[0]], "batch_size": 2},
         {"sampler": iter([0])},

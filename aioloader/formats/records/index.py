@@ -1,4 +1,4 @@
-"""Where each record of a file is, in 8 bytes a record, or 12 for text."""
+"""Where each record of a file is, in 8 bytes a record."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from aioloader.formats.records.records import Spans
 from aioloader.formats.shared.part import BLOCK_BYTES
 from aioloader.sample import Array, Indices
 
+_KEY_PARTS = 16
+
 
 class Index(NamedTuple):
     edges: Indices
@@ -18,13 +20,21 @@ class Index(NamedTuple):
     starts: Array
     """From the block's offset."""
     lengths: Array
+    line_rows: Array
+    """For text, the records that don't start on the line after the one before them did."""
     lines: Array
-    """Empty, but for text."""
+    """The line of each of those."""
     strays: Indices
     """A row of (sample, offset, length) for each further piece of a sample, sorted."""
 
     def offsets(self, rows: Indices) -> Indices:
         return np.add(self.bases[self.edges.searchsorted(rows, "right") - 1], self.starts[rows])
+
+    def lines_of(self, rows: Indices) -> Indices:
+        if not len(self.lines):
+            return np.zeros_like(rows)
+        runs = self.line_rows.searchsorted(rows.astype("<u4"), "right") - 1
+        return np.add(rows - self.line_rows[runs], self.lines[runs])
 
     @property
     def nbytes(self) -> int:
@@ -34,23 +44,28 @@ class Index(NamedTuple):
 
 def build_index(found: Iterable[tuple[Spans, list[int] | None]], text: bool) -> Index:
     # A bytearray grows in place, where joining arrays would take twice the memory.
-    starts, lengths, lines, keys = bytearray(), bytearray(), bytearray(), bytearray()
-    pages, edges, count = [-1], [], 0
+    starts, lengths, line_rows, lines, keys = (bytearray() for _ in range(5))
+    pages, edges, count, last_line = [-1], [], 0, -2
     for spans, their_keys in found:
         page = spans.offsets // BLOCK_BYTES
         firsts = np.flatnonzero(np.diff(page, prepend=pages[-1]))
         pages += page[firsts].tolist()
         edges += (count + firsts).tolist()
+        if text:
+            jumps = np.flatnonzero(np.diff(spans.lines, prepend=last_line) != 1)
+            line_rows += (count + jumps).astype("<u4").data
+            lines += spans.lines[jumps].astype("<u4").data
+            last_line = spans.lines[-1]
         count += len(page)
         starts += (spans.offsets % BLOCK_BYTES).astype("<u4").data
         lengths += (spans.stops - spans.starts).astype("<u4").data
-        lines += spans.lines.astype("<u4").data if text else b""
         keys += np.array(their_keys or (), np.int64).data
     index = Index(
         np.array([*edges, count], np.int64),
         np.array(pages[1:], np.int64) * BLOCK_BYTES,
         np.frombuffer(starts, "<u4"),
         np.frombuffer(lengths, "<u4"),
+        np.frombuffer(line_rows, "<u4"),
         np.frombuffer(lines, "<u4"),
         np.empty((0, 3), np.int64),
     )
@@ -59,7 +74,8 @@ def build_index(found: Iterable[tuple[Spans, list[int] | None]], text: bool) -> 
 
 def _gather_strays(index: Index, keys: Indices) -> Index:
     """A sample stands where its first piece does."""
-    if np.diff(np.sort(keys)).all():
+    parts = keys.view(np.uint8)[::8] % _KEY_PARTS  # sorting all at once would double the memory
+    if all(np.diff(np.sort(keys[parts == part])).all() for part in range(_KEY_PARTS)):
         return index
     _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
     heads = np.sort(firsts)
@@ -73,6 +89,7 @@ def _gather_strays(index: Index, keys: Indices) -> Index:
         index.bases[filled],
         index.starts[heads],
         index.lengths[heads],
+        index.line_rows,
         index.lines,
         strays[owners.argsort(kind="stable")],
     )

@@ -23,7 +23,7 @@ VERSION = 1
 
 _SMALLEST_FILE = 4 * 1024 * 1024
 _UNUSED_SECONDS = 30 * 24 * 3600
-_DTYPES = ("<i8", "<i8", "<u4", "<u4", "<u4", "<i8")
+_DTYPES = ("<i8", "<i8", "<u4", "<u4", "<u4", "<u4", "<i8")
 
 _pruned: set[Path] = set()
 

@@ -84,7 +84,7 @@ class RecordPart(Part):
         if self.records.has_keys and self.content.plain and not self.file.remote:
             with contextlib.suppress(AioloaderError):
                 key = self.records.key_of(self.file.read(offset, offset + _NAME_BYTES))
-        line = int(index.lines[row]) if len(index.lines) else 0
+        line = int(index.lines_of(np.array([row]))[0])
         return self.where_streamed(Place(row, offset, line), key)
 
     def where_streamed(self, place: Place, key: str | None) -> str:
@@ -99,8 +99,7 @@ class _Reader:
         index = self.index
         offsets, lengths = index.offsets(rows), index.lengths[rows].astype(np.int64)
         data, starts = self._read(offsets, lengths)
-        lines = index.lines[rows] if len(index.lines) else np.zeros_like(rows)
-        spans = Spans(data, starts, starts + lengths, rows, offsets, lines)
+        spans = Spans(data, starts, starts + lengths, rows, offsets, index.lines_of(rows))
         return self._records.rows(self._with_strays(spans) if len(index.strays) else spans)
 
     def _read(self, offsets: Indices, lengths: Indices) -> tuple[bytes, Indices]:

@@ -9,6 +9,8 @@ from aioloader.formats.records.records import Records, Spans, find_byte
 from aioloader.formats.shared.part import Place
 
 _AROUND_A_RECORD = 64 * 1024  # padding and the next header, which the limit doesn't count
+_RECORDS_IN_A_STEP = 24  # each step costs a stream a thread hop
+_LARGEST_STEP = 3 * 1024 * 1024
 
 
 def split(
@@ -43,8 +45,12 @@ def split(
         if final:
             return
         # Doubling keeps the work on a long record linear in its length.
-        data = data[used:]
-        wanted = max(len(data) + step, cut.needed, min(2 * len(data), limit + 2 * _AROUND_A_RECORD))
+        data, enough = data[used:], min(_LARGEST_STEP, _RECORDS_IN_A_STEP * used // max(1, count))
+        wanted = max(
+            len(data) + max(step, enough),
+            cut.needed,
+            min(2 * len(data), limit + 2 * _AROUND_A_RECORD),
+        )
 
 
 def _extend(
