@@ -5,6 +5,7 @@ The names below are the whole public interface. The modules that define them are
 
 from aioloader.collate.default import default_collate
 from aioloader.collate.padding import PadCollate
+from aioloader.datasets import synthetic
 from aioloader.datasets.adapter import as_dataset
 from aioloader.datasets.base import Dataset
 from aioloader.datasets.concat import concat
@@ -27,15 +28,30 @@ from aioloader.formats.tfrecord import TFRecordDataset
 from aioloader.formats.urls import UrlDataset
 from aioloader.loader import DataLoader
 from aioloader.sample import Audio, EncodedAudio, EncodedImage
+from aioloader.sampling.buckets import BucketSampler
 from aioloader.sampling.samplers import (
     BatchSampler,
     RandomSampler,
     SequentialSampler,
     WeightedRandomSampler,
 )
+from aioloader.saving.pipelines import from_json, to_json
+from aioloader.saving.shards import save
 from aioloader.storage.cache import DiskCache
 from aioloader.storage.download import download
 from aioloader.transforms.apply import Apply
+from aioloader.transforms.arranging import Rename, Select
+from aioloader.transforms.audio import (
+    PadOrTrim,
+    RandomGain,
+    Resample,
+    SpeedPerturb,
+    TimeShift,
+    ToMono,
+)
+from aioloader.transforms.builder import ImageAugmentation
+from aioloader.transforms.choices import RandomApply, RandomChoice
+from aioloader.transforms.colour import ColorJitter, Grayscale
 from aioloader.transforms.compose import Compose
 from aioloader.transforms.elementwise import (
     IMAGENET_MEAN,
@@ -50,11 +66,22 @@ from aioloader.transforms.elementwise import (
 )
 from aioloader.transforms.geometry import (
     CenterCrop,
+    Pad,
     RandomCrop,
     RandomHorizontalFlip,
     RandomResizedCrop,
+    RandomRotation,
+    RandomVerticalFlip,
     Resize,
 )
+from aioloader.transforms.mixing import CutMix, MixUp
+from aioloader.transforms.noise import AddNoise
+from aioloader.transforms.numeric import Clip, MinMaxScale, OneHot
+from aioloader.transforms.obscuring import GaussianBlur, RandomErasing
+from aioloader.transforms.rand_augment import RandAugment
+from aioloader.transforms.spectrograms import LogMel, SpecAugment
+from aioloader.transforms.text import CharacterNoise, Lowercase, RandomWordDrop, RandomWordSwap
+from aioloader.transforms.tokens import MaskTokens, Tokenize
 
 __version__ = "0.1.0"
 
@@ -62,14 +89,20 @@ __all__ = [
     "IMAGENET_MEAN",
     "IMAGENET_STD",
     "Add",
+    "AddNoise",
     "AioloaderError",
     "Apply",
     "Audio",
     "AudioFolder",
     "BatchSampler",
+    "BucketSampler",
     "CenterCrop",
+    "CharacterNoise",
+    "Clip",
+    "ColorJitter",
     "Compose",
     "CsvDataset",
+    "CutMix",
     "DataLoader",
     "Dataset",
     "DiskCache",
@@ -78,23 +111,48 @@ __all__ = [
     "EncodedImage",
     "Expression",
     "FormatError",
+    "GaussianBlur",
+    "Grayscale",
     "Hdf5Dataset",
+    "ImageAugmentation",
     "ImageFolder",
     "JsonDataset",
+    "LogMel",
+    "Lowercase",
+    "MaskTokens",
+    "MinMaxScale",
+    "MixUp",
     "MnistDataset",
     "MsgpackDataset",
     "Multiply",
     "Normalize",
     "NpyDataset",
+    "OneHot",
+    "Pad",
     "PadCollate",
+    "PadOrTrim",
     "ParquetDataset",
+    "RandAugment",
+    "RandomApply",
+    "RandomChoice",
     "RandomCrop",
+    "RandomErasing",
+    "RandomGain",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
+    "RandomRotation",
     "RandomSampler",
+    "RandomVerticalFlip",
+    "RandomWordDrop",
+    "RandomWordSwap",
+    "Rename",
+    "Resample",
     "Resize",
     "SampleError",
+    "Select",
     "SequentialSampler",
+    "SpecAugment",
+    "SpeedPerturb",
     "StorageError",
     "Stream",
     "Subtract",
@@ -102,8 +160,11 @@ __all__ = [
     "TarDataset",
     "TensorDataset",
     "TextDataset",
+    "TimeShift",
+    "ToMono",
     "ToTensor",
     "TokenDataset",
+    "Tokenize",
     "TooManyErrors",
     "UrlDataset",
     "WeightedRandomSampler",
@@ -111,7 +172,11 @@ __all__ = [
     "concat",
     "default_collate",
     "download",
+    "from_json",
     "load",
     "load_stream",
     "mix",
+    "save",
+    "synthetic",
+    "to_json",
 ]

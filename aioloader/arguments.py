@@ -29,6 +29,14 @@ def number(name: str, value: Any) -> float:
     return float(value)
 
 
+def finite(name: str, value: Any, minimum: float = -math.inf) -> float:
+    if math.isinf(number(name, value)):
+        raise ValueError(f"{name} must be finite, not {value!r}")
+    if value < minimum:
+        raise ValueError(f"{name} must be at least {minimum:g}, not {value!r}")
+    return float(value)
+
+
 def positive(name: str, value: Any) -> float:
     if number(name, value) <= 0:
         raise ValueError(f"{name} must be above 0, not {value!r}")

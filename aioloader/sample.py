@@ -69,6 +69,13 @@ class EncodedAudio(Encoded):
     """A WAV, FLAC, MP3 or Ogg file's bytes."""
 
 
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """A file's bytes on their way to being saved, which nothing decodes."""
+
+    encoded: Encoded
+
+
 def is_pil_image(value: object) -> bool:
     # Nothing can be a Pillow image before Pillow is imported, so don't pay for the import.
     module = sys.modules.get("PIL.Image")

@@ -55,3 +55,9 @@ def read_header(head: bytes, size: int) -> Header:
 def decode_npy(data: bytes) -> Array:
     stored = read_header(data[: 2 * HEADER_BYTES], len(data)).over(data)
     return np.array(stored, stored.dtype.newbyteorder("="), order="C")
+
+
+def encode_npy(array: Array) -> bytes:
+    file = io.BytesIO()
+    npy.write_array(file, array, allow_pickle=False)
+    return file.getvalue()

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Number
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,20 @@ class PadCollate:
     """A `collate_fn` for dicts that pads arrays, lists of numbers and `Audio` at their ends.
 
     Each such field gains `<field>_lengths`: the sizes along the first axis or, for `Audio` and a
-    field named "audio", the last. That axis is rounded up to `multiple_of`, and any other grows
-    to its largest size. `values` gives a field's padding, which is 0 otherwise.
+    field named "audio", the last, unless `axes` names another. That axis is rounded up to
+    `multiple_of`, and any other grows to its largest size. `values` gives a field's padding, which
+    is 0 otherwise.
     """
 
-    def __init__(self, values: Mapping[Any, float] | None = None, multiple_of: int = 1) -> None:
+    axes: Mapping[Any, int] = MappingProxyType({})  # for older pickles
+
+    def __init__(
+        self,
+        values: Mapping[Any, float] | None = None,
+        multiple_of: int = 1,
+        axes: Mapping[Any, int] | None = None,
+    ) -> None:
+        self.axes = {name: arguments.integer("an axis", n) for name, n in (axes or {}).items()}
         self.values: dict[Any, float] = dict({"labels": -100} if values is None else values)
         for name, value in self.values.items():
             arguments.number(f"the padding of {name!r}", value)
@@ -45,7 +55,7 @@ class PadCollate:
                 padded, lengths = self._pad(name, [clip.samples for clip in values], axis=-1)
                 batch[name] = Audio(padded, values[0].sample_rate)
             elif all(map(_is_sequence, values)):
-                axis = -1 if name == "audio" else 0
+                axis = self.axes.get(name, -1 if name == "audio" else 0)
                 batch[name], lengths = self._pad(name, _as_arrays(values), axis)
             else:
                 batch[name] = Collator().collate(values, (name,))

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, overload
 
@@ -13,12 +14,14 @@ from aioloader.codecs.decode import decode_sample
 from aioloader.datasets import guards
 from aioloader.datasets.batchable import Batchable
 from aioloader.datasets.replies import in_request_order, unwrap
+from aioloader.datasets.sample_cache import SampleCache, Shelf, total_stats
 from aioloader.datasets.selections import Listed, Selected, Selection, Slice, shares
 from aioloader.runtime import loops
 from aioloader.runtime.threads import shared_pool
 from aioloader.sample import Indices, measure
 from aioloader.sampling.blocks import Layout
 from aioloader.sampling.seeds import sample_generator
+from aioloader.storage.cache import CacheStats
 from aioloader.transforms.base import Transform, as_transform
 from aioloader.transforms.chain import Chain
 
@@ -34,6 +37,8 @@ class Route(NamedTuple):
 
     source: "Dataset"
     chain: Chain
+    shelf: Shelf | None = None
+    """A cache, which comes between the two."""
 
 
 class Fields:
@@ -134,6 +139,24 @@ class Dataset(Batchable):
     def split(self, fractions: Iterable[float], seed: int = 0) -> list["Dataset"]:
         """Disjoint, shuffled views that together hold every sample."""
         return [View(self, share) for share in shares(fractions, seed)]
+
+    def cache(self, max_bytes: int | str, *, deterministic: bool = False) -> "Dataset":
+        """A view that keeps the most recently used samples in memory, up to `max_bytes`.
+
+        It keeps them as they are before the first step that may be random. Any function of yours
+        may be, unless `deterministic` says that those without an `rng` parameter are not.
+        """
+        max_bytes = arguments.byte_size("max_bytes", max_bytes)
+        return Cached(self, max_bytes, arguments.flag("deterministic", deterministic))
+
+    def cache_stats(self) -> CacheStats:
+        """Of the last `cache` that this view goes through, or of those of its parts, together."""
+        shelves = [route.shelf for route in self._routes_to_sources() if route.shelf]
+        if not shelves:
+            raise TypeError(
+                "this dataset has no cache: dataset.cache(max_bytes) gives a view that has"
+            )
+        return total_stats({shelf.cache for shelf in shelves})
 
     def stream(self, shuffle: bool = False, *, background: bool = False) -> "Stream":
         """The samples as a stream, in order or in a new permutation on each pass.
@@ -256,16 +279,20 @@ class Derived(Dataset):
 
     def _distinct_sources(self) -> list[Dataset]:
         # By identity, since a user's dataset may be unhashable.
-        return list({id(source): source for source, _ in self._routes_to_sources()}.values())
+        return list({id(source): source for source, *_ in self._routes_to_sources()}.values())
 
     async def _fetch(self, index: int, finish: bool) -> Any:
         await self._open_sources()
         index = arguments.position(index, len(self))
         routes, indices = self._locate_in_sources(np.array([index]))
-        source, chain = self._routes_to_sources()[0 if routes is None else routes[0]]
+        source, chain, shelf = self._routes_to_sources()[0 if routes is None else routes[0]]
         source._require_fetch()
         fetch = source._read_as_stored if source._fetches_with == "read" else source.get
-        sample = await fetch(int(indices[0]))
+        if shelf is None:
+            sample = await fetch(int(indices[0]))
+        else:  # others may wait for this fetch, so it must go on while the caller's loop is blocked
+            home = guards.home_loop(source, asyncio.get_running_loop())
+            sample = await loops.run_on(home, shelf.get(int(indices[0]), fetch))
         if chain.steps or (finish and measure(sample)[1]):
             rng = sample_generator(0, 0, index) if chain.random else None
             return await shared_pool.run(chain.run, sample, rng, np.empty)
@@ -284,8 +311,8 @@ class View(Derived):
         self._resolved: tuple[int, Selected] | None = None
         self._layout: Layout | None = None
         self._own_routes = [
-            Route(source, Chain((*chain.steps, *steps)))
-            for source, chain in parent._routes_to_sources()
+            Route(source, Chain((*chain.steps, *steps)), shelf)
+            for source, chain, shelf in parent._routes_to_sources()
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -326,3 +353,23 @@ class View(Derived):
         if self._selection is not None:
             indices = (self._resolved[1] if self._resolved else self._selected()).to_parent(indices)
         return self._parents[0]._locate_in_sources(indices)
+
+
+class Cached(View):
+    """Each route's chain is cut in two: what is done once and kept, and what is done each time."""
+
+    def __init__(self, parent: Dataset, max_bytes: int, deterministic: bool) -> None:
+        super().__init__(parent)
+        self._cache, self._deterministic = SampleCache(max_bytes), deterministic
+        self._own_routes = [self._cut(*numbered) for numbered in enumerate(self._own_routes)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cached, (self._parents[0], self._cache.max_bytes, self._deterministic)
+
+    def _cut(self, number: int, route: Route) -> Route:
+        steps = route.chain.steps
+        fixed = list(itertools.takewhile(lambda step: step._repeats(self._deterministic), steps))
+        # Trailing arithmetic is nearly free in collate, and would make images four times as large.
+        kept = Chain(fixed).tail_start
+        shelf = Shelf(self._cache, number, Chain(steps[:kept]) if fixed else None, route.shelf)
+        return Route(route.source, Chain(steps[kept:]), shelf)

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter
 from typing import Any, Protocol
@@ -140,6 +141,22 @@ class _BlockReader(_ThreadReader):
         await self._run(items, held.samples)
 
 
+class _CachedReader(Reader):
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        for trait in ("size", "whole_batches", "remote", "start_concurrency", "most_concurrency"):
+            setattr(self, trait, getattr(reader, trait))
+
+    async def fetch(self, items: Sequence[Any]) -> None:
+        reader, by_shelf = self._reader, defaultdict(list)
+        reader.keep = self.keep
+        for item in items:
+            by_shelf[item.shelf].append(item)
+        for shelf, theirs in by_shelf.items():
+            await (shelf.fill(theirs, reader.fetch) if shelf else reader.fetch(theirs))
+        self.size = reader.size
+
+
 def _fill(item: Wanted, sample: Any) -> None:
     if isinstance(sample, BaseException):
         item.error = sample
@@ -178,7 +195,7 @@ def make_tuner(
 
 
 async def open_for_reading(
-    sources: Iterable[Dataset],
+    dataset: Dataset,
     holders: Iterable[object],
     callers_loop: loops.Loop,
     pool: ThreadPool,
@@ -186,10 +203,12 @@ async def open_for_reading(
 ) -> dict[int, Reader]:
     """Hold each source open for each holder, and give its reader by its id."""
     readers = {}
-    for source in sources:
+    cached = {id(route.source) for route in dataset._routes_to_sources() if route.shelf}
+    for source in dataset._distinct_sources():
         for holder in holders:
             home = await guards.hold(source, holder, callers_loop)
-        readers[id(source)] = _choose_reader(source, home, pool, timed)
+        reader = _choose_reader(source, home, pool, timed)
+        readers[id(source)] = _CachedReader(reader) if id(source) in cached else reader
     return readers
 
 

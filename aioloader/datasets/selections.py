@@ -60,10 +60,14 @@ class Share(NamedTuple):
         return Selected(end - first, lambda indices: shuffled(indices + first))
 
 
+def checked_share(start: Any, stop: Any, seed: Any) -> Share:
+    start, stop = arguments.fraction("start", start), arguments.fraction("stop", stop)
+    return Share(start, max(start, stop), arguments.integer("seed", seed))
+
+
 def shares(fractions: Iterable[Any], seed: int) -> list[Share]:
     sizes = [arguments.fraction("each fraction of a split", size) for size in fractions]
     if not math.isclose(sum(sizes), 1, abs_tol=1e-6):
         raise ValueError(f"the fractions of a split must sum to 1, not {sum(sizes):g}")
     edges = [0.0, *(min(edge, 1.0) for edge in itertools.accumulate(sizes[:-1])), 1.0]
-    seed = arguments.integer("seed", seed)
-    return [Share(start, stop, seed) for start, stop in itertools.pairwise(edges)]
+    return [checked_share(start, stop, seed) for start, stop in itertools.pairwise(edges)]

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from aioloader.datasets.files import FileDataset
 from aioloader.errors import StorageError
 from aioloader.formats.shared import sources
+from aioloader.formats.shared.making import Remembering
 from aioloader.runtime.threads import shared_pool
 from aioloader.sample import Encoded
 from aioloader.storage import locations
@@ -28,7 +29,7 @@ class FolderIndex(NamedTuple):
     """The folder that the paths start from, where that is not the root."""
 
 
-class ClassFolder(FileDataset[FolderIndex]):
+class ClassFolder(Remembering, FileDataset[FolderIndex]):
     _file_field: ClassVar[str]
     _file_nouns: ClassVar[str]
     _file_endings: ClassVar[tuple[str, ...]]
@@ -58,6 +59,9 @@ class ClassFolder(FileDataset[FolderIndex]):
     @classmethod
     def _claims(cls, name: str) -> bool:
         return name.lower().endswith(cls._file_endings)
+
+    def _as_made(self) -> tuple[Any, dict[str, Any]]:
+        return self._listed_roots or self.root, self._given() | {"classes": self._chosen}
 
     def _encoded_file(self, data: bytes) -> Encoded:
         raise NotImplementedError

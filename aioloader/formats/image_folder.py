@@ -36,5 +36,9 @@ class ImageFolder(ClassFolder):
         self.image_mode = arguments.choice("image_mode", image_mode, IMAGE_MODES)
         super().__init__(root, classes, storage_options=storage_options, cache=cache)
 
+    def _as_made(self) -> tuple[Any, dict[str, Any]]:
+        source, options = super()._as_made()
+        return source, options | {"image_mode": self.image_mode}
+
     def _encoded_file(self, data: bytes) -> EncodedImage:
         return EncodedImage(data, self.image_mode)

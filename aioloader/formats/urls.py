@@ -7,6 +7,7 @@ import numpy as np
 
 from aioloader import arguments
 from aioloader.datasets.files import FileDataset
+from aioloader.formats.shared.making import Remembering
 from aioloader.sample import IMAGE_MODES, EncodedAudio, EncodedImage
 from aioloader.storage import locations, patterns
 from aioloader.storage.cache import DiskCache
@@ -15,7 +16,7 @@ from aioloader.storage.paths import PathList
 from aioloader.storage.router import Storage
 
 
-class UrlDataset(FileDataset[PathList]):
+class UrlDataset(Remembering, FileDataset[PathList]):
     """Samples are `{kind: ..., "url"}`, with `"label"` if there are labels.
 
     `urls` is a list, whose entries are sent as written, or one text with a glob or braces. An entry
@@ -55,6 +56,11 @@ class UrlDataset(FileDataset[PathList]):
 
     def __len__(self) -> int:
         return len(self._indexed())
+
+    def _as_made(self) -> tuple[Any, dict[str, Any]]:
+        urls = vars(self).get("_pattern") or list(map(self._location_of, range(len(self))))
+        options = {"labels": self._labels, "kind": self.kind, "image_mode": self.image_mode}
+        return urls, self._given() | options
 
     def _listed(self, urls: Iterable[Any]) -> PathList:
         listed = PathList()

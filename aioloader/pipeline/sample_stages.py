@@ -15,6 +15,7 @@ from aioloader.runtime.threads import ThreadPool
 from aioloader.sample import bytes_behind_views, measure
 from aioloader.sampling.seeds import sample_generator
 from aioloader.transforms.base import Rng
+from aioloader.transforms.chain import Progress
 from aioloader.transforms.tail import finish_sample
 
 _CHUNK_SECONDS = 0.025
@@ -122,7 +123,8 @@ class SampleStages:
 
     def _transform(self, items: list[Item]) -> Iterator[None]:
         started = perf_counter()
-        for item in items:
+        self._run_batched_steps(items)
+        for item in [item for item in items if item.error is None]:
             try:
                 chain = item.route.chain
                 sample, kernels = chain.transform(item.value, self._rng(item), item.steps_done)
@@ -133,6 +135,16 @@ class SampleStages:
                 item.fail(error)
             yield
         self._measure(items, "transform", started)
+
+    def _run_batched_steps(self, items: list[Item]) -> None:
+        due = [item for item in items if item.steps_done < item.route.chain.batched_end]
+        for chain in {item.route.chain for item in due}:
+            theirs = [item for item in due if item.route.chain is chain]
+            chunk = [Progress(item.value, self._rng(item), item.steps_done) for item in theirs]
+            for item, result in zip(theirs, chain.advance(chunk), strict=True):
+                item.value, item.steps_done = result, chain.batched_end
+                if isinstance(result, Exception):
+                    item.fail(result)
 
     def _measure(self, items: list[Item], stage: str, started: float) -> None:
         for item in items:

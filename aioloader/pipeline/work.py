@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from aioloader.datasets.base import Route
+from aioloader.datasets.sample_cache import Shelf
 from aioloader.errors import SampleError, name_of_sample, sample_error
 from aioloader.sampling.plan import Step
 from aioloader.transforms.base import Rng
@@ -86,6 +87,10 @@ class Item:
         self.index = index
         self.stage, self.steps_done, self.size, self.encoded = "fetch", 0, 0, False
         self.value = self.rng = self.kernels = self.error = None
+
+    @property
+    def shelf(self) -> Shelf | None:
+        return self.route.shelf
 
     @property
     def key(self) -> object:

@@ -11,6 +11,7 @@ import numpy as np
 from aioloader import arguments
 from aioloader.sample import Indices
 from aioloader.sampling.blocks import BlockSampler, Layout
+from aioloader.sampling.buckets import BucketSampler
 from aioloader.sampling.orders import BatchOrder, ComputedOrder, Order, SamplerOrder
 from aioloader.sampling.samplers import (
     BatchSampler,
@@ -137,6 +138,8 @@ class Planner:
             if dealer.batch_size != 1:
                 raise ValueError("batch_sampler sets the batches' sizes: leave out batch_size")
             sampler = repeatable("batch_sampler", batch_sampler)
+        elif isinstance(sampler, BucketSampler):
+            raise TypeError("a BucketSampler gives whole batches: pass it as batch_sampler")
         elif sampler is not None:
             sampler = repeatable("sampler", sampler)
         seed = arguments.integer("seed", seed)
@@ -215,6 +218,8 @@ def _is_computed(sampler: object) -> TypeGuard[ComputedSampler]:
 def _describe(sampler: Iterable[Any]) -> str:
     if isinstance(sampler, BatchSampler):
         return f"BatchSampler({_describe(sampler.sampler)}, {sampler.batch_size})"
+    if isinstance(sampler, BucketSampler):
+        return sampler._describe()
     if isinstance(sampler, ComputedSampler):
         return f"{type(sampler).__name__}({len(sampler)}, seed={sampler._seed})"
     return "custom"

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import AsyncGenerator, Iterator
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from aioloader.storage import locations, pacing
@@ -96,6 +97,15 @@ class Cloud:
             else:
                 async for page in obstore.list(bucket, prefix or None, chunk_size=_PAGE):
                     yield visible(page)
+
+    async def upload(self, location: str, path: Path) -> None:
+        """An object appears only once all its parts have arrived."""
+        with _as_failures():
+            await obstore.put_async(*self._locate(location), path)
+
+    async def remove(self, location: str) -> None:
+        with _as_failures():
+            await obstore.delete_async(*self._locate(location))
 
     def _locate(self, location: str) -> tuple[Any, str]:
         if os.getpid() != _importing_process:

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import weakref
 from collections.abc import AsyncGenerator, Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from aioloader.runtime.lanes import holding
@@ -71,6 +72,18 @@ class RemoteStore:
         except Failure as failure:
             error = failure.for_user("list", folder)
         raise error
+
+    async def upload(self, location: str, path: Path) -> None:
+        try:
+            await (await self._transport(_load_cloud)).upload(location, path)
+        except Failure as failure:
+            raise failure.for_user("write", location) from None
+
+    async def remove(self, location: str) -> None:
+        try:
+            await (await self._transport(_load_cloud)).remove(location)
+        except Failure as failure:
+            raise failure.for_user("remove", location) from None
 
     async def _read_index_page(self, location: str) -> bytes:
         return (await RemoteStore.fetch(self, Request(location))).data  # never from a cache

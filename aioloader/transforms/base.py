@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -22,6 +22,10 @@ class Transform:
     _kind = NUMERIC
     _field: Hashable | None = None
     _random = False
+    _decodes = True
+    """False for a step that only arranges fields, and so can run before decoding."""
+    _batched = False
+    """It defines `_apply_all`, which is quicker than `_apply` on each."""
 
     def __call__(self, sample: Any, rng: Rng = None) -> Any:
         """Transform one sample. Without `rng`, random steps draw from fresh entropy."""
@@ -29,12 +33,15 @@ class Transform:
             rng = np.random.default_rng()
         return self._run(sample, rng)
 
-    def on(self, field: Hashable) -> Self:
-        """The same transform, acting on this key of a dict or this place in a tuple."""
+    def on(self, field: Hashable, mask: Hashable | None = None) -> Self:
+        """The same transform, acting on this key of a dict or this place in a tuple.
+
+        A step that moves pixels moves the field `mask` alike. Any other leaves it alone.
+        """
         return self._replace(_field=field)
 
     def _run(self, sample: Any, rng: Rng) -> Any:
-        return self._apply(decode_sample(sample), rng)
+        return self._apply(decode_sample(sample) if self._decodes else sample, rng)
 
     def _apply(self, sample: Any, rng: Rng) -> Any:
         """The reference: this step alone, on a decoded sample."""
@@ -43,6 +50,22 @@ class Transform:
 
     def _change(self, value: Any, rng: Rng) -> Any:
         raise NotImplementedError
+
+    def _apply_all(self, samples: Sequence[Any]) -> list[Any]:
+        """What `_apply` gives for each, whichever others come with it."""
+        raise NotImplementedError
+
+    def _repeats(self, trust_functions: bool) -> bool:
+        """Whether a sample always gives the same result. A function may draw from anywhere."""
+        return not self._random
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _options(self) -> dict[str, Any]:
+        """The arguments that make this step again."""
+        return {name: value for name, value in vars(self).items() if name[0] != "_"}
 
     def _find(self, sample: Any) -> Path:
         return find_field(sample, self._kind, self._field, self)
@@ -61,9 +84,9 @@ class Transform:
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        options = (f"{key}={value!r}" for key, value in vars(self).items() if key[0] != "_")
+        options = (f"{name}={value!r}" for name, value in self._options().items())
         bound = "" if self._field is None else f".on({self._field!r})"
-        return f"{type(self).__name__}({', '.join(options)}){bound}"
+        return f"{self._name}({', '.join(options)}){bound}"
 
 
 class Function(Transform):
@@ -72,6 +95,9 @@ class Function(Transform):
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self._random = takes_rng(function)
+
+    def _repeats(self, trust_functions: bool) -> bool:
+        return trust_functions and not self._random
 
     def _apply(self, sample: Any, rng: Rng) -> Any:
         if self._field is not None:
@@ -85,6 +111,25 @@ class Function(Transform):
             name = getattr(self.function, "__name__", repr(self.function))
             raise TypeError(f"the transform {name} returned None: it must return the sample")
         return result
+
+
+class Combination(Transform):
+    """A step that is made of others."""
+
+    transforms: tuple[Transform, ...]
+
+    def _hold(self, transforms: Any) -> None:
+        if not isinstance(transforms, Iterable):
+            name = type(self).__name__
+            raise TypeError(f"{name} takes a list of transforms, not {transforms!r}")
+        self.transforms = tuple(map(as_transform, transforms))
+
+    def on(self, field: Hashable, mask: Hashable | None = None) -> Self:
+        """Every step acts on `field`. Those that move pixels move the field `mask` with it."""
+        return self._replace(transforms=tuple(step.on(field, mask) for step in self.transforms))
+
+    def _repeats(self, trust_functions: bool) -> bool:
+        return all(step._repeats(trust_functions) for step in self.transforms)
 
 
 def takes_rng(function: Callable[..., Any]) -> bool:

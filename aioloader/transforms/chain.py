@@ -4,15 +4,19 @@
 happen while a JPEG is decoded, and the trailing element-wise steps in one pass over the batch.
 """
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from aioloader.codecs.decode import decode_sample
 from aioloader.codecs.image import decode_image, open_jpeg
 from aioloader.codecs.resize import own_copy
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, EncodedImage, measure, replace_at, value_at
+from aioloader.transforms.arranging import KeepEncoded
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.elementwise import Elementwise, ToTensor
 from aioloader.transforms.geometry import Geometric
@@ -22,26 +26,40 @@ from aioloader.transforms.tail import Kernels, Tail, finish_sample
 
 def reference(steps: Sequence[Transform], sample: Any, rng: Rng) -> Any:
     for step in steps:
-        sample = step._apply(decode_sample(sample), rng)
+        sample = step._apply(decode_sample(sample) if step._decodes else sample, rng)
     return decode_sample(sample)
+
+
+class Progress(NamedTuple):
+    """A decoded sample, and how many steps it has been through."""
+
+    sample: Any
+    rng: Rng
+    done: int
 
 
 class Chain:
     def __init__(self, steps: Sequence[Transform]) -> None:
-        self.steps = tuple(steps)
+        self._arranged = len(list(itertools.takewhile(lambda step: not step._decodes, steps)))
+        rest = [step for step in steps[self._arranged :] if not isinstance(step, KeepEncoded)]
+        self.steps = steps = (*steps[: self._arranged], *rest)
         self.random = any(step._random for step in steps)
-        head = itertools.takewhile(lambda step: _joins_head(step, steps[0]), steps)
+        self.batched_end = max((n for n, step in enumerate(steps, 1) if step._batched), default=0)
+        head = itertools.takewhile(lambda step: _joins_head(step, rest[0]), rest)
         self._head = [step for step in head if isinstance(step, Geometric)]
-        tail = itertools.takewhile(lambda step: isinstance(step, Elementwise), reversed(steps))
+        tail = itertools.takewhile(_joins_tail, reversed(steps))
         trailing = [step for step in tail if isinstance(step, Elementwise)][::-1]
         self.tail = Tail(trailing) if trailing else None
         self.tail_start = len(steps) - len(trailing)
         self._head_feeds_to_tensor = (
             bool(trailing)
-            and len(self._head) == self.tail_start
+            and self._arranged + len(self._head) == self.tail_start
             and isinstance(trailing[0], ToTensor)
-            and trailing[0]._field == steps[0]._field
+            and trailing[0]._field == rest[0]._field
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Chain.__init__(self, state["steps"])  # older pickles lack some of what is derived
 
     def plan_decode(self, sample: Any, rng: Rng) -> Callable[[], tuple[Any, int]]:
         """A function that gives the decoded sample, and how many steps were done on the way.
@@ -49,14 +67,15 @@ class Chain:
         Planning is all Python and decoding all native code. A chunk's plans are made together,
         because each decode would push the interpreter out of the CPU's caches.
         """
-        try:
+        arranged, path = 0, None
+        with contextlib.suppress(ValueError, TypeError):  # the step itself will report this
+            for step in self.steps[: self._arranged]:
+                sample, arranged = step._apply(sample, rng), arranged + 1
             path = self._head[0]._find(sample) if self._head else None
-        except ValueError:  # the step itself will report this
-            path = None
         encoded = None if path is None else value_at(sample, path)
         jpeg = open_jpeg(encoded) if isinstance(encoded, EncodedImage) else None
         if path is None or encoded is None or jpeg is None:
-            return lambda: (decode_sample(sample), 0)
+            return lambda: (decode_sample(sample), arranged)
 
         moves, done = self._draw_head(*jpeg.upright_size, rng)
         window, rest = leading_window(moves, *jpeg.upright_size)
@@ -73,7 +92,7 @@ class Chain:
             if not (self._head_feeds_to_tensor and _fills_its_buffer(image)):
                 image = own_copy(image)
             decoded = replace_at(sample, path, image)
-            return decode_sample(decoded) if more_to_decode else decoded, done
+            return decode_sample(decoded) if more_to_decode else decoded, arranged + done
 
         return decode
 
@@ -89,6 +108,25 @@ class Chain:
             moves += drawn
         return moves, len(self._head)
 
+    def advance(self, chunk: Sequence[Progress]) -> list[Any]:
+        """Each sample after the last batched step, or the exception that stopped it."""
+        samples = [entry.sample for entry in chunk]
+        for number, step in enumerate(self.steps[: self.batched_end]):
+            due = [
+                place
+                for place, entry in enumerate(chunk)
+                if entry.done <= number and not isinstance(samples[place], Exception)
+            ]
+            if step._batched:
+                with contextlib.suppress(Exception):  # one by one, it lands on the right sample
+                    changed = step._apply_all([samples[place] for place in due])
+                    for place, sample in zip(due, changed, strict=True):
+                        samples[place] = sample
+                    continue
+            for place in due:
+                samples[place] = _outcome(reference, [step], samples[place], chunk[place].rng)
+        return samples
+
     def transform(self, sample: Any, rng: Rng, done: int) -> tuple[Any, Kernels | None]:
         """Do the steps from `done` on, but for those that the returned kernels will do."""
         if done < self.tail_start:
@@ -100,9 +138,38 @@ class Chain:
 
     def run(self, sample: Any, rng: Rng, allocate: Allocate) -> Any:
         """Finish one sample as the pipeline would."""
+        return self._finish(self._decoded(sample, rng), allocate)
+
+    def run_all(self, samples: Sequence[Any], rngs: Sequence[Rng]) -> list[Any]:
+        """As `run` on each, with an exception standing for a failure."""
+        pairs = zip(samples, rngs, strict=True)
+        results = [_outcome(self._decoded, sample, rng) for sample, rng in pairs]
+        places = [place for place, result in enumerate(results) if isinstance(result, Progress)]
+        chunk = [results[place] for place in places]
+        for place, entry, sample in zip(places, chunk, self.advance(chunk), strict=True):
+            advanced = Progress(sample, entry.rng, max(entry.done, self.batched_end))
+            failed = isinstance(sample, Exception)
+            results[place] = sample if failed else _outcome(self._finish, advanced, np.empty)
+        return results
+
+    def _decoded(self, sample: Any, rng: Rng) -> Progress:
         sample, done = self.plan_decode(sample, rng)()
-        sample, kernels = self.transform(sample, rng, done)
+        return Progress(sample, rng, done)
+
+    def _finish(self, progress: Progress, allocate: Allocate) -> Any:
+        sample, kernels = self.transform(*progress)
         return finish_sample(sample, kernels, allocate) if kernels else sample
+
+
+def _outcome(work: Callable[..., Any], *given: Any) -> Any:
+    try:
+        return work(*given)
+    except Exception as error:
+        return error
+
+
+def _joins_tail(step: Transform) -> bool:
+    return isinstance(step, Elementwise) and step._fuses
 
 
 def _joins_head(step: Transform, first: Transform) -> bool:

@@ -5,33 +5,26 @@ from typing import Any
 
 from aioloader import arguments
 from aioloader.runtime.buffers import BufferPool
-from aioloader.transforms.base import Rng, Transform, as_transform
+from aioloader.transforms.base import Combination, Rng, Transform
 from aioloader.transforms.chain import Chain, reference
-from aioloader.transforms.geometry import Geometric
 
 
-class Compose(Transform):
+class Compose(Combination):
     """Apply `transforms`, built-in ones or functions of the sample, in order.
 
     `fuse=False` runs every step on its own, on the fully decoded sample.
     """
 
     def __init__(self, transforms: Iterable[Callable[..., Any]], fuse: bool = True) -> None:
-        if not isinstance(transforms, Iterable):
-            raise TypeError(f"Compose takes a list of transforms, not {transforms!r}")
-        self.transforms = tuple(map(as_transform, transforms))
+        self._hold(transforms)
         self.fuse = arguments.flag("fuse", fuse)
         self._chain = Chain([step for each in self.transforms for step in each._steps()])
         self._random = self._chain.random
         self._buffers = BufferPool()
 
     def on(self, field: Hashable, mask: Hashable | None = None) -> "Compose":
-        """Every step acts on `field`. The geometric ones move the field `mask` with it."""
-        steps = [
-            step.on(field, mask) if isinstance(step, Geometric | Compose) else step.on(field)
-            for step in self.transforms
-        ]
-        return Compose(steps, self.fuse)
+        """Every step acts on `field`. Those that move pixels move the field `mask` with it."""
+        return Compose([step.on(field, mask) for step in self.transforms], self.fuse)
 
     def _run(self, sample: Any, rng: Rng) -> Any:
         if self.fuse:

@@ -1,16 +1,18 @@
 """Element-wise steps. Each states its arithmetic once, for the reference and the fused pass."""
 
+from collections.abc import Hashable
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from aioloader import arguments
-from aioloader.sample import Array, is_array_like
+from aioloader.sample import Array, Audio, is_array_like
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.fields import IMAGE
+from aioloader.transforms.fitting import Axis, summarise
 from aioloader.transforms.formula import Formula, parse_formula
-from aioloader.transforms.geometry import as_image
+from aioloader.transforms.layouts import as_image, looks_channels_last, white_of
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -32,7 +34,7 @@ def float_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return dtype.newbyteorder("=") if dtype.kind == "f" else _FLOAT32
 
 
-def _numbers(name: str, value: ArrayLike) -> Array:
+def numbers(name: str, value: ArrayLike) -> Array:
     array = np.asarray(value)
     if array.dtype.kind not in "iuf" or not array.size:
         raise TypeError(f"{name} must be a number or an array of numbers, not {value!r}")
@@ -43,20 +45,32 @@ def _numbers(name: str, value: ArrayLike) -> Array:
     return array
 
 
+def as_numbers(value: Any, transform: Transform) -> tuple[Array, np.dtype[Any]]:
+    """The value as an array, and the dtype of arithmetic on it."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        held = array.dtype if is_array_like(value) else type(value).__name__
+        raise TypeError(f"{type(transform).__name__} needs numbers, not {held}")
+    # Python's floats have no dtype to keep, and collate makes them float32.
+    return array, float_dtype(array.dtype) if is_array_like(value) else _FLOAT32
+
+
 class Elementwise(Transform):
+    _fuses = True
+    """False where the arithmetic depends on the sample's values."""
+
     def _operations(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Operation]:
         """The arithmetic for a value of this shape and dtype. Raises if it doesn't fit."""
         raise NotImplementedError
 
+    def _operations_for(self, array: Array) -> list[Operation]:
+        return self._operations(array.shape, array.dtype)
+
     def _change(self, value: Any, rng: Rng) -> Any:
-        array = np.asarray(value)
-        if array.dtype.kind not in "biuf":
-            held = array.dtype if is_array_like(value) else type(value).__name__
-            raise TypeError(f"{type(self).__name__} needs numbers, not {held}")
-        # Python's floats have no dtype to keep, and collate makes them float32.
-        dtype = float_dtype(array.dtype) if is_array_like(value) else _FLOAT32
-        operations = self._operations(array.shape, array.dtype)
-        return _compute(array.astype(dtype, copy=False), operations)
+        if isinstance(value, Audio):
+            return Audio(self._change(value.samples, rng), value.sample_rate)
+        array, dtype = as_numbers(value, self)
+        return _compute(array.astype(dtype, copy=False), self._operations_for(array))
 
 
 def _compute(array: Array, operations: list[Operation]) -> Any:
@@ -76,7 +90,7 @@ class _WithValue(Elementwise):
     _symbol: ClassVar[str]
 
     def __init__(self, v: ArrayLike) -> None:
-        self._operand = _numbers("v", v)
+        self._operand = numbers("v", v)
         self.v = self._operand if self._operand.ndim else float(self._operand)
 
     def _operations(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Operation]:
@@ -118,9 +132,13 @@ class Expression(Elementwise):
     def __init__(self, expression: str, /, **constants: ArrayLike) -> None:
         if "x" in constants:
             raise ValueError("x is the value to change, so it can't be given as a constant")
-        values = {name: _numbers(name, value) for name, value in constants.items()}
+        values = {name: numbers(name, value) for name, value in constants.items()}
         self._formula = parse_formula(expression, values)
         self.expression = expression
+        self._constants = values
+
+    def _options(self) -> dict[str, Any]:
+        return {"expression": self.expression, "constants": vars(self).get("_constants", {})}
 
     def _operations(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Operation]:
         return [self._formula]
@@ -130,7 +148,7 @@ class Normalize(Elementwise):
     """`(x - mean) / std`, with one number for all of `x` or one for each entry along `axis`."""
 
     def __init__(self, mean: ArrayLike, std: ArrayLike, axis: int = 0) -> None:
-        self._mean, self._std = _numbers("mean", mean), _numbers("std", std)
+        self._mean, self._std = numbers("mean", mean), numbers("std", std)
         self.mean, self.std = (
             tuple(values.tolist()) if values.ndim else float(values)
             for values in (self._mean, self._std)
@@ -146,6 +164,19 @@ class Normalize(Elementwise):
             raise ValueError(f"std must be above 0, not {std!r}")
         self._length = shapes.pop()[0] if shapes else None
 
+    @classmethod
+    async def fit(
+        cls, data: Any, *, axis: Axis = "auto", on: Hashable | None = None
+    ) -> "Normalize":
+        """The step that gives a dataset or stream mean 0 and deviation 1, from one pass over it.
+
+        Each entry along `axis` gets its own numbers: by default each feature or channel, and with
+        None all share them. NaNs are left out, and a constant entry is only centred.
+        """
+        found = await summarise(data, cls(0, 1).on(on), axis)
+        std = np.where(found.least < found.most, np.sqrt(found.squares / found.count), 1)
+        return cls(found.mean, std, found.axis or 0).on(on)
+
     def _operations(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Operation]:
         mean, std = self._mean, self._std
         if self._length is not None:
@@ -157,7 +188,7 @@ class Normalize(Elementwise):
 
     def _mismatch(self, shape: tuple[int, ...]) -> str:
         message = f"Normalize has {self._length} values for axis {self.axis} of shape {shape}."
-        if (len(shape) == 3 and shape[2] <= 4 < shape[0]) or shape[2:] == (self._length,):
+        if looks_channels_last(shape) or shape[2:] == (self._length,):
             return f"{message} That looks like an HWC image: put ToTensor() before Normalize"
         return f"{message} Give one for each entry, or plain numbers to use for all"
 
@@ -168,8 +199,7 @@ class ToTensor(Elementwise):
     _kind = IMAGE
 
     def _operations(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Operation]:
-        white = np.iinfo(dtype).max if dtype.kind == "u" and dtype.itemsize <= 2 else 1
-        return [Arithmetic("/", np.array(white, np.float64))]
+        return [Arithmetic("/", np.array(white_of(dtype), np.float64))]
 
     def _change(self, value: Any, rng: Rng) -> Any:
         planes = channels_first(as_image(value, self))

@@ -4,9 +4,10 @@ from collections.abc import Callable, Hashable, Mapping
 from numbers import Number
 from typing import Any, NamedTuple
 
-from aioloader.sample import EncodedImage, Path, is_array_like, is_pil_image
+from aioloader.sample import Audio, EncodedAudio, EncodedImage, Path, is_array_like, is_pil_image
 
-_LABELS = frozenset({"label", "labels", "target", "targets"})
+LABELS = ("label", "labels", "target", "targets")
+_NEVER_GUESSED = frozenset({*LABELS, "__key__"})
 
 
 class Kind(NamedTuple):
@@ -30,10 +31,21 @@ def _is_numeric_array(value: Any) -> bool:
     return is_array_like(value) and value.ndim > 0 and getattr(value.dtype, "kind", "f") in "biuf"
 
 
+def _is_audio(value: Any) -> bool:
+    return isinstance(value, Audio | EncodedAudio)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Number)
+
+
 IMAGE = Kind("image", ("image",), (_is_image,))
-NUMERIC = Kind(
-    "numeric", ("features", "image"), (_is_numeric_array, lambda value: isinstance(value, Number))
-)
+AUDIO = Kind("audio", ("audio",), (_is_audio,))
+TEXT = Kind("text", ("text",), (lambda value: isinstance(value, str),))
+TOKENS = Kind("token", ("input_ids",), (_is_numeric_array,))
+SPECTROGRAM = Kind("spectrogram", ("audio", "features"), (_is_image, _is_audio))
+NUMERIC = Kind("numeric", ("features", "image"), (_is_numeric_array, _is_number, _is_audio))
+SIGNAL = Kind("numeric", ("features", "image", "audio"), (_is_audio, _is_numeric_array, _is_number))
 
 
 def find_field(sample: Any, kind: Kind, field: Hashable | None, transform: object) -> Path:
@@ -49,7 +61,7 @@ def find_field(sample: Any, kind: Kind, field: Hashable | None, transform: objec
             return (name,)
     found: list[Hashable] = []
     for test in kind.tests:
-        found = found or [key for key in sample if key not in _LABELS and test(sample[key])]
+        found = found or [key for key in sample if key not in _NEVER_GUESSED and test(sample[key])]
     if len(found) == 1:
         return (found[0],)
     name = type(transform).__name__

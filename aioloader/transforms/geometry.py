@@ -1,4 +1,4 @@
-"""Crops, resizes and flips. Arguments and results follow torchvision's."""
+"""Crops, resizes, flips and turns. Arguments and results follow torchvision's."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -7,16 +7,28 @@ from typing import Any, Self
 import numpy as np
 
 from aioloader import arguments
-from aioloader.codecs.resize import INTERPOLATIONS, own_copy
-from aioloader.sample import Array, is_array_like, replace_at, value_at
+from aioloader.codecs.resize import own_copy
+from aioloader.sample import Array, replace_at, value_at
+from aioloader.transforms import checks
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.fields import IMAGE, find_field
-from aioloader.transforms.moves import Crop, Mirror, Move, Pad, Scale, apply_moves, for_mask
+from aioloader.transforms.layouts import as_image
+from aioloader.transforms.moves import (
+    Crop,
+    Flip,
+    Margin,
+    Mirror,
+    Move,
+    Scale,
+    apply_moves,
+    for_mask,
+)
+from aioloader.transforms.warps import WARP_INTERPOLATIONS, rotation
 
 _CROP_ATTEMPTS = 10
 
 
-class Geometric(Transform):
+class MovesMasks(Transform):
     _kind = IMAGE
     _mask: Hashable | None = None
 
@@ -24,6 +36,17 @@ class Geometric(Transform):
         """Act on `field`, and move the field `mask` with it, without blending its values."""
         return self._replace(_field=field, _mask=mask)
 
+    def _move_mask(self, sample: Any, image: Array, moves: Sequence[Move]) -> Any:
+        if self._mask is None:
+            return sample
+        path = find_field(sample, IMAGE, self._mask, self)
+        mask = as_image(value_at(sample, path), self)
+        if mask.shape[:2] != image.shape[:2]:
+            raise ValueError(f"the mask has shape {mask.shape}, and its image {image.shape}")
+        return replace_at(sample, path, _moved(mask, [for_mask(move) for move in moves]))
+
+
+class Geometric(MovesMasks):
     def _draw(self, height: int, width: int, rng: Any) -> list[Move]:
         raise NotImplementedError
 
@@ -31,62 +54,12 @@ class Geometric(Transform):
         path = self._find(sample)
         image = as_image(value_at(sample, path), self)
         moves = self._draw(image.shape[0], image.shape[1], rng)
-        if self._mask is not None:
-            mask_path = find_field(sample, IMAGE, self._mask, self)
-            mask = as_image(value_at(sample, mask_path), self)
-            if mask.shape[:2] != image.shape[:2]:
-                raise ValueError(f"the mask has shape {mask.shape}, and its image {image.shape}")
-            sample = replace_at(sample, mask_path, _moved(mask, [for_mask(m) for m in moves]))
-        return replace_at(sample, path, _moved(image, moves))
-
-
-def as_image(value: Any, transform: Transform) -> Array:
-    name = type(transform).__name__
-    if not is_array_like(value):
-        raise TypeError(f"{name} needs an image, not {type(value).__name__}")
-    image = np.asarray(value)
-    if image.ndim not in (2, 3) or not image.size:
-        raise ValueError(f"{name} needs an image of shape (H, W, C) or (H, W), not {image.shape}")
-    if image.ndim == 3 and image.shape[0] in (1, 3, 4) and image.shape[2] > 4:
-        raise ValueError(
-            f"{name} needs an image of shape (H, W, C), and {image.shape} looks like (C, H, W). "
-            "ToTensor goes once, after the crops, resizes and flips"
-        )
-    return image
+        return replace_at(self._move_mask(sample, image, moves), path, _moved(image, moves))
 
 
 def _moved(image: Array, moves: Sequence[Move]) -> Array:
     moved = own_copy(apply_moves(np.atleast_3d(image), moves))
     return moved if image.ndim == 3 else moved[..., 0]
-
-
-def _lengths(name: str, value: Any, counts: tuple[int, ...], minimum: int) -> tuple[int, ...]:
-    values = value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
-    if len(values) not in counts:
-        allowed = " or ".join(map(str, counts))
-        raise ValueError(f"{name} must hold {allowed} integers, not {value!r}")
-    return tuple(arguments.integer(name, length, minimum) for length in values)
-
-
-def _size(size: Any) -> tuple[int, int]:
-    lengths = _lengths("size", size, (1, 2), minimum=1)
-    return lengths[0], lengths[-1]
-
-
-def _bounds(name: str, value: Any) -> tuple[float, float]:
-    if not isinstance(value, Sequence) or len(value) != 2:
-        raise TypeError(f"{name} must be a pair (low, high), not {value!r}")
-    low, high = arguments.positive(name, value[0]), arguments.positive(name, value[1])
-    if low > high:
-        raise ValueError(f"{name} must be (low, high), not {value!r}")
-    return low, high
-
-
-def _interpolation(interpolation: Any, antialias: bool) -> str:
-    if antialias is not True:
-        raise ValueError(f"resizing is always antialiased, so antialias can't be {antialias!r}")
-    name = getattr(interpolation, "name", interpolation)  # torchvision's and Pillow's enums
-    return arguments.choice("interpolation", str(name).lower(), INTERPOLATIONS)
 
 
 class Resize(Geometric):
@@ -99,9 +72,9 @@ class Resize(Geometric):
         max_size: int | None = None,
         antialias: bool = True,
     ) -> None:
-        lengths = _lengths("size", size, (1, 2), minimum=1)
-        self.size = lengths[0] if len(lengths) == 1 else _size(lengths)
-        self.interpolation = _interpolation(interpolation, antialias)
+        lengths = checks.lengths("size", size, (1, 2), minimum=1)
+        self.size = lengths[0] if len(lengths) == 1 else checks.size(lengths)
+        self.interpolation = checks.interpolation(interpolation, antialias)
         if max_size is not None:
             if len(lengths) == 2:
                 raise ValueError("max_size goes with one size, not with (height, width)")
@@ -122,13 +95,13 @@ class CenterCrop(Geometric):
     """Cut out the middle. A smaller image is first padded with zeros."""
 
     def __init__(self, size: int | Sequence[int]) -> None:
-        self.size = _size(size)
+        self.size = checks.size(size)
 
     def _draw(self, height: int, width: int, rng: Any) -> list[Move]:
         down, across = max(0, self.size[0] - height), max(0, self.size[1] - width)
         top = round((height + down - self.size[0]) / 2)
         left = round((width + across - self.size[1]) / 2)
-        pad = Pad(across // 2, down // 2, (across + 1) // 2, (down + 1) // 2)
+        pad = Margin(across // 2, down // 2, (across + 1) // 2, (down + 1) // 2)
         crop = Crop(top, left, *self.size)
         return [pad, crop] if down or across else [crop]
 
@@ -146,14 +119,11 @@ class RandomCrop(Geometric):
         fill: float | tuple[float, ...] = 0,
         padding_mode: str = "constant",
     ) -> None:
-        self.size = _size(size)
-        widths = _lengths("padding", 0 if padding is None else padding, (1, 2, 4), minimum=0)
-        self.padding = widths * (4 // len(widths))
+        self.size = checks.size(size)
+        self.padding = checks.padding(0 if padding is None else padding)
         self.pad_if_needed = arguments.flag("pad_if_needed", pad_if_needed)
-        levels = fill if isinstance(fill, Sequence) else [fill]
-        self.fill = tuple(arguments.number("fill", level) for level in levels)
-        modes = ("constant", "edge", "reflect", "symmetric")
-        self.padding_mode = arguments.choice("padding_mode", padding_mode, modes)
+        self.fill = checks.fill(fill)
+        self.padding_mode = checks.padding_mode(padding_mode)
 
     def _draw(self, height: int, width: int, rng: Any) -> list[Move]:
         left, top, right, bottom = self.padding
@@ -165,7 +135,7 @@ class RandomCrop(Geometric):
                 "Resize it first, or pass pad_if_needed=True"
             )
         widths = (left + across, top + down, right + across, bottom + down)
-        pad = Pad(*widths, self.fill, self.padding_mode)
+        pad = Margin(*widths, self.fill, self.padding_mode)
         height, width = pad.size_after(height, width)
         y, x = rng.random(2).tolist()
         top, left = int(y * (height - self.size[0] + 1)), int(x * (width - self.size[1] + 1))
@@ -186,10 +156,10 @@ class RandomResizedCrop(Geometric):
         interpolation: Any = "bilinear",
         antialias: bool = True,
     ) -> None:
-        self.size = _size(size)
-        self.scale = _bounds("scale", scale)
-        self.ratio = _bounds("ratio", ratio)
-        self.interpolation = _interpolation(interpolation, antialias)
+        self.size = checks.size(size)
+        self.scale = checks.bounds("scale", scale)
+        self.ratio = checks.bounds("ratio", ratio)
+        self.interpolation = checks.interpolation(interpolation, antialias)
 
     def _draw(self, height: int, width: int, rng: Any) -> list[Move]:
         return [self._draw_crop(height, width, rng), Scale(*self.size, self.interpolation)]
@@ -219,3 +189,59 @@ class RandomHorizontalFlip(Geometric):
 
     def _draw(self, height: int, width: int, rng: Any) -> list[Move]:
         return [Mirror()] if rng.random() < self.p else []
+
+
+class RandomVerticalFlip(Geometric):
+    """Swap top and bottom, with probability `p`."""
+
+    _random = True
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = arguments.fraction("p", p)
+
+    def _draw(self, height: int, width: int, rng: Any) -> list[Move]:
+        return [Flip()] if rng.random() < self.p else []
+
+
+class Pad(Geometric):
+    """Add a border. `padding` is one width, (x, y) or (left, top, right, bottom)."""
+
+    def __init__(
+        self,
+        padding: int | Sequence[int],
+        fill: float | tuple[float, ...] = 0,
+        padding_mode: str = "constant",
+    ) -> None:
+        self.padding = checks.padding(padding)
+        self.fill = checks.fill(fill)
+        self.padding_mode = checks.padding_mode(padding_mode)
+
+    def _draw(self, height: int, width: int, rng: Any) -> list[Move]:
+        return [Margin(*self.padding, self.fill, self.padding_mode)]
+
+
+class RandomRotation(Geometric):
+    """Turn anticlockwise by an angle from `(low, high)`, or by up to `degrees` either way.
+
+    `expand` enlarges the result to hold the whole image, and `center` is (x, y).
+    """
+
+    _random = True
+
+    def __init__(
+        self,
+        degrees: float | Sequence[float],
+        interpolation: Any = "nearest",
+        expand: bool = False,
+        center: Sequence[float] | None = None,
+        fill: float | tuple[float, ...] = 0,
+    ) -> None:
+        self.degrees = checks.around("degrees", degrees, 0)
+        self.interpolation = checks.interpolation(interpolation, allowed=WARP_INTERPOLATIONS)
+        self.expand = arguments.flag("expand", expand)
+        self.center = None if center is None else checks.pair("center", center)
+        self.fill = checks.fill(fill)
+
+    def _draw(self, height: int, width: int, rng: Any) -> list[Move]:
+        turn = rotation(rng.uniform(*self.degrees), height, width, self.center, self.expand)
+        return [turn._replace(interpolation=self.interpolation, fill=self.fill)]

@@ -19,7 +19,7 @@ from aioloader.transforms.elementwise import (
     float_dtype,
 )
 from aioloader.transforms.formula import Formula
-from aioloader.transforms.geometry import as_image
+from aioloader.transforms.layouts import as_image
 
 # Folding `(x - 1e6) / 3` into `x * a + b` would subtract two huge, rounded numbers. With offsets
 # up to this size, measured in the result, float32 stays within 1e-5 of the separate steps.

@@ -10,6 +10,8 @@ import numpy as np
 from aioloader.codecs.jpeg import Window
 from aioloader.codecs.resize import Box, resize
 from aioloader.sample import Array
+from aioloader.transforms.layouts import pixel_of
+from aioloader.transforms.warps import Warp
 
 
 class Crop(NamedTuple):
@@ -39,7 +41,7 @@ class Scale(NamedTuple):
         return resize(image, self.height, self.width, self.interpolation)
 
 
-class Pad(NamedTuple):
+class Margin(NamedTuple):
     left: int
     top: int
     right: int
@@ -56,7 +58,7 @@ class Pad(NamedTuple):
             widths = ((self.top, self.bottom), (self.left, self.right), (0, 0))
             padded: Array = np.pad(image, widths, self.mode)
             return padded
-        padded = np.full((*self.size_after(height, width), channels), self.fill, image.dtype)
+        padded = np.full((*self.size_after(height, width), channels), pixel_of(self.fill, image))
         padded[self.top : self.top + height, self.left : self.left + width] = image
         return padded
 
@@ -69,7 +71,15 @@ class Mirror(NamedTuple):
         return image[:, ::-1]
 
 
-Move: TypeAlias = Crop | Scale | Pad | Mirror
+class Flip(NamedTuple):
+    def size_after(self, height: int, width: int) -> tuple[int, int]:
+        return height, width
+
+    def apply(self, image: Array) -> Array:
+        return image[::-1]
+
+
+Move: TypeAlias = Crop | Scale | Margin | Mirror | Flip | Warp
 
 
 def apply_moves(image: Array, moves: Sequence[Move]) -> Array:
@@ -83,7 +93,9 @@ def for_mask(move: Move) -> Move:
     """A mask holds class numbers, which must not be blended or painted."""
     if isinstance(move, Scale):
         return move._replace(interpolation="nearest")
-    return move._replace(fill=0) if isinstance(move, Pad) else move
+    if isinstance(move, Warp):
+        return move._replace(interpolation="nearest", fill=0)
+    return move._replace(fill=0) if isinstance(move, Margin) else move
 
 
 def leading_window(

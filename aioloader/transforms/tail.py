@@ -18,7 +18,7 @@ _SHAPES_REMEMBERED = 256
 class Tail:
     def __init__(self, steps: Sequence[Elementwise]) -> None:
         self._steps = steps
-        self._finders = {(step._kind.noun, step._field): step for step in steps}
+        self._finders = {(step._kind, step._field): step for step in steps}
         self._compiled: dict[Hashable, Kernels | None] = {}
 
     def kernels_for(self, sample: Any) -> Kernels | None:

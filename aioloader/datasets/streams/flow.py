@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from aioloader.datasets.base import Dataset
+from aioloader.datasets.sample_cache import Shelf
 from aioloader.runtime.watch import Watch
 from aioloader.transforms.chain import Chain
 
@@ -35,6 +36,7 @@ class Element:
     source: Dataset = NO_DATASET
     chain: Chain = NO_STEPS
     """Transforms wait until a value is looked at, so that trailing ones reach the pipeline."""
+    shelf: Shelf | None = None
     size: int = 0
     encoded: bool = False
     error: BaseException | None = None

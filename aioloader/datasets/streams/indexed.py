@@ -40,7 +40,7 @@ class DatasetSource(Node):
         super().__init__()
         self._dataset, self._shuffle = dataset, shuffle
         self._routes = dataset._routes_to_sources()
-        self.defers_steps = any(chain.steps for _, chain in self._routes)
+        self.defers_steps = any(route.chain.steps for route in self._routes)
         self.needs_callers_loop = not all(source.background for source in self.own_datasets())
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -59,7 +59,7 @@ class DatasetSource(Node):
             timed, holders = scope.limits.timeout is not None, (buffer, scope.holder)
             try:
                 readers = await open_for_reading(
-                    sources, holders, scope.callers_loop, scope.readers, timed
+                    self._dataset, holders, scope.callers_loop, scope.readers, timed
                 )
                 tuner = make_tuner(readers.values(), sources, scope.limits.concurrency)
                 bulk = any(reader.whole_batches for reader in readers.values())

@@ -96,14 +96,17 @@ class _Calling(Reader):
     def _rng(self, purpose: str, element: Element) -> np.random.Generator:
         return generator(purpose, *self._seeds, str(element.mark))
 
-    def _finish(self, element: Element) -> None:
-        rng = self._rng("steps", element) if element.chain.random else None
-        try:
-            element.value = element.chain.run(element.value, rng, np.empty)
-            element.chain, element.encoded = NO_STEPS, False
-        except Exception as error:
-            undecodable = element.encoded and isinstance(error, FormatError)
-            element.fail(error, "decode" if undecodable else "transform")
+    def _finish(self, elements: Sequence[Element]) -> None:
+        """They all have one chain."""
+        chain = elements[0].chain
+        rngs = [self._rng("steps", element) if chain.random else None for element in elements]
+        results = chain.run_all([element.value for element in elements], rngs)
+        for element, result in zip(elements, results, strict=True):
+            if isinstance(result, Exception):
+                undecodable = element.encoded and isinstance(result, FormatError)
+                element.fail(result, "decode" if undecodable else "transform")
+            else:
+                element.value, element.chain, element.encoded = result, NO_STEPS, False
 
     def _call(self, function: Callable[..., Any], element: Element) -> Any:
         sample = element.value
@@ -129,7 +132,7 @@ class _Awaiting(_Calling):
         (element,) = items
         if _is_unfinished(element):
             async with aside(queueing=True):
-                await self._scope.workers.run(self._finish, element)
+                await self._scope.workers.run(self._finish, [element])
         if element.error is None:
             assert self._node.function is not None
             self._store(element, await self._call(self._node.function, element))
@@ -154,11 +157,13 @@ class _OnWorkers(_Calling):
 
     def _work(self, elements: Sequence[Element], abandoned: Callable[[], bool]) -> float:
         started, function = perf_counter(), self._node.function
+        for chain in {element.chain for element in elements if element.chain.batched_end}:
+            self._finish([element for element in elements if element.chain is chain])
         for element in elements:
             if abandoned():
                 break
-            if _is_unfinished(element):
-                self._finish(element)
+            if element.error is None and _is_unfinished(element):
+                self._finish([element])
             if function is not None and element.error is None:
                 try:
                     self._store(element, _not_a_coroutine(self._call(function, element), element))

@@ -10,6 +10,7 @@ from aioloader.datasets.streams.flow import Credit, Element, Flow, Mark, pull
 from aioloader.datasets.streams.maps import finished
 from aioloader.datasets.streams.node import Node, Pass
 from aioloader.sample import Array
+from aioloader.transforms.tokens import as_tokens
 
 
 def tokens_of(element: Element) -> Array | None:
@@ -28,10 +29,7 @@ def _as_tokens(sample: Any) -> Array:
         if "input_ids" not in sample:
             raise ValueError(f'tokens go in "input_ids", and the fields are {list(sample)}')
         sample = sample["input_ids"]
-    tokens = np.asarray(sample)
-    if tokens.ndim != 1 or (tokens.size and tokens.dtype.kind not in "iu"):
-        raise TypeError(f"tokens must be a list of integers, not {tokens.dtype} {tokens.shape}")
-    return tokens.astype(np.int64, copy=False)
+    return as_tokens(sample)
 
 
 class Packed(Node):

@@ -12,7 +12,7 @@ import numpy as np
 from aioloader import arguments, extras
 from aioloader.codecs.png import decode_alike
 from aioloader.errors import ColumnError
-from aioloader.formats.parquet import hugging_face
+from aioloader.formats.parquet import hugging_face, saved
 from aioloader.formats.parquet.file import ParquetFile
 from aioloader.formats.parquet.hugging_face import Media
 from aioloader.formats.shared.arrow import as_column
@@ -34,7 +34,8 @@ class ParquetDataset(FormatDataset):
     """A sample for each row. Only the row groups and columns that are needed are read.
 
     Hugging Face's images and audio are decoded. Those that have only a path are read from under
-    `root`, which by default is the Parquet file's folder.
+    `root`, which by default is the Parquet file's folder. `image_mode` "auto" is "RGB", or the mode
+    that `al.save` recorded.
     """
 
     _format = "Parquet"
@@ -44,13 +45,13 @@ class ParquetDataset(FormatDataset):
         self,
         source: Source,
         *,
-        image_mode: str | None = "RGB",
+        image_mode: str | None = "auto",
         root: str | os.PathLike[str] | None = None,
         **options: Unpack[TableOptions],
     ) -> None:
         extras.check("pyarrow", "parquet", "Parquet")
         super().__init__(source, **options)
-        self.image_mode = arguments.choice("image_mode", image_mode, IMAGE_MODES)
+        self.image_mode = arguments.choice("image_mode", image_mode, ("auto", *IMAGE_MODES))
         self._root = None if root is None else locations.normalise(root)
 
     @property
@@ -59,6 +60,10 @@ class ParquetDataset(FormatDataset):
         first = self._open_blocking().parts[0]
         assert isinstance(first, ParquetPart)
         return first.classes
+
+    def _as_made(self) -> tuple[Any, dict[str, Any]]:
+        source, options = super()._as_made()
+        return source, options | ({"root": self._root} if self._root else {})
 
     def _media_of(self, file: File) -> Media:
         return Media(
@@ -126,9 +131,12 @@ class ParquetPart(Part):
         if first and self.classes and first.classes not in (None, self.classes):
             raise ColumnError(f"{file.name} has other class names than {first.file.name}")
 
+        self._kinds = saved.kinds_in(self.schema, file.name)
+        types = {name: self.schema.field(name).type for name in needed}
         self._finishers = {
-            name: media.finisher(self.schema.field(name).type, described.get(name))
-            for name in needed
+            name: self._media_in(name).finisher(kind, described.get(name))
+            or saved.finisher(self._kinds.get(name), kind)
+            for name, kind in types.items()
         }
         self._leaves = parquet.choose(self._finishers.keys() or stored[:1])
         self._groups = np.flatnonzero(parquet.row_counts).tolist()
@@ -139,6 +147,14 @@ class ParquetPart(Part):
             n for n in with_media if self._leaves.row_bytes.get((n, "bytes"), 0) in _ICON_BYTES
         }
         self.columnar = self._icons.issuperset(with_media)
+
+    def _media_in(self, column: str) -> Media:
+        if self._media.image_mode != "auto":
+            return self._media
+        kind = self._kinds.get(column)
+        return self._media._replace(
+            image_mode=kind.detail if kind and kind.name == "Image" else "RGB"
+        )
 
     def block(self, number: int) -> Table:
         table = self._parquet.read(self._groups[number], self._leaves)
@@ -152,7 +168,7 @@ class ParquetPart(Part):
 
     def _column(self, name: str, array: Any, first: int, errors: dict[int, Exception]) -> Column:
         files: list[Any] = file_bytes(array) if name in self._icons else [None]
-        images = None if None in files else decode_alike(files, self._media.image_mode)
+        images = None if None in files else decode_alike(files, self._media_in(name).image_mode)
         if images is not None:
             return Values(images)
         where = f'{self.file.name}: column "{name}", from row {first} on,'

@@ -8,18 +8,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from aioloader.codecs import audio, image
+from aioloader.codecs.media import AUDIO_STARTS, IMAGE_STARTS
 from aioloader.errors import FormatError
 from aioloader.sample import EncodedAudio, EncodedImage
 from aioloader.storage import locations
 from aioloader.storage.files import Files
 
 Finish = Callable[[Any], Any]
-
-_AUDIO = re.compile(rb"RIFF....WAVE|RF64|fLaC|OggS|ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]", re.DOTALL)
-_IMAGE = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8|BM|II\*\0|MM\0\*|RIFF....WEBP|P[1-6]\s|....(ftypavi|jP  )",
-    re.DOTALL,
-)
 
 
 def described_features(schema: Any) -> dict[str, Any]:
@@ -96,9 +91,11 @@ class Media(NamedTuple):
         if kind == "unknown":
             if data is None and str(path).lower().endswith(image.EXTENSIONS + audio.EXTENSIONS):
                 data = self._read(path)
-            if not isinstance(data, bytes) or not (_AUDIO.match(data) or _IMAGE.match(data)):
+            if not isinstance(data, bytes) or not (
+                AUDIO_STARTS.match(data) or IMAGE_STARTS.match(data)
+            ):
                 return value
-            kind = "Audio" if _AUDIO.match(data) else "Image"
+            kind = "Audio" if AUDIO_STARTS.match(data) else "Image"
         data = self._read(path) if data is None else data
         return EncodedAudio(data) if kind == "Audio" else EncodedImage(data, self.image_mode)
 

@@ -14,7 +14,7 @@ from aioloader.formats.shared.arrow import as_column
 from aioloader.formats.shared.columns import Column, Values
 from aioloader.formats.shared.dataset import Source, StorageOptions
 from aioloader.formats.shared.part import Part
-from aioloader.sample import Array, EncodedImage
+from aioloader.sample import IMAGE_MODES, Array, EncodedImage
 from aioloader.storage.files import File
 
 _SIDE = 28
@@ -29,7 +29,8 @@ class MnistDataset(ParquetDataset):
     ) -> None:
         if unknown := options.keys() - StorageOptions.__annotations__.keys():
             raise TypeError(f"MnistDataset has no option {min(unknown)!r}")
-        super().__init__(path, columns=["image", "label"], image_mode=image_mode or "L", **options)
+        mode = arguments.choice("image_mode", image_mode, IMAGE_MODES) or "L"
+        super().__init__(path, columns=["image", "label"], image_mode=mode, **options)
 
     def _open_part(self, file: File, first: Any) -> Part:
         import pyarrow as pa

@@ -68,9 +68,9 @@ class _Lazy(NamedTuple):
                 values = [_listed(array[row : row + 1])[0] for row in rows.tolist()]
             else:
                 values = _listed(array.take(rows))
+            return values if self.finish is None else list(map(self.finish, values))
         except (ValueError, OverflowError) as error:
             raise FormatError(f"{self.where} holds a value that can't be read: {error}") from None
-        return values if self.finish is None else list(map(self.finish, values))
 
 
 def _listed(array: Any) -> list[Any]:

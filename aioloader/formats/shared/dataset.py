@@ -12,6 +12,7 @@ import numpy as np
 from aioloader.datasets.block_cache import Rows
 from aioloader.datasets.blocks import BlockDataset, Blocks
 from aioloader.formats.shared import sources
+from aioloader.formats.shared.making import Remembering
 from aioloader.formats.shared.part import Part
 from aioloader.formats.shared.projection import Projection
 from aioloader.runtime import blocking, loops
@@ -48,7 +49,7 @@ class _Opened(NamedTuple):
     blocks: Blocks
 
 
-class FormatDataset(BlockDataset):
+class FormatDataset(Remembering, BlockDataset):
     """A subclass says how to open one file as a `Part`. Its constructor does no I/O."""
 
     _format: ClassVar[str]
@@ -86,6 +87,12 @@ class FormatDataset(BlockDataset):
     def __getstate__(self) -> dict[str, Any]:
         """A copy opens the files again, which a cached index makes quick."""
         return {**vars(self), "_scan": blocking.SharedWork(), "_opened": None, "_cached": None}
+
+    def _as_made(self) -> tuple[Any, dict[str, Any]]:
+        options = self._given()
+        for name in options.keys() & {"columns", "features"}:  # they may have been iterators
+            options[name] = getattr(self._projection, name)
+        return list(self._entries), options
 
     def _open_part(self, file: File, first: Any) -> Part:
         """`first` is the dataset's first part, or None if this is to be it."""

@@ -13,8 +13,9 @@ from aioloader.formats.records.dataset import MAX_RECORD_BYTES, RecordDataset
 from aioloader.formats.records.part import RecordPart
 from aioloader.formats.records.records import Cut, Limits, Records
 from aioloader.formats.shared.dataset import FileOptions, Source
+from aioloader.formats.tar import saved
 from aioloader.formats.tar.fields import decode_member
-from aioloader.formats.tar.members import BLOCK, Walk
+from aioloader.formats.tar.members import BLOCK, Member, Walk
 from aioloader.sample import IMAGE_MODES
 from aioloader.storage.files import File
 
@@ -36,7 +37,7 @@ class TarDataset(RecordDataset):
     """WebDataset shards. Samples have `"__key__"` and a field for each ending, decoded by it.
 
     `rename` maps endings to other names, as in `{"jpg": "image", "cls": "label"}`, and `columns`
-    chooses among the result.
+    chooses among the result. `image_mode` "auto" is "RGB", or the mode that `al.save` recorded.
     """
 
     _format = "tar"
@@ -49,7 +50,7 @@ class TarDataset(RecordDataset):
         source: Source,
         *,
         rename: Mapping[str, str] | None = None,
-        image_mode: str | None = "RGB",
+        image_mode: str | None = "auto",
         max_record_bytes: int | str = MAX_RECORD_BYTES,
         max_depth: int = 100,
         **options: Unpack[FileOptions],
@@ -68,7 +69,7 @@ class TarDataset(RecordDataset):
                 for old in olds.split(";")
             },
             None if columns is None else frozenset(name.lower() for name in columns),
-            arguments.choice("image_mode", image_mode, IMAGE_MODES),
+            arguments.choice("image_mode", image_mode, ("auto", *IMAGE_MODES)),
         )
 
     def _is_surely_plain(self, head: bytes) -> bool:
@@ -81,9 +82,10 @@ class TarDataset(RecordDataset):
         first = super()._open_first(files)
         rename = self._reading.rename
         spans, _ = next(first.in_sequence(), (None, None)) if rename else (None, None)
-        endings = {
-            ending for data in (spans.records() if spans else ()) for ending in _endings(data)
-        }
+        endings: set[str] = set()
+        with contextlib.suppress(ValueError):  # reading the sample reports it
+            for data in spans.records() if spans else ():
+                endings.update(map(str.lower, _endings(data)))
         if endings and endings.isdisjoint(rename):
             message = (
                 f"rename goes from an ending to its new name, and {first.file.name} starts with "
@@ -104,8 +106,16 @@ def _split_name(name: str) -> tuple[str, str] | None:
     return folder + slash + stem, field.lower()
 
 
+def _samples_members(record: bytes) -> Iterator[tuple[Member, str, str, bool]]:
+    """Each with its key and field, and whether `al.save` wrote it."""
+    for member in Walk(record):
+        if (found := _split_name(member.name)) is not None:
+            ours = saved.is_saved(record, member)
+            yield member, *(saved.key_and_field(member) if ours else found), ours
+
+
 def _endings(record: bytes) -> list[str]:
-    return [found[1] for member in Walk(record) if (found := _split_name(member.name))]
+    return [field for _, _, field, _ in _samples_members(record)]
 
 
 def _fault_at_end(data: bytes, walk: Walk, final: bool) -> str | None:
@@ -167,17 +177,18 @@ class _Samples(Records):
         return None
 
     def names(self, record: bytes) -> list[str]:
-        return [_KEY, *(self._reading.rename.get(ending, ending) for ending in _endings(record))]
+        return [
+            _KEY,
+            *(self._reading.rename.get(ending.lower(), ending) for ending in _endings(record)),
+        ]
 
     def parse(self, record: bytes) -> dict[Any, Any]:
         rename, wanted, image_mode = self._reading
         sample: dict[str, Any] = {}
-        for member in Walk(record):
-            if (found := _split_name(member.name)) is None:
-                continue
-            if sample.setdefault(_KEY, found[0]) != found[0]:
+        for member, key, stored, ours in _samples_members(record):
+            if sample.setdefault(_KEY, key) != key:
                 raise ValueError(f'"{member.name}" is not of the sample "{sample[_KEY]}"')
-            field = rename.get(found[1], found[1])
+            field = rename.get(stored.lower(), stored)
             if wanted is not None and field.lower() not in wanted:
                 continue
             if field in sample:
@@ -189,7 +200,11 @@ class _Samples(Records):
                 )
             data = record[member.data : member.data + member.size]
             try:
-                sample[field] = decode_member(found[1], data, self.limits, image_mode)
+                if ours:
+                    sample[field] = saved.read(member, data, self.limits, image_mode)
+                else:
+                    mode = "RGB" if image_mode == "auto" else image_mode
+                    sample[field] = decode_member(stored, data, self.limits, mode)
             except ValueError as error:
                 raise ValueError(f'"{member.name}" can\'t be read: {error}') from None
         return sample

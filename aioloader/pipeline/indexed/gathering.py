@@ -36,8 +36,8 @@ def choose_gather(
     dataset: Dataset, settings: Settings, policy: ErrorPolicy, keep: Keep | None
 ) -> DatasetGather | None:
     route, *others = dataset._routes_to_sources()
-    source, chain = route
-    if others or settings.collate_fn or settings.timeout or chain.tail_start:
+    source, chain, shelf = route
+    if others or shelf or settings.collate_fn or settings.timeout or chain.tail_start:
         return None
     if isinstance(source, BlockDataset) and source._reads_by_loading():
         return _TableGather(dataset, route, policy, keep) if source._blocks().columnar else None

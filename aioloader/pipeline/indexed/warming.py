@@ -44,7 +44,12 @@ def _blocks_ahead(
     found: list[tuple[int, BlockDataset, int]] = []
     for route in np.unique(numbers).tolist():
         source, places = routes[route].source, np.flatnonzero(numbers == route)
-        if isinstance(source, BlockDataset) and source._reads_by_loading():
+        # What a cache holds needs no block.
+        if (
+            isinstance(source, BlockDataset)
+            and source._reads_by_loading()
+            and not routes[route].shelf
+        ):
             blocks = source._blocks().edges.searchsorted(located[places], "right") - 1
             blocks, firsts = np.unique(blocks, return_index=True)
             if source._reads_whole_blocks(True):

@@ -1,0 +1,72 @@
+"""Images and sound as files' bytes, losing nothing."""
+
+import io
+import re
+from typing import Any
+
+import numpy as np
+
+from aioloader.codecs.image import MAX_PIXELS
+from aioloader.sample import Audio, Encoded, EncodedAudio, EncodedImage, Stored
+
+IMAGE_STARTS = re.compile(
+    rb"(?P<jpg>\xff\xd8\xff)|(?P<png>\x89PNG)|(?P<gif>GIF8)|(?P<bmp>BM)|(?P<tif>II\*\0|MM\0\*)"
+    rb"|(?P<webp>RIFF....WEBP)|(?P<pnm>P[1-6]\s)|(?P<avif>....ftypavi)|(?P<jp2>....jP  )",
+    re.DOTALL,
+)
+AUDIO_STARTS = re.compile(
+    rb"(?P<wav>RIFF....WAVE|RF64)|(?P<flac>fLaC)|(?P<ogg>OggS)"
+    rb"|(?P<mp3>ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb])",
+    re.DOTALL,
+)
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_SMALLEST_SIDE = 8
+_MOST_WAV_CHANNELS, _MOST_WAV_BYTES = 255, 2**31 - 2**20
+
+
+def ending_of(encoded: Encoded) -> str:
+    """Bytes that are of no known format are still an image, or sound, to their decoder."""
+    starts, usual = (
+        (IMAGE_STARTS, "jpg") if isinstance(encoded, EncodedImage) else (AUDIO_STARTS, "wav")
+    )
+    found = starts.match(encoded.data)
+    return (found and found.lastgroup) or usual
+
+
+def as_file(value: Any) -> Encoded | None:
+    """A file that decodes to just this value, if it is a picture or sound."""
+    if isinstance(value, Stored):
+        return value.encoded
+    if isinstance(value, Audio):
+        return _as_wav(value)
+    if not (isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 3):
+        return None
+    height, width, channels = value.shape
+    if (
+        channels not in _MODES
+        or min(height, width) < _SMALLEST_SIDE
+        or value.size > MAX_PIXELS // 2
+    ):
+        return None
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.fromarray(value[..., 0] if channels == 1 else value).save(file, "PNG", compress_level=1)
+    return EncodedImage(file.getvalue(), _MODES[channels])
+
+
+def _as_wav(clip: Audio) -> EncodedAudio | None:
+    import soundfile
+
+    samples = np.asarray(clip.samples)
+    usual = samples.dtype == np.float32 and samples.ndim == 2 and type(clip.sample_rate) is int
+    if not (usual and 0 < len(samples) <= _MOST_WAV_CHANNELS and samples.nbytes < _MOST_WAV_BYTES):
+        return None
+    file = io.BytesIO()
+    soundfile.write(file, samples.T, clip.sample_rate, "FLOAT", format="WAV")
+    # libsndfile's PEAK chunk holds the time of writing, and equal data should give equal shards.
+    data = bytearray(file.getvalue())
+    if (peak := data.find(b"PEAK", 0, data.find(b"data"))) >= 0:
+        data[peak + 12 : peak + 16] = bytes(4)
+    return EncodedAudio(bytes(data))

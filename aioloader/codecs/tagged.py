@@ -1,0 +1,118 @@
+"""Any sample's value as JSON and back, exactly. Reading it runs no code.
+
+What JSON lacks is written as {"$": [tag, ...]}. Saved pipelines and shards hold this, so changing
+it needs a new version of both.
+"""
+
+import base64
+import datetime
+import decimal
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from aioloader.codecs.npy import decode_npy, encode_npy
+from aioloader.sample import Audio, EncodedAudio, EncodedImage, Stored, is_array_like
+
+_TAG = "$"
+_PLAIN = frozenset({str, int, bool, type(None)})
+_TIMES = {"datetime": datetime.datetime, "date": datetime.date, "time": datetime.time}
+
+
+def tag(name: str, *parts: Any) -> dict[str, list[Any]]:
+    return {_TAG: [name, *parts]}
+
+
+def _text(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _refuse(value: Any) -> Any:
+    raise TypeError(f"a {type(value).__name__} can't be saved")
+
+
+def to_tagged(value: Any, other: Callable[[Any], Any] = _refuse) -> Any:
+    """`other` gives the JSON for what this doesn't know."""
+    if type(value) in _PLAIN or (type(value) is float and math.isfinite(value)):
+        return value
+    if isinstance(value, Mapping):
+        pairs = [(key, to_tagged(part, other)) for key, part in value.items()]
+        if _TAG not in value and all(type(key) is str for key in value):
+            return dict(pairs)
+        return tag("dict", *([to_tagged(key, other), part] for key, part in pairs))
+    if isinstance(value, list | tuple):
+        parts = [to_tagged(part, other) for part in value]
+        return parts if isinstance(value, list) else tag("tuple", *parts)
+    leaf = _tagged_leaf(value.encoded if isinstance(value, Stored) else value)
+    return other(value) if leaf is None else leaf
+
+
+def _tagged_leaf(value: Any) -> Any:
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bytes | bytearray):
+        return tag("bytes", _text(bytes(value)))
+    if is_array_like(value):
+        array = np.asarray(value)
+        if array.dtype == object:
+            return tag("objects", array.shape, to_tagged(array.ravel().tolist()))
+        return tag("scalar" if isinstance(value, np.generic) else "array", _text(encode_npy(array)))
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float | complex | decimal.Decimal):
+        return tag(type(value).__name__, str(value))
+    if isinstance(value, datetime.date | datetime.time):
+        name = next(name for name, kind in _TIMES.items() if isinstance(value, kind))
+        return tag(name, value.isoformat())
+    if isinstance(value, datetime.timedelta):
+        return tag("timedelta", value.days, value.seconds, value.microseconds)
+    if isinstance(value, Audio):
+        return tag("Audio", to_tagged(value.samples), int(value.sample_rate))
+    if isinstance(value, EncodedImage):
+        return tag("EncodedImage", to_tagged(value.data), value.mode)
+    return tag("EncodedAudio", to_tagged(value.data)) if isinstance(value, EncodedAudio) else None
+
+
+def _objects(shape: list[int], values: list[Any]) -> Any:
+    return np.fromiter(values, object, len(values)).reshape(shape)
+
+
+def _bytes(text: str) -> bytes:
+    return base64.b64decode(text, validate=True)
+
+
+_MAKERS: dict[str, Callable[..., Any]] = {
+    "dict": lambda *pairs: dict(pairs),
+    "tuple": lambda *parts: parts,
+    "bytes": _bytes,
+    "array": lambda text: decode_npy(_bytes(text)),
+    "scalar": lambda text: decode_npy(_bytes(text))[()],
+    "objects": _objects,
+    "float": float,
+    "complex": complex,
+    "Decimal": decimal.Decimal,
+    **{name: kind.fromisoformat for name, kind in _TIMES.items()},  # type: ignore[attr-defined]
+    "timedelta": datetime.timedelta,
+    "Audio": Audio,
+    "EncodedImage": EncodedImage,
+    "EncodedAudio": EncodedAudio,
+}
+
+
+def from_tagged(value: Any, more: Mapping[str, Callable[..., Any]] | None = None) -> Any:
+    """`more` makes the values of further tags. Any failure is a `ValueError`."""
+    if type(value) is list:
+        return [from_tagged(part, more) for part in value]
+    if type(value) is not dict:
+        return value
+    if _TAG not in value:
+        return {key: from_tagged(part, more) for key, part in value.items()}
+    try:
+        name, *parts = value[_TAG]
+        if (make := _MAKERS.get(name) or (more or {}).get(name)) is None:
+            raise ValueError(f"{name!r} is no kind of value that this aioloader knows")
+        return make(*from_tagged(parts, more))
+    except (TypeError, ArithmeticError) as error:
+        raise ValueError(str(error)) from None

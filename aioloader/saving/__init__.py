@@ -1,0 +1,1 @@
+"""Writing pipelines as JSON, and data as shards."""

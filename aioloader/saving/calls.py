@@ -1,0 +1,152 @@
+"""Each built-in object as the call that makes it. Only what is listed here is ever called.
+
+The names are part of the saved format.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from aioloader.collate.padding import PadCollate
+from aioloader.datasets import synthetic
+from aioloader.datasets.base import Cached, Dataset, View
+from aioloader.datasets.concat import Concatenation, concat
+from aioloader.datasets.selections import Listed, Share, Slice, checked_share
+from aioloader.datasets.synthetic.dataset import Synthetic
+from aioloader.formats.detection import FORMATS
+from aioloader.formats.folders import ClassFolder
+from aioloader.formats.urls import UrlDataset
+from aioloader.saving.secrets import HARMLESS_OPTIONS, Scrubber
+from aioloader.transforms import (
+    arranging,
+    audio,
+    builder,
+    choices,
+    colour,
+    elementwise,
+    geometry,
+    mixing,
+    numeric,
+    obscuring,
+    spectrograms,
+    text,
+    tokens,
+)
+from aioloader.transforms.apply import Apply
+from aioloader.transforms.base import Function, Transform, as_transform
+from aioloader.transforms.compose import Compose
+from aioloader.transforms.noise import AddNoise
+from aioloader.transforms.rand_augment import RandAugment
+
+_TRANSFORMS: tuple[type[Transform], ...] = (
+    *(Compose, builder.ImageAugmentation, choices.RandomApply, choices.RandomChoice, Apply),
+    *(arranging.Select, arranging.Rename, elementwise.Add, elementwise.Subtract),
+    *(elementwise.Multiply, elementwise.Divide, elementwise.Expression, elementwise.Normalize),
+    *(elementwise.ToTensor, builder.NormalizeImage, numeric.MinMaxScale, numeric.Clip),
+    *(numeric.OneHot, AddNoise, geometry.Resize, geometry.CenterCrop, geometry.RandomCrop),
+    *(geometry.RandomResizedCrop, geometry.RandomHorizontalFlip, geometry.RandomVerticalFlip),
+    *(geometry.RandomRotation, geometry.Pad, colour.ColorJitter, colour.Grayscale, RandAugment),
+    *(obscuring.GaussianBlur, obscuring.RandomErasing, mixing.MixUp, mixing.CutMix),
+    *(audio.Resample, audio.ToMono, audio.PadOrTrim, audio.RandomGain, audio.TimeShift),
+    *(audio.SpeedPerturb, spectrograms.LogMel, spectrograms.SpecAugment, text.Lowercase),
+    *(text.RandomWordDrop, text.RandomWordSwap, text.CharacterNoise),
+    *(tokens.Tokenize, tokens.MaskTokens),
+)
+_OVER_FILES: dict[str, Any] = {kind.__name__: kind for kind in (*FORMATS.values(), UrlDataset)}
+
+
+def _of(kind: type, value: Any) -> Any:
+    if not isinstance(value, kind):
+        raise ValueError(f"it has a {type(value).__name__} where a {kind.__name__} belongs")
+    return value
+
+
+_MAKERS: dict[str, Callable[..., Any]] = {
+    **{kind.__name__: kind for kind in _TRANSFORMS},
+    **{f"AddNoise.{law}": getattr(AddNoise, law) for law in ("gaussian", "uniform", "snr")},
+    **{f"synthetic.{name}": getattr(synthetic, name) for name in synthetic.__all__},
+    "Expression": lambda expression, constants: elementwise.Expression(expression, **constants),
+    "Select": lambda fields: arranging.Select(fields),
+    "Rename": lambda names: arranging.Rename(names),
+    "Tokenize": lambda options, **others: tokens.Tokenize(**others, **options),
+    "PadCollate": PadCollate,
+    "function": lambda function: as_transform(function),
+    "on": lambda transform, field, mask: _of(Transform, transform).on(field, mask),
+    "transform": lambda dataset, steps: _of(Dataset, dataset).transform(Compose(steps)),
+    "slice": lambda dataset, bounds: _of(Dataset, dataset)[slice(*bounds)],
+    "subset": lambda dataset, indices: _of(Dataset, dataset).subset(indices),
+    "split": lambda dataset, **share: View(_of(Dataset, dataset), checked_share(**share)),
+    "cache": lambda dataset, **options: Dataset.cache(_of(Dataset, dataset), **options),
+    "concat": lambda datasets: concat(_of(Dataset, dataset) for dataset in datasets),
+}
+
+
+class Call(NamedTuple):
+    name: str
+    options: dict[str, Any]
+
+
+def call_for(value: Any, scrubber: Scrubber) -> Call | None:
+    """None for anything else, such as a user's subclass, whose own code would be lost."""
+    kind = type(value)
+    if kind in _TRANSFORMS or kind is Function:
+        if value._field is not None:
+            bound = {"field": value._field, "mask": getattr(value, "_mask", None)}
+            return Call("on", {"transform": value._replace(_field=None), **bound})
+        return Call("function" if kind is Function else value._name, value._options())
+    if kind is PadCollate:
+        return Call("PadCollate", vars(value))
+    if kind is Synthetic:
+        options = {"n": len(value), "seed": value._seed, **value._options}
+        return Call(f"synthetic.{value._name}", options)
+    if kind in _OVER_FILES.values():
+        return Call(kind.__name__, _options_of_files(value, scrubber))
+    return _call_for_view(value) if kind in (View, Cached, Concatenation) else None
+
+
+def _call_for_view(view: Any) -> Call:
+    if isinstance(view, Concatenation):
+        return Call("concat", {"datasets": list(view._parents)})
+    parent, selection = {"dataset": view._parents[0]}, view._selection
+    if isinstance(view, Cached):
+        options = {"max_bytes": view._cache.max_bytes, "deterministic": view._deterministic}
+        return Call("cache", parent | options)
+    if isinstance(selection, Slice):
+        part = selection._part
+        return Call("slice", parent | {"bounds": [part.start, part.stop, part.step]})
+    if isinstance(selection, Listed):
+        return Call("subset", parent | {"indices": selection._indices})
+    if isinstance(selection, Share):
+        return Call("split", parent | selection._asdict())
+    return Call("transform", parent | {"steps": list(view._steps)})
+
+
+def _options_of_files(dataset: Any, scrubber: Scrubber) -> dict[str, Any]:
+    source, options = dataset._as_made()
+    options.pop("cache", None)
+    storage = dict(options.pop("storage_options", None) or {})
+    if headers := options.pop("headers", None):
+        storage["headers"] = headers
+    if kept := scrubber.storage_options(storage):
+        options["storage_options"] = kept
+    if options.get("root") is not None:
+        options["root"] = scrubber.location(options["root"])
+    one = isinstance(source, str)
+    return {
+        "source": scrubber.location(source) if one else [*map(scrubber.location, source)],
+        **options,
+    }
+
+
+def make(name: str, options: Any, storage_options: Mapping[str, Any] | None, cache: Any) -> Any:
+    options = dict(_of(dict, options))
+    if name in _MAKERS:
+        return _MAKERS[name](**options)
+    if name not in _OVER_FILES or "source" not in options:
+        raise ValueError(f"{name!r} is not one of aioloader's transforms or datasets")
+    kind, source = _OVER_FILES[name], options.pop("source")
+    saved = _of(dict, options.pop("storage_options", {}))
+    if unsafe := (saved.keys() - HARMLESS_OPTIONS) | (options.keys() & {"cache", "headers"}):
+        raise ValueError(f"it sets {min(unsafe)!r}, which only from_json's caller may")
+    options |= {"storage_options": {**saved, **(storage_options or {})} or None, "cache": cache}
+    listed = issubclass(kind, ClassFolder) and isinstance(source, list)
+    return (kind._of if listed else kind)(source, **options)

@@ -1,0 +1,88 @@
+"""`to_json` and `from_json`: transforms and datasets as text, which holds no code and no secret."""
+
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from aioloader import arguments
+from aioloader.codecs.tagged import from_tagged, tag, to_tagged
+from aioloader.errors import FormatError
+from aioloader.saving import calls
+from aioloader.saving.secrets import Scrubber
+from aioloader.storage.cache import DiskCache
+
+VERSION = 1
+
+_FORMAT = "aioloader pipeline"
+
+
+class UnreadablePipelineError(FormatError, ValueError):
+    """The text is an argument too, so `except ValueError` catches this as well."""
+
+
+class UnsavableError(TypeError, ValueError):
+    """Either a value or its type may be what can't be saved."""
+
+
+def to_json(x: Any, *, objects: Mapping[str, Any] | None = None, keep_queries: bool = False) -> str:
+    """Built-in transforms, file datasets, synthetic ones and their views, as text for `from_json`.
+
+    Functions and tokenizers are saved as their names in `objects`, and refused without one.
+    Passwords, signatures, headers and buckets' keys are left out. Any other part of a URL's query
+    is refused, unless `keep_queries` says that it is no secret.
+    """
+    names = {id(value): name for name, value in (objects or {}).items()}
+    scrubber = Scrubber(arguments.flag("keep_queries", keep_queries))
+
+    def described(value: Any) -> Any:
+        if id(value) in names:
+            return tag("object", names[id(value)])
+        if (call := calls.call_for(value, scrubber)) is None:
+            name = getattr(value, "__qualname__", None) or type(value).__qualname__
+            raise UnsavableError(
+                f"{name} can't be saved: only built-in transforms, file datasets and their views "
+                "can. Give it a name, with objects={name: it} in both to_json and from_json"
+            )
+        return tag("call", call.name, to_tagged(call.options, described))
+
+    saved = {"format": _FORMAT, "version": VERSION, "pipeline": to_tagged(x, described)}
+    scrubber.warn()
+    return json.dumps(saved, indent=1)
+
+
+def from_json(
+    text: str | bytes,
+    *,
+    objects: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    cache: DiskCache | None = None,
+) -> Any:
+    """What `to_json` was given. It calls only aioloader's own constructors, and reads no data.
+
+    `storage_options` and `cache` go to each dataset over files.
+    """
+
+    def named(name: str) -> Any:
+        if name not in (objects or {}):
+            raise ValueError(f"it needs objects={{{name!r}: ...}}")
+        return (objects or {})[name]
+
+    make = functools.partial(calls.make, storage_options=storage_options, cache=cache)
+    try:
+        saved = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+        if not isinstance(saved, dict) or saved.get("format") != _FORMAT or "pipeline" not in saved:
+            raise ValueError("it was not written by al.to_json")
+        if saved.get("version") != VERSION:
+            raise ValueError(
+                f"it has version {saved.get('version')!r}, and this aioloader reads version "
+                f"{VERSION}. Upgrade aioloader"
+            )
+        return from_tagged(saved["pipeline"], {"call": make, "object": named})
+    except json.JSONDecodeError as error:
+        reason = f"it is not JSON, or is cut short: {error}"
+    except RecursionError:
+        reason = "it is nested too deeply"
+    except ValueError as error:
+        reason = str(error)
+    raise UnreadablePipelineError(f"can't load the pipeline: {reason}")

@@ -1,0 +1,55 @@
+"""Taking credentials out of what is saved."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from aioloader.storage import locations
+
+HARMLESS_OPTIONS = frozenset(
+    {"retries", "max_bytes", "per_host", "connect_timeout", "idle_timeout", "timeout", "hedge"}
+)
+"""Not an endpoint either, or a file from elsewhere could have requests signed for its own host."""
+
+_SIGNING = re.compile(
+    r"(x-(amz|goog)-.*|.*(sig|signature|token|secret|passw(or)?d|credentials?|auth|policy|expires)"
+    r"|(.*[-_]|api|access)?key(-?pair)?(-?id)?|awsaccesskeyid|googleaccessid"
+    r"|s[eprtvi]|s(pr|rt|ip|s)|sk(oid|tid|[tesv]))",
+    re.IGNORECASE,
+)
+
+
+class Scrubber:
+    def __init__(self, keep_queries: bool) -> None:
+        self._keep_queries = keep_queries
+        self._left_out: dict[str, None] = {}
+
+    def location(self, location: str) -> str:
+        parts = locations.split(location)
+        if not parts.scheme:
+            return location
+        bare = locations.shown(location).removesuffix("?...")
+        fields = parts.query[1:].split("&") if parts.query[1:] else []
+        kept = [field for field in fields if not _SIGNING.fullmatch(field.partition("=")[0])]
+        if kept and not self._keep_queries:
+            raise ValueError(
+                f"{locations.shown(location)} has a query, which may hold a secret. If it holds "
+                "none, pass keep_queries=True"
+            )
+        if kept != fields or not bare.startswith(parts.origin):
+            self._left_out["the passwords and signatures in URLs"] = None
+        return bare + "?" * bool(kept) + "&".join(kept)
+
+    def storage_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        if options.keys() - HARMLESS_OPTIONS:
+            self._left_out["headers and the settings of buckets"] = None
+        return {key: value for key, value in options.items() if key in HARMLESS_OPTIONS}
+
+    def warn(self) -> None:
+        if self._left_out:
+            warnings.warn(
+                f"to_json left out {', and '.join(self._left_out)}. Give from_json the "
+                "storage_options that the data needs.",
+                stacklevel=3,
+            )

@@ -1,0 +1,71 @@
+"""Turns, shears and shifts of an image, through Pillow."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aioloader.sample import Array
+from aioloader.transforms.layouts import pixel_of, restore_dtype
+
+WARP_INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
+
+
+class Warp(NamedTuple):
+    """The result's pixel (x, y) comes from (ax + by + c, dx + ey + f)."""
+
+    matrix: tuple[float, float, float, float, float, float]
+    height: int
+    width: int
+    interpolation: str = "nearest"
+    fill: Any = 0
+
+    def size_after(self, height: int, width: int) -> tuple[int, int]:
+        return self.height, self.width
+
+    def apply(self, image: Array) -> Array:
+        height, width, channels = image.shape
+        fill = pixel_of(self.fill, image)
+        if image.dtype == np.uint8 and channels == 3:
+            return self._resample(image, tuple(fill.tolist()))
+        if self.interpolation == "nearest":  # by moving places, any dtype keeps its exact values
+            places = np.arange(height * width, dtype=np.int32).reshape(height, width)
+            pixels = np.concatenate([image.reshape(-1, channels), fill[None]])
+            return pixels.take(self._resample(places, height * width), axis=0)
+        planes = image.transpose(2, 0, 1).astype(np.float32)
+        moved = [
+            self._resample(plane, float(level)) for plane, level in zip(planes, fill, strict=True)
+        ]
+        return restore_dtype(np.stack(moved, 2), image.dtype)
+
+    def _resample(self, pixels: Array, fill: Any) -> Array:
+        from PIL import Image
+
+        size, kernel = (self.width, self.height), Image.Resampling[self.interpolation.upper()]
+        source = Image.fromarray(pixels)
+        return np.asarray(
+            source.transform(size, Image.Transform.AFFINE, self.matrix, kernel, fillcolor=fill)
+        )
+
+
+def rotation(
+    degrees: float,
+    height: int,
+    width: int,
+    center: tuple[float, float] | None = None,
+    expand: bool = False,
+) -> Warp:
+    # Rounded, so that a quarter turn is exact.
+    cos, sin = (round(part(math.radians(degrees % 360)), 15) for part in (math.cos, math.sin))
+    source_x, source_y = x, y = center or (width / 2, height / 2)
+    if expand:
+        reach_x = (width * abs(cos) + height * abs(sin)) / 2
+        reach_y = (width * abs(sin) + height * abs(cos)) / 2
+        source_x, source_y = width / 2, height / 2
+        width = math.ceil(source_x + reach_x) - math.floor(source_x - reach_x)
+        height = math.ceil(source_y + reach_y) - math.floor(source_y - reach_y)
+        if not cos:  # half pixels would add a row and a column
+            width, height = round(2 * reach_x), round(2 * reach_y)
+        x, y = width / 2, height / 2
+    matrix = (cos, -sin, source_x - cos * x + sin * y, sin, cos, source_y - sin * x - cos * y)
+    return Warp(matrix, height, width)
