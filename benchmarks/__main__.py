@@ -8,6 +8,7 @@ from aioloader.cli.photos import write_photos
 from benchmarks import (
     accuracy,
     arrays,
+    augmentation,
     formats,
     image_steps,
     memory,
@@ -34,6 +35,9 @@ WORKLOADS = {
     "parquet": lambda _, rounds: formats.parquet(rounds),
     "csv": lambda _, rounds: formats.csv_tables(rounds),
     "mnist": lambda _, rounds: formats.mnist(os.environ.get("MNIST_PARQUET"), rounds),
+    "augmentation": augmentation.photos,
+    "speech": lambda _, rounds: augmentation.speech(os.environ.get("SPEECH_CLIPS"), rounds),
+    "indexes": lambda *_: scaling.indexes(),
     "tenfold": lambda _, rounds: scaling.tenfold(rounds),
     "stream-memory": memory.streams,
     "memory": lambda *_: memory.limits(),

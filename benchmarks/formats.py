@@ -1,11 +1,9 @@
 """Each format against the reader that people use for it today."""
 
 import csv
-import functools
 import os
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,27 +11,10 @@ import numpy as np
 
 import aioloader as al
 from benchmarks import recipes
-from benchmarks.harness import Row, alternate_in_processes, best, ratio_row
+from benchmarks.harness import Row, alternate_in_processes, best, contender, ratio_row
 
 _TABLE_BATCH, _MNIST_BATCH = 4096, 256
 _PHOTO_SHARDS, _PHOTO_COPIES = 8, 4
-
-
-@functools.cache
-def _once(make, *arguments):
-    """Kept in the contender's process, as a training script keeps its loader between epochs."""
-    return make(*arguments)
-
-
-def _epoch(make, *arguments, fresh=False) -> float:
-    started = time.perf_counter()
-    for _ in make(*arguments) if fresh else _once(make, *arguments):
-        pass
-    return time.perf_counter() - started
-
-
-def _contender(make, *arguments, fresh=False):
-    return functools.partial(_epoch, make, *arguments, fresh=fresh)
 
 
 def _against_best(work, seconds, ours, peer, target, samples) -> Row:
@@ -77,15 +58,15 @@ def mnist(path: str | Path | None, rounds: int) -> Iterator[Row]:
         if path is None:
             _write_digits(path := Path(scratch, "digits.parquet"))
         contenders = {
-            "first": _contender(_our_mnist, path, fresh=True),
-            "later": _contender(_our_mnist, path),
+            "first": contender(_our_mnist, path, fresh=True),
+            "later": contender(_our_mnist, path),
         }
         for workers in (0, 2, 3):
             name = f"datasets, {workers} workers"
-            contenders[name] = _contender(_hugging_face_mnist, path, scratch, workers)
+            contenders[name] = contender(_hugging_face_mnist, path, scratch, workers)
         for workers in (0, 2):
             name = f"newly opened datasets, {workers} workers"
-            contenders[name] = _contender(_hugging_face_mnist, path, scratch, workers, fresh=True)
+            contenders[name] = contender(_hugging_face_mnist, path, scratch, workers, fresh=True)
         seconds, count = alternate_in_processes(contenders, rounds), len(al.MnistDataset(path))
     yield _against_best("MNIST, opening and a first epoch", seconds, "first", "newly", 4, count)
     yield _against_best("MNIST, later epochs", seconds, "later", "datasets", 4, count)
@@ -124,9 +105,9 @@ def tar(folder: Path, rounds: int) -> Iterator[Row]:
                 for key in range(number, len(photos), _PHOTO_SHARDS):
                     writer.write({"__key__": str(key), "jpg": photos[key].read_bytes(), "cls": 0})
         contenders = {
-            "indexed": _contender(_our_shards, shards, False),
-            "streamed": _contender(_our_shards, shards, True),
-            **{f"WebDataset, {n} workers": _contender(_webdataset, shards, n) for n in (2, 4)},
+            "indexed": contender(_our_shards, shards, False),
+            "streamed": contender(_our_shards, shards, True),
+            **{f"WebDataset, {n} workers": contender(_webdataset, shards, n) for n in (2, 4)},
         }
         seconds = alternate_in_processes(contenders, rounds)
     for way in ("indexed", "streamed"):
@@ -157,9 +138,9 @@ def parquet(rounds: int) -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as scratch:
             pq.write_table(table, path := f"{scratch}/table.parquet", row_group_size=group)
             contenders = {
-                "aioloader": _contender(_our_table, path, fresh=True),
-                "pyarrow, threads": _contender(_arrow_batches, path, True, fresh=True),
-                "pyarrow, one thread": _contender(_arrow_batches, path, False, fresh=True),
+                "aioloader": contender(_our_table, path, fresh=True),
+                "pyarrow, threads": contender(_arrow_batches, path, True, fresh=True),
+                "pyarrow, one thread": contender(_arrow_batches, path, False, fresh=True),
             }
             seconds = alternate_in_processes(contenders, rounds)
         work = f"Parquet, row groups of {group:,}"
@@ -203,9 +184,9 @@ def csv_tables(rounds: int) -> Iterator[Row]:
                 if text_columns
                 else ("scan and epoch",)
             )
-            contenders = {how: _contender(_our_csv, path, how, fresh=True) for how in ways}
-            contenders["later epochs"] = _contender(_our_table, path)
-            peer = {"DictReader": _contender(_dict_reader, path, fresh=True)}
+            contenders = {how: contender(_our_csv, path, how, fresh=True) for how in ways}
+            contenders["later epochs"] = contender(_our_table, path)
+            peer = {"DictReader": contender(_dict_reader, path, fresh=True)}
             seconds = alternate_in_processes(contenders | peer, rounds)
         for how in contenders:
             yield _against_best(f"CSV, {kind}, {how}", seconds, how, "DictReader", 1, rows)

@@ -1,6 +1,7 @@
 """Timing contenders in turn, so that the machine's noise falls on all alike."""
 
 import contextlib
+import functools
 import gc
 import statistics
 import time
@@ -36,6 +37,24 @@ def timed(work: Callable[[], object]) -> Callable[[], float]:
         return time.perf_counter() - started
 
     return measure
+
+
+@functools.cache
+def _once(make, *arguments):
+    """Kept in the contender's process, as a training script keeps its loader between epochs."""
+    return make(*arguments)
+
+
+def _epoch(make, *arguments, fresh=False) -> float:
+    started = time.perf_counter()
+    for _ in make(*arguments) if fresh else _once(make, *arguments):
+        pass
+    return time.perf_counter() - started
+
+
+def contender(make, *arguments, fresh=False):
+    """Times an epoch of `make(*arguments)`. With `fresh`, making it is counted each time."""
+    return functools.partial(_epoch, make, *arguments, fresh=fresh)
 
 
 def alternate(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import time
+import tracemalloc
 from collections.abc import Iterator
 
 import aioloader as al
@@ -75,6 +76,27 @@ def _run(path: str, way: str) -> tuple[float, int]:
         return json.loads(
             subprocess.check_output(command, env=os.environ | {"AIOLOADER_CACHE": cache})
         )
+
+
+def _bytes_held_once_open(path: str) -> int:
+    tracemalloc.start()
+    len(dataset := al.load(path))
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    del dataset
+    return held
+
+
+def indexes() -> Iterator[Row]:
+    """Live allocations. Resident memory also has what the allocator keeps for itself."""
+    for ending in _ROWS:
+        with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as cache:
+            os.environ["AIOLOADER_CACHE"], held = cache, []
+            for rows in (19_999, 20_000, 200_000):  # the first does the imports
+                _write(path := f"{scratch}/{rows}.{ending}", ending, rows)
+                held.append(_bytes_held_once_open(path))
+        sizes = f"{held[1] / 1024:.0f} KiB; {held[2] / 1024:.0f} KiB"
+        yield Row(f"{ending}: index bytes a record", sizes, (held[2] - held[1]) / 180_000, 16, True)
 
 
 def tenfold(rounds: int) -> Iterator[Row]:

@@ -69,3 +69,12 @@ def put(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    folder = os.environ.get("AIOLOADER_TEST_GPT2")
+    if not folder:
+        pytest.skip("AIOLOADER_TEST_GPT2 does not name a folder with GPT-2's tokenizer")
+    transformers = pytest.importorskip("transformers", reason="transformers is not installed")
+    return transformers.AutoTokenizer.from_pretrained(folder, local_files_only=True)

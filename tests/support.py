@@ -174,3 +174,27 @@ def check_resume_at_every_step(make, epochs=2):
 
 def fragile(number):
     return number + 0 // (number % 13 != 5)
+
+
+def rng(seed=0):
+    return np.random.default_rng(seed)
+
+
+def assert_same(found, expected):
+    """Equal values in the same structure, and arrays of the same dtype."""
+    if isinstance(expected, al.Audio):
+        assert getattr(found, "sample_rate", None) == expected.sample_rate
+        assert_same(found.samples, expected.samples)
+    elif isinstance(expected, dict):
+        assert list(found) == list(expected)
+        assert_same(list(found.values()), list(expected.values()))
+    elif isinstance(expected, list | tuple):
+        assert (type(found), len(found)) == (type(expected), len(expected))
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    elif isinstance(expected, np.ndarray | np.generic):
+        assert isinstance(found, np.ndarray) == isinstance(expected, np.ndarray)
+        np.testing.assert_array_equal(found, expected, strict=True)
+    else:
+        found = found.item() if isinstance(found, np.generic) else found
+        assert (type(found), repr(found)) == (type(expected), repr(expected))

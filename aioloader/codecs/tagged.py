@@ -54,7 +54,7 @@ def _tagged_leaf(value: Any) -> Any:
         return str.__str__(value)
     if isinstance(value, bytes | bytearray):
         return tag("bytes", _text(bytes(value)))
-    if is_array_like(value):
+    if is_array_like(value) and not isinstance(value, type):
         array = np.asarray(value)
         if array.dtype == object:
             return tag("objects", array.shape, to_tagged(array.ravel().tolist()))

@@ -6,6 +6,8 @@ The names are part of the saved format.
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from aioloader.collate.padding import PadCollate
 from aioloader.datasets import synthetic
 from aioloader.datasets.base import Cached, Dataset, View
@@ -78,6 +80,23 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "cache": lambda dataset, **options: Dataset.cache(_of(Dataset, dataset), **options),
     "concat": lambda datasets: concat(_of(Dataset, dataset) for dataset in datasets),
 }
+
+
+_PYTHON_TYPES = {kind.__name__: kind for kind in (str, int, float, bool)}
+
+
+def name_of_type(value: Any) -> str | None:
+    """For a column's type or a dtype."""
+    if any(value is kind for kind in _PYTHON_TYPES.values()):
+        return str(value.__name__)
+    numpys = isinstance(value, np.dtype) or (
+        isinstance(value, type) and issubclass(value, np.generic)
+    )
+    return np.dtype(value).str if numpys else None
+
+
+def as_type(name: str) -> Any:
+    return _PYTHON_TYPES.get(name) or np.dtype(_of(str, name))
 
 
 class Call(NamedTuple):

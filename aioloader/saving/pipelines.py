@@ -38,6 +38,8 @@ def to_json(x: Any, *, objects: Mapping[str, Any] | None = None, keep_queries: b
     def described(value: Any) -> Any:
         if id(value) in names:
             return tag("object", names[id(value)])
+        if (type_name := calls.name_of_type(value)) is not None:
+            return tag("type", type_name)
         if (call := calls.call_for(value, scrubber)) is None:
             name = getattr(value, "__qualname__", None) or type(value).__qualname__
             raise UnsavableError(
@@ -78,7 +80,11 @@ def from_json(
                 f"it has version {saved.get('version')!r}, and this aioloader reads version "
                 f"{VERSION}. Upgrade aioloader"
             )
-        return from_tagged(saved["pipeline"], {"call": make, "object": named})
+        if not isinstance(saved["pipeline"], dict | list):
+            raise ValueError("it holds neither a transform nor a dataset")
+        return from_tagged(
+            saved["pipeline"], {"call": make, "object": named, "type": calls.as_type}
+        )
     except json.JSONDecodeError as error:
         reason = f"it is not JSON, or is cut short: {error}"
     except RecursionError:

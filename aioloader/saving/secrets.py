@@ -1,5 +1,6 @@
 """Taking credentials out of what is saved."""
 
+import os
 import re
 import warnings
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ HARMLESS_OPTIONS = frozenset(
 )
 """Not an endpoint either, or a file from elsewhere could have requests signed for its own host."""
 
+_IN_URLS = "the passwords and signatures in URLs"
 _SIGNING = re.compile(
     r"(x-(amz|goog)-.*|.*(sig|signature|token|secret|passw(or)?d|credentials?|auth|policy|expires)"
     r"|(.*[-_]|api|access)?key(-?pair)?(-?id)?|awsaccesskeyid|googleaccessid"
@@ -28,7 +30,11 @@ class Scrubber:
     def location(self, location: str) -> str:
         parts = locations.split(location)
         if not parts.scheme:
-            return location
+            # Paths are absolute. Anything else is a broken URL, whose sample fails in any case.
+            safe = location if os.path.isabs(location) else locations.shown_as_url(location)
+            if safe != location:
+                self._left_out[_IN_URLS] = None
+            return safe
         bare = locations.shown(location).removesuffix("?...")
         fields = parts.query[1:].split("&") if parts.query[1:] else []
         kept = [field for field in fields if not _SIGNING.fullmatch(field.partition("=")[0])]
@@ -38,7 +44,7 @@ class Scrubber:
                 "none, pass keep_queries=True"
             )
         if kept != fields or not bare.startswith(parts.origin):
-            self._left_out["the passwords and signatures in URLs"] = None
+            self._left_out[_IN_URLS] = None
         return bare + "?" * bool(kept) + "&".join(kept)
 
     def storage_options(self, options: Mapping[str, Any]) -> dict[str, Any]:

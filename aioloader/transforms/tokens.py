@@ -44,7 +44,6 @@ class Tokenize(Transform):
     ) -> None:
         self.tokenizer, self.into = tokenizer, into
         self.batched, self.options = arguments.flag("batched", batched), options
-        self._own = tokenizer
         if _is_transformers(tokenizer):
             if options.get("padding") in (True, "longest") or options.get("return_tensors"):
                 raise ValueError(
@@ -55,8 +54,9 @@ class Tokenize(Transform):
             # a copy of our own, only this first call has anything to write.
             self._own = copy.deepcopy(tokenizer)
             self._encode(["a"])
-        elif not hasattr(tokenizer, "encode_batch"):
-            plain_function("tokenizer", tokenizer)
+        else:
+            known = hasattr(tokenizer, "encode_batch")
+            self._own = tokenizer if known else plain_function("tokenizer", tokenizer)
 
     def _repeats(self, trust_functions: bool) -> bool:
         known = _is_transformers(self._own) or hasattr(self._own, "encode_batch")

@@ -1,6 +1,7 @@
 import io
 
 import numpy as np
+import psutil
 import pytest
 import soundfile
 
@@ -37,3 +38,31 @@ def test_a_file_cut_short_is_an_error(format):
 def test_real_files_have_their_published_shapes(data, ending, frames):
     [path] = (data / "audio").rglob(f"*44100.{ending}")
     assert decode(path.read_bytes()).samples.shape == (2, frames)
+
+
+def test_every_real_file_equals_soundfiles_own_reading(data):
+    for path in (data / "audio").glob("*/*"):
+        (expected, rate), found = (
+            soundfile.read(path, dtype="float32", always_2d=True),
+            decode(path.read_bytes()),
+        )
+        np.testing.assert_allclose(
+            found.samples, expected.T, atol=1e-6 * (path.suffix == ".mp3"), rtol=0, strict=True
+        )
+        assert found.sample_rate == rate
+
+
+def test_a_wav_with_any_damaged_header_byte_is_read_as_libsndfile_reads_it_or_refused():
+    file = stereo("WAV")[1]
+    decode(file)
+    descriptors = psutil.Process().num_fds()
+    for place in range(44):
+        for flip in (1, 128):
+            damaged = file[:place] + bytes([file[place] ^ flip]) + file[place + 1 :]
+            try:
+                found = decode(damaged)
+            except al.FormatError:
+                continue
+            expected, rate = soundfile.read(io.BytesIO(damaged), dtype="float32", always_2d=True)
+            assert (found.sample_rate, np.array_equal(found.samples, expected.T)) == (rate, True)
+    assert psutil.Process().num_fds() <= descriptors

@@ -15,6 +15,8 @@ operands = numbers | st.lists(numbers, min_size=6, max_size=6)
 arithmetic = st.one_of(
     *(st.builds(step, operands) for step in (al.Add, al.Subtract, al.Multiply, al.Divide)),
     st.builds(al.Normalize, numbers, numbers.map(abs)),
+    st.builds(al.Clip, operands),
+    st.builds(al.MinMaxScale, st.just(-1), st.just(1), st.just(0), numbers.map(abs)),
     st.builds(al.Expression, st.sampled_from(["x*a + 1", "where(x > a, x, a)"]), a=numbers),
 )
 
@@ -77,6 +79,9 @@ geometry = st.one_of(
     st.builds(al.RandomCrop, sizes, st.sampled_from([None, 3]), pad_if_needed=st.just(True)),
     st.builds(al.RandomResizedCrop, sizes),
     st.builds(al.RandomHorizontalFlip),
+    st.builds(al.RandomVerticalFlip),
+    st.builds(al.RandomRotation, st.just(30), expand=st.booleans()),
+    st.builds(al.Pad, st.integers(0, 9)),
 )
 jpeg_options = st.fixed_dictionaries(
     {

@@ -1,4 +1,4 @@
-"""Where each record of a file is, in 8 bytes a record."""
+"""Where each record of a file is, in 8 bytes a record, or 12 if they span several lines."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class Index(NamedTuple):
     line_rows: Array
     """For text, the records that don't start on the line after the one before them did."""
     lines: Array
-    """The line of each of those."""
+    """The line of each of those or, where `line_rows` is empty, of every record."""
     strays: Indices
     """A row of (sample, offset, length) for each further piece of a sample, sorted."""
 
@@ -31,8 +31,8 @@ class Index(NamedTuple):
         return np.add(self.bases[self.edges.searchsorted(rows, "right") - 1], self.starts[rows])
 
     def lines_of(self, rows: Indices) -> Indices:
-        if not len(self.lines):
-            return np.zeros_like(rows)
+        if not len(self.line_rows):
+            return self.lines[rows].astype(np.int64) if len(self.lines) else np.zeros_like(rows)
         runs = self.line_rows.searchsorted(rows.astype("<u4"), "right") - 1
         return np.add(rows - self.line_rows[runs], self.lines[runs])
 
@@ -53,8 +53,11 @@ def build_index(found: Iterable[tuple[Spans, list[int] | None]], text: bool) -> 
         edges += (count + firsts).tolist()
         if text:
             jumps = np.flatnonzero(np.diff(spans.lines, prepend=last_line) != 1)
-            line_rows += (count + jumps).astype("<u4").data
-            lines += spans.lines[jumps].astype("<u4").data
+            if (not line_rows) if count else len(jumps) > len(page) // 2:  # most span several lines
+                lines += spans.lines.astype("<u4").data
+            else:
+                line_rows += (count + jumps).astype("<u4").data
+                lines += spans.lines[jumps].astype("<u4").data
             last_line = spans.lines[-1]
         count += len(page)
         starts += (spans.offsets % BLOCK_BYTES).astype("<u4").data

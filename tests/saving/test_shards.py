@@ -1,0 +1,269 @@
+import asyncio
+import datetime
+import decimal
+import io
+import json
+import subprocess
+import tarfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import aioloader as al
+from tests.support import Numbers, assert_same, encode, eventually, picture, rng, script
+
+
+@pytest.fixture(params=["tar", "parquet"], scope="module")
+def ending(request):
+    if request.param == "parquet":
+        pytest.importorskip("pyarrow", reason="the `parquet` extra is not installed")
+    return request.param
+
+
+def read(source, **options):
+    """By index and in sequence, which must agree."""
+    indexed, streamed = (
+        list(al.load(source, **options).stream()),
+        list(al.load_stream(source, **options)),
+    )
+    assert_same(streamed, indexed)
+    return [{name: value for name, value in s.items() if name != "__key__"} for s in indexed]
+
+
+def varied(n):
+    return {
+        "image": picture(9 + n, 12, n),
+        "Mask.v2/é": picture(9, 9, n)[..., :1],
+        "audio": al.Audio(np.linspace(-2, 2, 2 * n, dtype="f4").reshape(2, n), 8000),
+        "text": ["", "café\r\n", "\ufeffbom", "\udc80"][n % 4],
+        "label": n,
+        "big": 2**70 * n,
+        "score": [0.1, float("nan"), -float("inf"), None][n % 4],
+        "flag": n % 2 == 0,
+        "raw": b"\0" * n,
+        "half": np.float16(n),
+        "matrix": np.full((2, 3), n, "i2"),
+        "ids": np.arange(n, dtype="u4"),
+        "tags": ["a"] * n,
+        "day": datetime.date(2020, 1, 1 + n),
+        "meta": {"$": (1, [np.ones(n)]), 5: decimal.Decimal("1.10"), "t": datetime.timedelta(n)},
+    }
+
+
+async def test_every_kind_of_value_reads_back_equal(ending, tmp_path):
+    samples = [varied(n) for n in range(7)]
+    written = await al.save(samples, tmp_path / f"out/shard-{{:05d}}.{ending}", shard_size=3)
+    assert written == [str(tmp_path / f"out/shard-0000{n}.{ending}") for n in range(3)]
+    assert sorted(map(str, (tmp_path / "out").iterdir())) == written
+    assert_same(read(tmp_path / "out"), samples)
+    assert read(written, columns=["label"]) == [{"label": n} for n in range(7)]
+    assert read(written, image_mode="RGBA")[0]["image"].shape == (9, 12, 4)
+
+
+def test_the_first_version_of_the_format_opens(ending):
+    assert_same(read(Path(__file__).parent / f"shard-v1.{ending}"), [stored(n) for n in range(4)])
+
+
+def stored(n):
+    """As `varied`, without what rests on NumPy's generators or Pillow's filters."""
+    pixels = np.arange(8 * 9 * 3, dtype="u1").reshape(8, 9, 3) + n
+    return varied(n) | {"image": pixels, "Mask.v2/é": pixels[..., :1]}
+
+
+leaves = st.one_of(
+    *(
+        st.none(),
+        st.booleans(),
+        st.integers(),
+        st.floats(),
+        st.text(),
+        st.binary(),
+        st.datetimes().map(lambda time: time.replace(fold=0)),
+    ),
+    arrays.arrays(
+        st.sampled_from(["u1", "i8", "f4", "?", "c8"]),
+        arrays.array_shapes(min_dims=0, min_side=0, max_side=2),
+    ),
+)
+values = st.recursive(
+    leaves, lambda v: st.lists(v) | st.tuples(v) | st.dictionaries(st.text(), v), max_leaves=4
+)
+
+
+@given(column=st.lists(values, min_size=1, max_size=4), name=st.text(min_size=1))
+def test_any_column_under_any_name_reads_back_equal(ending, tmp_path_factory, column, name):
+    samples, path = (
+        [{name: value} for value in column],
+        tmp_path_factory.mktemp("any") / f"a.{ending}",
+    )
+    asyncio.run(al.save(samples, path))
+    assert_same(read(path), samples)
+
+
+async def test_a_column_may_change_its_kind_late_in_a_large_shard(ending, tmp_path):
+    samples = [{"x": np.zeros(2**20, "f4"), "y": 1}] * 9 + [{"x": np.ones(2, "f4"), "y": "a"}]
+    assert_same(read(await al.save(samples, tmp_path / f"a.{ending}")), samples)
+
+
+async def test_transforms_and_streams_are_saved_as_they_are_delivered(ending, tmp_path):
+    steps = al.Compose([al.RandomCrop(9), al.ToTensor(), al.Normalize(0.3, 0.7)])
+    dataset = al.synthetic.images(5).transform(steps)
+    assert_same(
+        read(await al.save(dataset, tmp_path / f"a.{ending}")), [dataset[n] for n in range(5)]
+    )
+    stream = al.Stream(range(9)).filter(lambda n: n % 2).map(lambda n: (n, str(n)))
+    assert read(await al.save(stream, tmp_path / f"b.{ending}")) == [
+        {"0": n, "1": str(n)} for n in (1, 3, 5, 7)
+    ]
+    assert read(await al.save(np.arange(2), tmp_path / f"c.{ending}")) == [
+        {"value": 0},
+        {"value": 1},
+    ]
+    assert await al.save([], tmp_path / f"d.{ending}") == []
+
+
+async def test_untouched_photos_keep_their_bytes_mode_and_classes(ending, put, tmp_path):
+    jpegs = [
+        put(f"in/{name}/1.jpg", encode(picture(50, 60))).read_bytes() for name in ("cat", "dog")
+    ]
+    photos = al.ImageFolder(tmp_path / "in", image_mode="L")
+    [path] = await al.save(photos.transform(al.Rename(image="photo")), tmp_path / f"a.{ending}")
+    saved = al.load(path)
+    assert [sample["photo"].data for sample in await saved.read([0, 1])] == jpegs
+    assert_same(saved[1]["photo"], photos[1]["image"])
+    assert ending == "tar" or saved.classes == ["cat", "dog"]
+
+
+async def test_other_libraries_read_the_shards(ending, tmp_path):
+    samples = [
+        {"__key__": f"k.{n}", "image": picture(9, 9, n), "text": "é", "label": n} for n in range(3)
+    ]
+    [path] = await al.save(samples, tmp_path / f"a.{ending}")
+    assert [sample["__key__"] for sample in al.load_stream(path)] == ["k.0", "k.1", "k.2"]
+    if ending == "tar":
+        webdataset = pytest.importorskip("webdataset")
+        shard = {"url": path, "stream": io.BytesIO((tmp_path / "a.tar").read_bytes())}
+        members = webdataset.tariterators.tar_file_expander([shard])
+        rows = webdataset.decode("rgb8")(webdataset.tariterators.group_by_keys(members))
+        found = [(row["image.png"], row["text.txt"], row["label.cls"]) for row in rows]
+    else:
+        from PIL import Image
+        from pyarrow.parquet import read_table
+
+        rows = read_table(path).to_pylist()
+        found = [
+            (np.array(Image.open(io.BytesIO(r["image"]["bytes"]))), r["text"], r["label"])
+            for r in rows
+        ]
+    assert_same(found, [tuple(sample.values())[1:] for sample in samples])
+
+
+async def test_shards_are_cut_by_bytes_and_equal_data_gives_equal_files(ending, tmp_path):
+    samples = [{"x": rng(n).bytes(10_000)} for n in range(50)]
+    first, second = [
+        await al.save(samples, tmp_path / f"{run}-{{}}.{ending}", shard_bytes="110kB")
+        for run in "ab"
+    ]
+    assert [len(al.load(path)) for path in first] == [10] * 5
+    assert await asyncio.to_thread(
+        lambda: (
+            [*map(Path.read_bytes, map(Path, first))] == [*map(Path.read_bytes, map(Path, second))]
+        )
+    )
+
+
+async def test_old_shards_are_replaced_only_on_request_even_by_their_own_samples(ending, tmp_path):
+    pattern, samples = tmp_path / f"s-{{:02d}}.{ending}", [{"n": n} for n in range(300)]
+    await al.save(samples, pattern, shard_size=30)
+    await al.save([{"n": -1}], tmp_path / f"s-other.{ending}")
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        await al.save(samples, pattern)
+    with pytest.raises(al.SampleError):
+        await al.save(Numbers(99, bad=[90]), pattern, shard_size=5, overwrite=True)
+    source = al.load(tmp_path / f"s-{{00..09}}.{ending}")[::-1]
+    await al.save(source, pattern, shard_size=100, overwrite=True)
+    assert read(tmp_path) == [*samples[::-1], {"n": -1}]
+
+
+async def test_a_failure_or_a_cancellation_leaves_only_whole_shards(ending, tmp_path):
+    def names():
+        return sorted(path.name for path in tmp_path.iterdir())
+
+    pattern = tmp_path / f"{{}}.{ending}"
+    saving = asyncio.create_task(al.save(Numbers(99, stuck=[70]), pattern, shard_size=25))
+    await eventually(lambda: len(names()) == 3 - (ending == "parquet") and f"1.{ending}" in names())
+    saving.cancel()
+    await asyncio.wait([saving])
+    assert names() == [f"0.{ending}", f"1.{ending}"]
+    with pytest.raises(al.SampleError, match="sample 40"):
+        await al.save(Numbers(99, bad=[40]), tmp_path / f"a.{ending}")
+    assert len(names()) == 2
+    skipped = await al.save(Numbers(3, bad=[1]), tmp_path / f"a.{ending}", on_error="skip")
+    assert read(skipped) == [{"value": 0}, {"value": 2}]
+
+
+def test_a_killed_save_leaves_only_whole_shards_to_read(ending, tmp_path):
+    pattern = str(tmp_path / f"{{}}.{ending}")
+    with subprocess.Popen(
+        script(f"asyncio.run(al.save(range(10**9), {pattern!r}, shard_size=500))")
+    ) as child:
+        while child.poll() is None and not Path(pattern.format(2)).exists():
+            time.sleep(0.01)
+        child.kill()
+    found = sorted(sample["value"] for sample in read(tmp_path))
+    assert found == list(range(max(3, len(found) // 500) * 500))
+
+
+async def test_a_bucket_takes_shards(ending, s3):
+    (s3.root / f"saved{ending}").mkdir()
+    options, folder = {"storage_options": s3.options}, f"s3://saved{ending}/out/"
+    await al.save(range(9), f"{folder}{{}}.{ending}", shard_size=2, **options)
+    await al.save(range(5), f"{folder}{{}}.{ending}", shard_size=3, overwrite=True, **options)
+    assert read(folder, **options) == [{"value": n} for n in range(5)]
+
+
+@pytest.mark.parametrize(
+    ("samples", "name", "message"),
+    [
+        ([1], "a.csv", r"\.tar or"),
+        ([1], "{name}.tar", "05d"),
+        ([1], "{}/a.tar", "file's own name"),
+        ([1], "http://127.0.0.1/a.tar", "bucket"),
+        ([{"x": object()}], "a.tar", 'field "x".*object can'),
+        ([{1: 2}], "a.tar", "Rename"),
+        ([{"__key__": "k", "x": 1}] * 2, "a.tar", "two samples"),
+        ([{"x": 1}, {"y": 1}], "a.parquet", "save as .tar"),
+    ],
+)
+async def test_what_cannot_be_saved_is_refused_and_leaves_nothing(
+    samples, name, message, tmp_path, monkeypatch
+):
+    if name.endswith("parquet"):
+        pytest.importorskip("pyarrow")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises((ValueError, al.SampleError), match=message):
+        await al.save(samples, name)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_shard_of_a_later_version_is_refused(ending, tmp_path):
+    old, path = Path(__file__).parent / f"shard-v1.{ending}", tmp_path / f"a.{ending}"
+    if ending == "tar":
+        with tarfile.open(old) as source, tarfile.open(path, "w") as target:
+            for member in source:
+                member.uname = "aioloader-v2"
+                target.addfile(member, source.extractfile(member))
+    else:
+        import pyarrow.parquet as pq
+
+        table = pq.read_table(old).replace_schema_metadata(
+            {"aioloader": json.dumps({"version": 2})}
+        )
+        pq.write_table(table, path)
+    with pytest.raises(al.FormatError, match=r"version 2.*Upgrade"):
+        al.load(path)[0]

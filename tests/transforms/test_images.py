@@ -1,0 +1,217 @@
+"""Image augmentation against torchvision. Differences are in grey levels, of 255."""
+
+import itertools
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import aioloader as al
+from tests.support import assert_same, grey_levels, picture, rng
+
+PHOTO = picture(61, 84)
+
+
+def as_pil(image):
+    return Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
+
+
+def pixels(image):
+    return np.atleast_3d(np.asarray(image))
+
+
+def worst(first, second):
+    assert first.shape == second.shape
+    return np.abs(first.astype(float) - second).max()
+
+
+@pytest.mark.parametrize("image", [PHOTO, PHOTO[..., :1]], ids=["RGB", "grey"])
+@pytest.mark.parametrize(
+    ("name", "options", "tolerance"),
+    [
+        ("RandomVerticalFlip", {"p": 1}, 0),
+        ("RandomVerticalFlip", {"p": 0}, 0),
+        ("Pad", {"padding": (1, 2, 3, 4), "fill": 77}, 0),
+        *[
+            ("Pad", {"padding": (3, 5), "padding_mode": m}, 0)
+            for m in ("edge", "reflect", "symmetric")
+        ],
+        ("Grayscale", {}, 1),
+        ("Grayscale", {"num_output_channels": 3}, 1),
+        ("GaussianBlur", {"kernel_size": (9, 3), "sigma": 1.7}, 1),
+        ("GaussianBlur", {"kernel_size": 23, "sigma": 0.4}, 1),
+        ("RandomRotation", {"degrees": (13, 13)}, 0),
+        ("RandomRotation", {"degrees": (-70, -70), "center": (10, 20), "fill": 200}, 0),
+        *[("RandomRotation", {"degrees": (a, a), "expand": True}, 0) for a in (33, 90, 180, -120)],
+        *[
+            ("ColorJitter", {name: (factor, factor)}, 1)
+            for name in ("brightness", "contrast", "saturation")
+            for factor in (0.3, 1.6)
+        ],
+    ],
+)
+def test_it_matches_torchvision(tv, name, options, tolerance, image):
+    result = getattr(al, name)(**options)(image)
+    assert worst(result, pixels(getattr(tv, name)(**options)(as_pil(image)))) <= tolerance
+    assert (result.dtype, result.flags.writeable) == (np.uint8, True)
+    assert not np.shares_memory(result, image)
+
+
+@pytest.mark.parametrize("image", [PHOTO, PHOTO[..., :1]], ids=["RGB", "grey"])
+def test_a_smooth_rotation_matches_torchvision(tv, image):
+    options = {"degrees": (25, 25), "interpolation": tv.InterpolationMode.BILINEAR}
+    expected = pixels(tv.RandomRotation(**options)(as_pil(image)))
+    assert worst(al.RandomRotation(**options)(image), expected) <= 1
+
+
+@pytest.mark.parametrize("turns", [-0.5, -0.31, -0.02, 0.1, 1 / 6, 0.5])
+def test_hue_matches_torchvisions_exact_hsv(tv, torch, turns):
+    """Its path for Pillow images rounds hue to 8 bits, so the one for floats is the reference."""
+    colours = np.array(list(itertools.product(range(0, 256, 15), repeat=3)), np.uint8)
+    image = colours.reshape(18, -1, 3)
+    turned = tv.functional.adjust_hue(torch.tensor(image / 255).permute(2, 0, 1), turns)
+    expected, step = turned.permute(1, 2, 0).numpy(), al.ColorJitter(hue=(turns, turns))
+    assert worst(step(image), expected * 255) <= 0.75
+    assert worst(step(image.astype("f4") / 255), expected) <= 1e-5
+
+
+def test_a_whole_jitter_is_torchvisions_steps_in_each_of_their_orders(tv, torch):
+    amounts = {"brightness": 1.5, "contrast": 0.6, "saturation": 1.8, "hue": 0.2}
+    candidates = []
+    for order in itertools.permutations(amounts):
+        image = torch.tensor(PHOTO / 255).permute(2, 0, 1)
+        for name in order:
+            image = getattr(tv.functional, f"adjust_{name}")(image, amounts[name])
+        candidates.append(image.permute(1, 2, 0).numpy() * 255)
+    step, seen = al.ColorJitter(**{name: (a, a) for name, a in amounts.items()}), set()
+    for seed in range(100):
+        result = step(PHOTO, rng(seed))
+        differences = [grey_levels(result, candidate) for candidate in candidates]
+        assert min(differences) < 1
+        seen.add(np.argmin(differences))
+    assert len(seen) > 15
+
+
+def test_jitter_keeps_alpha_and_refuses_normalised_floats():
+    image = np.dstack([PHOTO, PHOTO[..., 0]])
+    assert_same(al.ColorJitter(0.5, 0.5, 0.5, 0.2)(image)[..., 3], PHOTO[..., 0])
+    with pytest.raises(ValueError, match=r"floats in \[0, 1\]"):
+        al.ColorJitter(0.5)(PHOTO.astype("f4"))
+
+
+@pytest.mark.parametrize("magnitude", [9, 30])
+def test_each_rand_augment_operation_is_one_of_torchvisions(tv, torch, magnitude):
+    theirs, ours = tv.RandAugment(1, magnitude), al.RandAugment(1, magnitude)
+    torch.manual_seed(0)
+    expected = {pixels(theirs(as_pil(PHOTO))).tobytes() for _ in range(400)}
+    found = {ours(PHOTO, rng(seed)).tobytes() for seed in range(400)}
+    assert len(found) == len(expected) > 20
+    for result in found:
+        levels = [grey_levels(*(np.frombuffer(one, "u1") for one in (result, e))) for e in expected]
+        assert min(levels) <= 0.5
+
+
+def test_erasing_draws_rectangles_as_torchvision_does_in_either_layout(tv, torch):
+    def traits(image):
+        rows, columns = (np.flatnonzero((image[0] == 0).any(axis)) for axis in (1, 0))
+        assert (image == 0).sum() == 3 * len(rows) * len(columns)
+        return [len(rows), len(columns), rows[0], columns[0]] if len(rows) else [0] * 4
+
+    torch.manual_seed(0)
+    ones, step = np.ones((3, 40, 60), "f4"), al.RandomErasing(0.7)
+    expected = [traits(tv.RandomErasing(0.7)(torch.tensor(ones)).numpy()) for _ in range(2000)]
+    found = [traits(step(ones, rng(seed))) for seed in range(2000)]
+    for summary in (np.mean, np.std):
+        np.testing.assert_allclose(summary(found, axis=0), summary(expected, axis=0), atol=1.2)
+    assert_same(step(ones.transpose(1, 2, 0), rng(3)), step(ones, rng(3)).transpose(1, 2, 0))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i8", "?"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        al.RandomRotation(40, expand=True),
+        al.RandomVerticalFlip(1),
+        al.Pad(4),
+        al.RandomApply([al.RandomRotation(30), al.RandomCrop(30)], 1),
+        al.ImageAugmentation.builder().random_crop(40, 50).random_rotation(-15, 15).build(),
+    ],
+)
+def test_a_mask_moves_with_its_image(step, dtype):
+    sample = {"photo": PHOTO, "mask": PHOTO[..., 0].astype(dtype)}
+    result = step.on("photo", mask="mask")(sample, rng())
+    assert_same(result["mask"], result["photo"][..., 0].astype(dtype))
+
+
+def test_a_mask_is_never_blended_painted_or_recoloured():
+    mask = rng().choice([0, 7, 2**40], PHOTO.shape[:2])
+    steps = [al.RandomRotation(30, "bicubic", fill=9), al.RandAugment(5, 20, fill=9), al.Pad(2, 9)]
+    steps = al.Compose([*steps, al.ColorJitter(0.5), al.GaussianBlur(5)]).on("image", mask="mask")
+    for seed in range(10):
+        result = steps({"image": PHOTO, "mask": mask}, rng(seed))
+        assert set(result["mask"].flat) == {0, 7, 2**40}
+    moved = [al.RandAugment(1).on(0, mask=1)((PHOTO, PHOTO), rng(seed)) for seed in range(60)]
+    warped = [(image, mask) for image, mask in moved if (mask != PHOTO).any()]
+    assert len(warped) > 10
+    assert all((image == mask).all() for image, mask in warped)
+
+
+def test_the_builder_makes_the_same_chain_as_the_classes():
+    mean, std = al.IMAGENET_MEAN, al.IMAGENET_STD
+    start = al.ImageAugmentation.builder().random_crop(32, 48).random_horizontal_flip(0.5)
+    built = start.random_rotation(-15, 15).color_jitter(0.2, 0.2, 0.2, 0.1).normalize(mean, std)
+    steps = [al.RandomCrop((32, 48)), al.RandomHorizontalFlip(), al.RandomRotation(15)]
+    steps += [al.ColorJitter(0.2, 0.2, 0.2, 0.1), al.ToTensor(), al.Normalize(mean, std)]
+    result = built.build()({"image": PHOTO, "features": np.ones(3)}, rng())
+    assert_same(result, {"image": al.Compose(steps)(PHOTO, rng()), "features": np.ones(3)})
+    assert start.build()(PHOTO).dtype == np.uint8
+    assert start.to_tensor().normalize(mean, std).build()(PHOTO).shape == (3, 32, 48)
+
+
+def test_mixup_matches_torchvision_at_the_same_weight(tv, torch):
+    from torchvision.transforms import v2
+
+    images, labels = rng().random((4, 3, 8, 8), "f4"), np.arange(4)
+    mixed, soft = al.MixUp(num_classes=5)((images, labels), rng())
+    theirs = v2.MixUp(num_classes=5)
+    theirs.make_params = lambda _: {"lam": float(soft[0, 0])}
+    expected = theirs(torch.tensor(images), torch.tensor(labels))
+    for ours, reference in zip((mixed, soft), expected, strict=True):
+        np.testing.assert_allclose(ours, reference.numpy(), atol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize("name", ["MixUp", "CutMix"])
+def test_the_weights_of_a_mix_are_spread_as_torchvisions(tv, torch, name):
+    from torchvision.transforms import v2
+
+    torch.manual_seed(0)
+    batch, options = (
+        (np.zeros((2, 1, 20, 30), "f4"), np.arange(2)),
+        {"alpha": 0.4, "num_classes": 2},
+    )
+    ours, theirs = getattr(al, name)(**options), getattr(v2, name)(**options)
+    found = [ours(batch, rng(seed))[1][0, 0] for seed in range(1500)]
+    expected = [float(theirs(*map(torch.tensor, batch))[1][0, 0]) for _ in range(1500)]
+    for summary in (np.mean, np.std):
+        assert summary(found) == pytest.approx(summary(expected), abs=0.04)
+
+
+@pytest.mark.parametrize("shape", [(3, 20, 30), (20, 30, 3), (20, 30)])
+def test_each_mixed_label_tells_what_is_in_its_image(shape):
+    labels = np.arange(32) % 4
+    images = np.stack([np.full(shape, label, "f4") for label in labels])
+    mixing = al.RandomChoice([al.CutMix(num_classes=4), al.MixUp(num_classes=4)])
+    batches = list(al.TensorDataset(image=images, label=labels).batch(4, batch_transform=mixing))
+    for batch in batches:
+        means = batch["image"].reshape(4, -1).mean(axis=1)
+        np.testing.assert_allclose(means, batch["label"] @ np.arange(4), atol=1e-4)
+    assert len({batch["label"].tobytes() for batch in batches}) > 5
+
+
+def test_mixing_says_what_it_lacks():
+    with pytest.raises(ValueError, match="batch_transform"):
+        al.MixUp(num_classes=3)({"image": PHOTO, "label": 1})
+    with pytest.raises(ValueError, match="num_classes"):
+        al.MixUp()((np.ones((2, 3)), np.arange(2)))
+    with pytest.raises(ValueError, match="label="):
+        al.CutMix()({"image": PHOTO[None], "y": np.ones(1)})
