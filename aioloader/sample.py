@@ -95,7 +95,9 @@ def rebuild_sequence(original: Any, values: Iterable[Any]) -> Any:
 
 def map_values(sample: Any, change: Callable[[Any], Any]) -> Any:
     """A sample of the same structure, with `change` applied to each value in it."""
-    if isinstance(sample, Mapping):
+    if type(sample) in _LEAVES:  # asking an abstract class is slow
+        return change(sample)
+    if type(sample) is dict or isinstance(sample, Mapping):
         return {key: map_values(value, change) for key, value in sample.items()}
     if isinstance(sample, tuple | list):
         return rebuild_sequence(sample, (map_values(value, change) for value in sample))
@@ -112,6 +114,8 @@ def replace_at(sample: Any, path: Path, value: Any) -> Any:
     """A copy of the containers along `path`, with `value` at its end."""
     if not path:
         return value
+    if len(path) == 1 and type(sample) is dict:
+        return {**sample, path[0]: value}
     changed: Any = dict(sample) if isinstance(sample, Mapping) else list(sample)
     changed[path[0]] = replace_at(sample[path[0]], path[1:], value)
     return changed if isinstance(sample, Mapping) else rebuild_sequence(sample, changed)
@@ -119,6 +123,7 @@ def replace_at(sample: Any, path: Path, value: Any) -> Any:
 
 _SCALARS = frozenset({int, float, bool, type(None), np.float64, np.float32, np.int32, np.int64})
 _STRINGS = frozenset({str, bytes})
+_LEAVES = _SCALARS | _STRINGS | {np.ndarray, EncodedImage, EncodedAudio}
 _STRING_BYTES = 48
 _SCALAR_BYTES = 32
 _ARRAY = np.ndarray  # looking it up on the module is slow, since numpy defines __getattr__
@@ -138,6 +143,10 @@ def measure(sample: Any) -> tuple[int, bool]:
         values = sample.values()
     elif kind in _STRINGS:
         return _STRING_BYTES + len(sample), False
+    elif kind is Audio and type(sample.samples) is _ARRAY:
+        return sample.samples.nbytes, False
+    elif kind is EncodedImage or kind is EncodedAudio:
+        return len(sample.data), True
     elif kind is tuple or isinstance(sample, tuple | list):
         if len(sample) > 8 and (kinds := set(map(type, sample))) <= _SCALARS | _STRINGS:
             if kinds <= _SCALARS:

@@ -19,6 +19,7 @@ EXTENSIONS = (".wav", ".wave", ".flac", ".mp3", ".ogg", ".oga", ".opus")
 _SHORT_DATA_CHUNK = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _UNFINISHED_OGG = re.compile(r"lacks an end-of-stream|without an End-Of-Stream", re.IGNORECASE)
 _UNKNOWN_LENGTH = 0x7FFF0000  # a writer that can't seek back declares about 2 or 4 GiB
+_PER_LEVEL = np.array(2**-15, np.float32)
 _WAV_HEADER = struct.Struct("<4sI14sHIIH6sI")
 
 
@@ -38,7 +39,7 @@ def _decode_plain_wav(data: bytes) -> Audio | None:
     if size != len(data) - _WAV_HEADER.size or size % frame_bytes:
         return None
     frames = np.frombuffer(data, "<i2", offset=_WAV_HEADER.size).reshape(-1, channels)
-    return Audio(np.multiply(frames.T, np.float32(2**-15), order="C"), rate)
+    return Audio(np.multiply(frames.T, _PER_LEVEL, order="C"), rate)
 
 
 @contextlib.contextmanager

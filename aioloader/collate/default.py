@@ -60,7 +60,8 @@ class Collator:
             _require_same(path, "is", [_kind(value) for value in values])
         match _kind(values[0]):
             case "a dict":
-                return self._collate_dicts(values, path)
+                fields = columns_of(values, path).items()
+                return {key: self.collate(column, (*path, key)) for key, column in fields}
             case "a tuple":
                 _require_same(path, "has length", [len(value) for value in values])
                 columns = enumerate(zip(*values, strict=True))
@@ -74,14 +75,6 @@ class Collator:
                 return self._stack_arrays(values, types, path)
         return list(values)
 
-    def _collate_dicts(self, values: Sequence[Mapping[Any, Any]], path: Path) -> dict[Any, Any]:
-        keys = values[0].keys()
-        for place, value in enumerate(values):
-            if value.keys() != keys:
-                what = f"{_name(path)} has the fields"
-                raise MismatchError(what, (list(keys), list(value)), place)
-        return {key: self.collate([value[key] for value in values], (*path, key)) for key in keys}
-
     def _stack_arrays(self, values: Sequence[Any], types: set[type], path: Path) -> Array:
         if len(types) == 1 and isinstance(values[0], np.number | np.bool_):
             return np.array(values)
@@ -91,6 +84,16 @@ class Collator:
             return np.stack(arrays)
         require_one_dtype(arrays, path)
         return stack_into(self.allocate((len(arrays), *arrays[0].shape), arrays[0].dtype), arrays)
+
+
+def columns_of(samples: Sequence[Mapping[Any, Any]], path: Path) -> dict[Any, list[Any]]:
+    if not samples:
+        raise ValueError("can't collate an empty batch")
+    keys = samples[0].keys()
+    for place, sample in enumerate(samples):
+        if sample.keys() != keys:
+            raise MismatchError(f"{_name(path)} has the fields", (list(keys), list(sample)), place)
+    return {key: [sample[key] for sample in samples] for key in keys}
 
 
 def _kind(value: Any) -> str:

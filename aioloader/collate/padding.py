@@ -12,6 +12,7 @@ from aioloader.collate.default import (
     Collator,
     MismatchError,
     as_array,
+    columns_of,
     require_one_dtype,
     require_one_rate,
 )
@@ -43,13 +44,11 @@ class PadCollate:
 
     def __call__(self, samples: Iterable[Mapping[Any, Any]]) -> dict[Any, Any]:
         samples = list(samples)
-        if not all(isinstance(sample, Mapping) for sample in samples):
+        if not all(issubclass(kind, Mapping) for kind in set(map(type, samples))):
             raise TypeError("PadCollate needs dict samples, to add <field>_lengths to")
-        # As lists, the fields pass through default collation untouched, but checked to match.
-        columns = Collator().collate([{k: [v] for k, v in sample.items()} for sample in samples])
+        columns = columns_of(samples, ())
         batch: dict[Any, Any] = {}
-        for name, wrapped in columns.items():
-            values = [value for [value] in wrapped]
+        for name, values in columns.items():
             if all(isinstance(value, Audio) for value in values):
                 require_one_rate(values, (name,))
                 padded, lengths = self._pad(name, [clip.samples for clip in values], axis=-1)
@@ -82,6 +81,8 @@ class PadCollate:
 
 
 def _is_sequence(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return value.ndim > 0
     if isinstance(value, list):
         return all(isinstance(entry, Number) for entry in value)
     return is_array_like(value) and np.ndim(value) > 0
@@ -92,4 +93,4 @@ def _as_arrays(values: Sequence[Any]) -> list[Array]:
         entries = [entry for value in values for entry in value]
         joined = Collator().collate(entries) if entries else np.empty(0, np.int64)
         return np.split(joined, np.cumsum([len(value) for value in values])[:-1])
-    return [as_array(value) for value in values]
+    return [value if type(value) is np.ndarray else as_array(value) for value in values]

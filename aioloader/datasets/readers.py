@@ -19,6 +19,7 @@ from aioloader.datasets.replies import in_request_order
 from aioloader.runtime import blocking, loops
 from aioloader.runtime.threads import ThreadPool
 from aioloader.runtime.tuning import ChunkSizer, ConcurrencyTuner
+from aioloader.runtime.turns import Turns
 from aioloader.sample import map_values
 
 _BLOCKING_READ_SECONDS = 0.025
@@ -112,6 +113,7 @@ class _ThreadReader(Reader):
     def __init__(self, source: Any, pool: ThreadPool, one_by_one: bool) -> None:
         self._source = source
         self._pool = pool
+        self._turns = Turns()
         self._sizer = None if one_by_one else ChunkSizer(_BLOCKING_READ_SECONDS, _LARGEST_READ)
 
     async def fetch(self, items: Sequence[Wanted]) -> None:
@@ -124,8 +126,9 @@ class _ThreadReader(Reader):
 
     async def _run(self, items: Sequence[Wanted], load: Callable[[], list[Any]]) -> None:
         def timed() -> tuple[list[Any], float]:
-            started = perf_counter()
-            return load(), perf_counter() - started
+            with self._turns.if_light(len(items)):
+                started = perf_counter()
+                return load(), perf_counter() - started
 
         samples, seconds = await blocking.run(timed, pool=self._pool)
         if self._sizer is not None:

@@ -12,6 +12,7 @@ from aioloader.pipeline.stages import PoolStage
 from aioloader.pipeline.work import Item, Settings
 from aioloader.runtime.meters import Meters
 from aioloader.runtime.threads import ThreadPool
+from aioloader.runtime.turns import Turns
 from aioloader.sample import bytes_behind_views, measure
 from aioloader.sampling.seeds import sample_generator
 from aioloader.transforms.base import Rng
@@ -49,7 +50,7 @@ class SampleStages:
         )
         # Later stages go first, which finishes batches instead of starting more.
         decode, transform = meters.stages["decode"], meters.stages["transform"]
-        self.decode = stage(self._decode, self._after_decode, decode, priority=2)
+        self.decode = stage(self._decode, self._after_decode, decode, priority=2, turns=Turns())
         self.transform = stage(self._transform, self._after_transform, transform, priority=1)
 
     async def route(self, items: list[Item]) -> None:

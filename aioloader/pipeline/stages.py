@@ -2,6 +2,7 @@
 
 import asyncio
 import bisect
+import contextlib
 from collections.abc import Awaitable, Callable, Iterable
 from time import perf_counter
 from typing import Generic, TypeVar
@@ -9,6 +10,7 @@ from typing import Generic, TypeVar
 from aioloader.runtime.meters import StageMeter
 from aioloader.runtime.threads import ThreadPool
 from aioloader.runtime.tuning import ChunkSizer
+from aioloader.runtime.turns import Turns
 from aioloader.runtime.watch import Watch
 
 T = TypeVar("T")
@@ -35,12 +37,14 @@ class PoolStage(Generic[T]):
         priority: int,
         chunk_seconds: float,
         urgent: Callable[[], bool] = lambda: False,
+        turns: Turns | None = None,
     ) -> None:
         self._work = work
         self._forward = forward
         self._meter = meter
         self._age = age
         self._urgent = urgent
+        self._turns = turns
         self._pool = pool
         self._workers = workers
         self._priority = priority
@@ -87,11 +91,12 @@ class PoolStage(Generic[T]):
         self._count(forwarding=-1)
 
     def _work_through(self, chunk: list[T]) -> float:
-        started = perf_counter()
-        for _ in self._work(chunk):
-            if self._stopped:
-                break
-        return perf_counter() - started
+        with self._turns.if_light(len(chunk)) if self._turns else contextlib.nullcontext():
+            started = perf_counter()
+            for _ in self._work(chunk):
+                if self._stopped:
+                    break
+            return perf_counter() - started
 
     def _count(self, working: int = 0, forwarding: int = 0) -> None:
         self._working += working

@@ -21,7 +21,7 @@ class Apply(Transform):
     torch, as torchvision's transforms do, comes from the sample's generator.
     """
 
-    _kind = IMAGE
+    _kind, _may_encode = IMAGE, True
 
     def __init__(
         self, fn: Callable[..., Any], on: Hashable | None = None, input: str = "numpy"

@@ -22,12 +22,14 @@ def samples_of(value: Any, transform: Transform) -> Array:
             f"{name} needs al.Audio(samples, sample_rate), not {type(value).__name__}. It goes "
             "before LogMel"
         )
-    samples = np.atleast_2d(value.samples)
+    samples = np.asarray(value.samples)
+    samples = samples[None] if samples.ndim == 1 else samples
     if samples.ndim != 2 or not 0 < len(samples) <= _MOST_CHANNELS or samples.dtype.kind != "f":
         raise ValueError(
             f"{name} needs float samples as channels x frames, not {samples.dtype} {samples.shape}"
         )
-    arguments.positive("sample_rate", value.sample_rate)
+    if not value.sample_rate > 0:
+        raise ValueError(f"{name} needs a sample_rate above 0, not {value.sample_rate}")
     return samples.astype(np.float32, copy=False)
 
 

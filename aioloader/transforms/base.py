@@ -24,6 +24,8 @@ class Transform:
     _random = False
     _decodes = True
     """False for a step that only arranges fields, and so can run before decoding."""
+    _may_encode = False
+    """It runs a user's code, which may return an `EncodedImage` or the like."""
     _batched = False
     """It defines `_apply_all`, which is quicker than `_apply` on each."""
 
@@ -91,6 +93,8 @@ class Transform:
 
 class Function(Transform):
     """A user's function of the whole sample."""
+
+    _may_encode = True
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function

@@ -24,10 +24,13 @@ from aioloader.transforms.moves import Move, apply_moves, leading_window
 from aioloader.transforms.tail import Kernels, Tail, finish_sample
 
 
-def reference(steps: Sequence[Transform], sample: Any, rng: Rng) -> Any:
+def reference(steps: Sequence[Transform], sample: Any, rng: Rng, decoded: bool = False) -> Any:
     for step in steps:
-        sample = step._apply(decode_sample(sample) if step._decodes else sample, rng)
-    return decode_sample(sample)
+        if step._decodes and not decoded:
+            sample, decoded = decode_sample(sample), True
+        sample = step._apply(sample, rng)
+        decoded = decoded and not step._may_encode
+    return sample if decoded else decode_sample(sample)
 
 
 class Progress(NamedTuple):
@@ -68,6 +71,8 @@ class Chain:
         because each decode would push the interpreter out of the CPU's caches.
         """
         arranged, path = 0, None
+        if not (self._arranged or self._head):
+            return lambda: (decode_sample(sample), 0)
         with contextlib.suppress(ValueError, TypeError):  # the step itself will report this
             for step in self.steps[: self._arranged]:
                 sample, arranged = step._apply(sample, rng), arranged + 1
@@ -124,13 +129,13 @@ class Chain:
                         samples[place] = sample
                     continue
             for place in due:
-                samples[place] = _outcome(reference, [step], samples[place], chunk[place].rng)
+                samples[place] = _outcome(reference, [step], samples[place], chunk[place].rng, True)
         return samples
 
     def transform(self, sample: Any, rng: Rng, done: int) -> tuple[Any, Kernels | None]:
         """Do the steps from `done` on, but for those that the returned kernels will do."""
         if done < self.tail_start:
-            sample = reference(self.steps[done : self.tail_start], sample, rng)
+            sample = reference(self.steps[done : self.tail_start], sample, rng, True)
         kernels = self.tail.kernels_for(sample) if self.tail else None
         if self.tail and kernels is None:
             sample = reference(self.steps[self.tail_start :], sample, rng)

@@ -52,6 +52,8 @@ def find_field(sample: Any, kind: Kind, field: Hashable | None, transform: objec
     """The path to `field` if one is given, else to the sample's value of this kind."""
     if field is not None:
         return _named_field(sample, field, transform)
+    if type(sample) is dict and kind.names[0] in sample:
+        return kind.names[:1]
     if isinstance(sample, tuple) and sample:
         return (0, *find_field(sample[0], kind, None, transform))
     if not isinstance(sample, dict | Mapping):

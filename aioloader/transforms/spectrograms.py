@@ -1,21 +1,25 @@
 """Log-mel features, and masks on them."""
 
 import functools
+import itertools
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from aioloader import arguments
-from aioloader.sample import Array, is_array_like
+from aioloader.sample import Array, Indices, is_array_like, replace_at, value_at
 from aioloader.transforms.audio import samples_of
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.fields import AUDIO, SPECTROGRAM
 
 _FLOOR = np.float32(1e-10)
 _WHISPER_DECADES = 8
-# Few enough that they stay in the cache, and that BLAS starts no threads beside our own.
-_FRAMES_AT_ONCE = 128
+# BLAS rounds a row by its place in the matrix. With each clip in whole tiles of its own, the result
+# doesn't depend on the other clips, and no product is large enough to start BLAS's threads.
+_TILE = 8
+_FRAMES_AT_ONCE = 48 * _TILE
 # Slaney's mel scale is linear up to 1 kHz, and logarithmic from there.
 _KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000, 15, math.log(6.4) / 27
 
@@ -27,7 +31,7 @@ class LogMel(Transform):
     "whisper", "db" for decibels of power, or "log" for its natural logarithm.
     """
 
-    _kind = AUDIO
+    _kind, _batched = AUDIO, True
 
     def __init__(
         self,
@@ -49,48 +53,89 @@ class LogMel(Transform):
             raise ValueError(f"n_fft={n_fft} gives too few frequencies for n_mels={n_mels}")
         self.scale = arguments.choice("scale", scale, ("whisper", "db", "log"))
 
-    def _change(self, value: Any, rng: Rng) -> Any:
-        samples, nyquist = samples_of(value, self), value.sample_rate / 2
-        f_max = self.f_max or nyquist
-        if not self.f_min < f_max <= nyquist:
+    def _apply(self, sample: Any, rng: Rng) -> Any:
+        return self._apply_all([sample])[0]
+
+    def _apply_all(self, samples: Sequence[Any]) -> list[Any]:
+        paths = list(map(self._find, samples))
+        clips = list(map(value_at, samples, paths))
+        waves = [samples_of(clip, self) for clip in clips]
+        results = list(samples)
+        for rate in {clip.sample_rate for clip in clips}:
+            places = [place for place, clip in enumerate(clips) if clip.sample_rate == rate]
+            features = self._features([waves[place] for place in places], rate)
+            for place, mels in zip(places, features, strict=True):
+                results[place] = replace_at(samples[place], paths[place], mels)
+        return results
+
+    def _features(self, waves: list[Array], rate: int) -> Iterator[Array]:
+        """NumPy's cost for each call is most of a short clip's, so all clips share their calls."""
+        f_max = self.f_max or rate / 2
+        if not self.f_min < f_max <= rate / 2:
             raise ValueError(
-                f"a clip at {value.sample_rate} Hz has nothing above {nyquist:g} Hz, and LogMel "
-                "asks for more: put Resample before it"
+                f"a clip at {rate} Hz has nothing above {rate / 2:g} Hz, and LogMel asks for more: "
+                "put Resample before it"
             )
-        filters = _mel_filters(value.sample_rate, self.n_fft, self.n_mels, self.f_min, f_max)
-        power = np.empty(
-            (len(samples), self.n_mels, samples.shape[1] // self.hop_length), np.float32
-        )
-        if power.size:
-            for channel, mels in zip(samples, power, strict=True):
-                self._fill(mels, channel, filters)
-            self._compress(power)
-        return power[0] if len(power) == 1 else power
+        counts = [wave.shape[1] // self.hop_length for wave in waves]
+        channels = [row for wave, count in zip(waves, counts, strict=True) if count for row in wave]
+        rows = [len(wave) * _in_tiles(count) for wave, count in zip(waves, counts, strict=True)]
+        levels = np.empty((sum(rows), self.n_mels), np.float32)
+        if channels:
+            filters = _mel_filters(rate, self.n_fft, self.n_mels, self.f_min, f_max)
+            self._fill(levels, *self._frames(channels), filters)
+            self._compress(levels, np.array([count for count in rows if count]))
+        for wave, count, stop in zip(waves, counts, itertools.accumulate(rows), strict=True):
+            shape = len(wave), _in_tiles(count), self.n_mels
+            own = levels[stop - shape[0] * shape[1] : stop].reshape(shape)
+            yield own[0, :count].T.copy() if len(wave) == 1 else own[:, :count].mT.copy()
 
-    def _fill(self, mels: Array, channel: Array, filters: Array) -> None:
-        half, window, step = self.n_fft // 2, _hann(self.n_fft), channel.itemsize
-        if len(channel) > half:  # `np.pad` takes as long as a short clip's transform
-            padded = np.concatenate([channel[half:0:-1], channel, channel[-2 : -half - 2 : -1]])
-        else:
-            padded = np.pad(channel, half, "reflect")
-        shape, strides = (mels.shape[1], self.n_fft), (self.hop_length * step, step)
-        frames: Array = np.ndarray(shape, np.float32, padded, strides=strides)
-        for start in range(0, len(frames), _FRAMES_AT_ONCE):
-            some = slice(start, start + _FRAMES_AT_ONCE)
-            parts = np.fft.rfft(frames[some] * window).view(np.float32)
+    def _frames(self, channels: list[Array]) -> tuple[Array, Indices]:
+        """Every window over the channels, end to end, and those that are frames. A channel's last
+        frame is repeated to fill its last tile."""
+        half, pieces = self.n_fft // 2, list[Any]()
+        for channel in channels:
+            if len(channel) > half:
+                before, after = channel[half:0:-1], channel[-2 : -half - 2 : -1]
+                pieces += before.tobytes(), channel.tobytes(), after.tobytes()
+            else:
+                pieces.append(np.pad(channel, half, "reflect").tobytes())
+        joined = np.frombuffer(b"".join(pieces), np.float32)  # NumPy would drop the GIL for each
+        lengths = np.array([len(channel) for channel in channels])
+        counts, padded = lengths // self.hop_length, lengths + 2 * half
+        rows = _in_tiles(counts)
+        numbers = np.arange(rows.sum()) - (rows.cumsum() - rows).repeat(rows)
+        offsets = np.minimum(numbers, (counts - 1).repeat(rows)) * self.hop_length
+        shape = len(joined) - self.n_fft + 1, self.n_fft
+        windows: Array = np.ndarray(shape, np.float32, joined, strides=joined.strides * 2)
+        return windows, (padded.cumsum() - padded).repeat(rows) + offsets
+
+    def _fill(self, levels: Array, windows: Array, starts: Indices, filters: Array) -> None:
+        for first in range(0, len(starts), _FRAMES_AT_ONCE):
+            some = slice(first, first + _FRAMES_AT_ONCE)
+            frames = windows[starts[some]]
+            frames *= _hann(self.n_fft)
+            # Without a norm NumPy works in float64. The filters undo it.
+            parts = np.fft.rfft(frames, norm="forward").view(np.float32).ravel()
             parts *= parts
-            np.matmul(filters, (parts[:, ::2] + parts[:, 1::2]).T, out=mels[:, some])
+            power = (parts[::2] + parts[1::2]).reshape(-1, _TILE, len(filters))
+            np.matmul(power, filters, out=levels[some].reshape(-1, _TILE, self.n_mels))
 
-    def _compress(self, power: Array) -> None:
-        floor = _FLOOR
+    def _compress(self, levels: Array, rows: Indices) -> None:
+        """`rows` counts each clip's."""
+        floors = np.full(len(rows), _FLOOR)
         if self.scale == "whisper":
-            floor = max(floor, power.max() * np.float32(10.0**-_WHISPER_DECADES))
-        np.log(np.maximum(power, floor, out=power), out=power)
+            peaks = np.maximum.reduceat(levels.ravel(), (rows.cumsum() - rows) * self.n_mels)
+            floors = np.maximum(floors, peaks * np.float32(10.0**-_WHISPER_DECADES))
+        np.log(np.maximum(levels, floors.repeat(rows)[:, None], out=levels), out=levels)
         if self.scale == "whisper":
-            power *= 1 / (4 * math.log(10))
-            power += 1
+            levels *= 1 / (4 * math.log(10))
+            levels += 1
         elif self.scale == "db":
-            power *= 10 / math.log(10)
+            levels *= 10 / math.log(10)
+
+
+def _in_tiles(frames: Any) -> Any:
+    return frames + -frames % _TILE
 
 
 @functools.lru_cache(16)
@@ -100,7 +145,7 @@ def _hann(length: int) -> Array:
 
 @functools.lru_cache(16)
 def _mel_filters(rate: int, n_fft: int, n_mels: int, f_min: float, f_max: float) -> Array:
-    """Triangles of equal area, as mels x frequencies."""
+    """Triangles of equal area, as frequencies x mels, times the square of `n_fft`."""
 
     def to_mels(hertz: float) -> float:
         if hertz < _KNEE_HERTZ:
@@ -113,8 +158,7 @@ def _mel_filters(rate: int, n_fft: int, n_mels: int, f_min: float, f_max: float)
     left, peak, right = corners[:-2], corners[1:-1], corners[2:]
     hertz = np.fft.rfftfreq(n_fft, 1 / rate)
     slopes = np.minimum((hertz - left) / (peak - left), (right - hertz) / (right - peak))
-    filters: Array = (slopes.clip(min=0) * 2 / (right - left)).astype(np.float32)
-    return filters
+    return np.ascontiguousarray((slopes.clip(min=0) * 2 / (right - left)).T * n_fft**2, np.float32)
 
 
 class SpecAugment(Transform):

@@ -126,3 +126,13 @@ def test_spec_augment_masks_whole_bands_of_every_allowed_width():
 def test_the_wrong_kind_of_value_is_an_error_with_the_way_out(step, value, message):
     with pytest.raises((TypeError, ValueError), match=message):
         step({"audio": value})
+
+
+def test_a_clips_features_are_the_same_to_the_bit_whichever_clips_come_with_it():
+    shapes = zip(rng().integers(1, 3, 150), rng(1).integers(0, 9000, 150), strict=True)
+    clips = [
+        al.Audio(rng(n).normal(0, 10.0 ** -(n % 4), shape).astype("f4"), 8000 * (1 + n % 2))
+        for n, shape in enumerate(shapes)
+    ]
+    [batch] = al.as_dataset(clips).transform(al.LogMel()).batch(150, collate_fn=list)
+    assert_same(batch, list(map(al.LogMel(), clips)))

@@ -1,0 +1,52 @@
+"""Light work takes turns.
+
+Reading a small cached file, or decoding a short clip, gives up the GIL several times in a few
+microseconds. Beside another such thread, each time is a switch that costs more than the work, so
+two of them together are slower than one after the other.
+"""
+
+import contextlib
+import math
+import os
+import threading
+from collections.abc import Iterator
+from time import perf_counter
+
+_LIGHT_SECONDS = 40e-6
+_FEWEST_ENTRIES = 8
+_FORGETTING = 1.1
+_PATIENCE_SECONDS = 0.025  # work that was light may block, and must not hold up the rest
+
+_turn = threading.Lock()
+
+
+def _forget_the_parents_turn() -> None:
+    global _turn
+    _turn = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parents_turn)
+
+
+class Turns:
+    """For one kind of work. Its best recent time says whether it is light, since waiting for the
+    GIL can only add to that."""
+
+    def __init__(self) -> None:
+        self._best = math.inf
+
+    @contextlib.contextmanager
+    def if_light(self, entries: int) -> Iterator[None]:
+        if entries < _FEWEST_ENTRIES:
+            yield
+            return
+        turn = _turn
+        held = self._best < _LIGHT_SECONDS and turn.acquire(timeout=_PATIENCE_SECONDS)
+        started = perf_counter()
+        try:
+            yield
+        finally:
+            self._best = min(self._best * _FORGETTING, (perf_counter() - started) / entries)
+            if held:
+                turn.release()
