@@ -15,6 +15,10 @@ class ColumnError(FormatError, ValueError):
     """An option names what the file doesn't have, so either may be at fault."""
 
 
+class UnsavableError(TypeError, ValueError):
+    """Either a value or its type may be what can't be saved."""
+
+
 class StorageError(AioloaderError):
     """The bytes could not be listed or read."""
 

@@ -87,6 +87,11 @@ def is_array_like(value: object) -> bool:
     return (hasattr(value, "__array__") and hasattr(value, "dtype")) or is_pil_image(value)
 
 
+def is_plain_array(value: object) -> bool:
+    """NumPy's arrays and numbers, but for those with more than values, such as a mask."""
+    return type(value) in (np.ndarray, np.memmap) or isinstance(value, np.number | np.bool_)
+
+
 def rebuild_sequence(original: Any, values: Iterable[Any]) -> Any:
     if hasattr(original, "_make"):
         return original._make(values)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from aioloader.codecs.image import MAX_PIXELS
-from aioloader.sample import Audio, Encoded, EncodedAudio, EncodedImage, Stored
+from aioloader.sample import Audio, Encoded, EncodedAudio, EncodedImage, Stored, is_plain_array
 
 IMAGE_STARTS = re.compile(
     rb"(?P<jpg>\xff\xd8\xff)|(?P<png>\x89PNG)|(?P<gif>GIF8)|(?P<bmp>BM)|(?P<tif>II\*\0|MM\0\*)"
@@ -40,7 +40,7 @@ def as_file(value: Any) -> Encoded | None:
         return value.encoded
     if isinstance(value, Audio):
         return _as_wav(value)
-    if not (isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 3):
+    if not (is_plain_array(value) and value.dtype == np.uint8 and value.ndim == 3):
         return None
     height, width, channels = value.shape
     if (

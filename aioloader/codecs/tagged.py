@@ -8,6 +8,7 @@ import base64
 import datetime
 import decimal
 import math
+import zoneinfo
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -54,6 +55,12 @@ def _tagged_leaf(value: Any) -> Any:
         return str.__str__(value)
     if isinstance(value, bytes | bytearray):
         return tag("bytes", _text(bytes(value)))
+    if type(value).__name__ == "MaskedArray":
+        raise TypeError("a masked array would lose its mask: save its `filled()` values")
+    if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):  # pandas's times
+        return None if getattr(value, "tzinfo", None) else to_tagged(value.to_numpy())
+    if isinstance(value, datetime.datetime) and isinstance(value.tzinfo, zoneinfo.ZoneInfo):
+        return tag("zoned", value.replace(tzinfo=None).isoformat(), value.tzinfo.key, value.fold)
     if is_array_like(value) and not isinstance(value, type):
         array = np.asarray(value)
         if array.dtype == object:
@@ -79,6 +86,10 @@ def _objects(shape: list[int], values: list[Any]) -> Any:
     return np.fromiter(values, object, len(values)).reshape(shape)
 
 
+def _zoned(time: str, zone: str, fold: int) -> datetime.datetime:
+    return datetime.datetime.fromisoformat(time).replace(tzinfo=zoneinfo.ZoneInfo(zone), fold=fold)
+
+
 def _bytes(text: str) -> bytes:
     return base64.b64decode(text, validate=True)
 
@@ -94,6 +105,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "complex": complex,
     "Decimal": decimal.Decimal,
     **{name: kind.fromisoformat for name, kind in _TIMES.items()},  # type: ignore[attr-defined]
+    "zoned": _zoned,
     "timedelta": datetime.timedelta,
     "Audio": Audio,
     "EncodedImage": EncodedImage,
@@ -109,10 +121,12 @@ def from_tagged(value: Any, more: Mapping[str, Callable[..., Any]] | None = None
         return value
     if _TAG not in value:
         return {key: from_tagged(part, more) for key, part in value.items()}
+    if not (type(value[_TAG]) is list and value[_TAG] and type(value[_TAG][0]) is str):
+        raise ValueError(f"it is damaged: {value!r:.60} doesn't say what kind of value it is")
+    name, *parts = value[_TAG]
+    if (make := _MAKERS.get(name) or (more or {}).get(name)) is None:
+        raise ValueError(f"{name!r} is no kind of value that this aioloader knows")
     try:
-        name, *parts = value[_TAG]
-        if (make := _MAKERS.get(name) or (more or {}).get(name)) is None:
-            raise ValueError(f"{name!r} is no kind of value that this aioloader knows")
         return make(*from_tagged(parts, more))
-    except (TypeError, ArithmeticError) as error:
-        raise ValueError(str(error)) from None
+    except (TypeError, ArithmeticError, LookupError) as error:
+        raise ValueError(f"the {name} {parts[:1]!r:.60} is damaged: {error}") from None

@@ -45,7 +45,9 @@ class PadCollate:
     def __call__(self, samples: Iterable[Mapping[Any, Any]]) -> dict[Any, Any]:
         samples = list(samples)
         if not all(issubclass(kind, Mapping) for kind in set(map(type, samples))):
-            raise TypeError("PadCollate needs dict samples, to add <field>_lengths to")
+            raise TypeError(
+                "PadCollate needs dict samples, to add <field>_lengths to: see al.Rename"
+            )
         columns = columns_of(samples, ())
         batch: dict[Any, Any] = {}
         for name, values in columns.items():
@@ -72,9 +74,19 @@ class PadCollate:
                 raise MismatchError(f'field "{name}" has shape', shapes, place)
         sizes = np.array([array.shape for array in arrays], np.int64)
         shape = sizes.max(axis=0)
-        shape[axis] += -shape[axis] % self.multiple_of
+        if not -len(shape) <= axis < len(shape):
+            raise ValueError(f'field "{name}" has no axis {axis}: its shape is {arrays[0].shape}')
+        # The first axis of an image, or of a one-hot label, is no sequence.
+        soft_label = name == "label" and arrays[0].dtype.kind == "f"
+        if name in self.axes or not (name == "image" or soft_label):
+            shape[axis] += -shape[axis] % self.multiple_of
         padded = np.empty((len(arrays), *shape), arrays[0].dtype)
-        padded.fill(self.values.get(name, 0))
+        try:
+            padded.fill(self.values.get(name, 0))
+        except OverflowError:
+            raise ValueError(
+                f'field "{name}" is {padded.dtype}, too narrow for the padding {self.values[name]}'
+            ) from None
         for row, array in zip(padded, arrays, strict=True):
             row[tuple(map(slice, array.shape))] = array
         return padded, sizes[:, axis].copy()

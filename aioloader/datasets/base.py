@@ -16,6 +16,7 @@ from aioloader.datasets.batchable import Batchable
 from aioloader.datasets.replies import in_request_order, unwrap
 from aioloader.datasets.sample_cache import SampleCache, Shelf, total_stats
 from aioloader.datasets.selections import Listed, Selected, Selection, Slice, shares
+from aioloader.datasets.subclassing import Fields, apply_rules, is_ours, not_a_default
 from aioloader.runtime import loops
 from aioloader.runtime.threads import shared_pool
 from aioloader.sample import Indices, measure
@@ -28,9 +29,6 @@ from aioloader.transforms.chain import Chain
 if TYPE_CHECKING:
     from aioloader.datasets.streams.stream import Stream
 
-_PACKAGE = "aioloader."
-_COROUTINES = ("open", "close", "get", "read")
-
 
 class Route(NamedTuple):
     """A dataset that really holds samples, and the steps that views have put after it."""
@@ -39,19 +37,6 @@ class Route(NamedTuple):
     chain: Chain
     shelf: Shelf | None = None
     """A cache, which comes between the two."""
-
-
-class Fields:
-    """The keys of a dataset's samples. It may block, to open the dataset or read one.
-
-    Not a property, since a user's subclass may well assign to `self.fields`.
-    """
-
-    def __get__(self, dataset: "Dataset | None", owner: type) -> Any:
-        # Or a dataclass would take this for a default, and a wrapper's own lookup be passed over.
-        if dataset is None or hasattr(owner, "__getattr__"):
-            raise AttributeError("fields")
-        return dataset._names_of_fields()
 
 
 class Dataset(Batchable):
@@ -74,7 +59,7 @@ class Dataset(Batchable):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls._holds_samples:
-            _apply_rules(cls)
+            apply_rules(cls, Dataset)
 
     def __len__(self) -> int:
         raise TypeError(f"{type(self).__name__} must define __len__")
@@ -140,6 +125,7 @@ class Dataset(Batchable):
         """Disjoint, shuffled views that together hold every sample."""
         return [View(self, share) for share in shares(fractions, seed)]
 
+    @not_a_default
     def cache(self, max_bytes: int | str, *, deterministic: bool = False) -> "Dataset":
         """A view that keeps the most recently used samples in memory, up to `max_bytes`.
 
@@ -192,7 +178,7 @@ class Dataset(Batchable):
         return list(sample) if isinstance(sample, Mapping) else []
 
     def _knows_its_length(self) -> bool:
-        opens_in_len = inspect.unwrap(type(self).open).__module__.startswith(_PACKAGE)
+        opens_in_len = is_ours(inspect.unwrap(type(self).open))
         return opens_in_len or guards.is_open(self)
 
     def _check_usable(self) -> None:
@@ -225,27 +211,6 @@ class Dataset(Batchable):
     async def _open_sources(self) -> None:
         for source in self._distinct_sources():
             await guards.open_on_first_need(source)
-
-
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.startswith(_PACKAGE)
-
-
-def _apply_rules(cls: type[Dataset]) -> None:
-    def definer(*names: str) -> type:
-        return next(base for base in cls.__mro__ if any(name in vars(base) for name in names))
-
-    if (fetcher := definer("get", "read")) is not Dataset:
-        cls._fetches_with = "read" if "read" in vars(fetcher) else "get"
-    if not _is_ours(definer(*_COROUTINES)) and _is_ours(definer("background")):
-        cls.background = False  # users' coroutines move only when they ask for it
-    cls._opens_itself = inspect.unwrap(cls.open) is not inspect.unwrap(Dataset.open)
-    cls._has_hooks = definer("open", "close") is not Dataset
-    for name in _COROUTINES:
-        method = vars(definer(name))[name]
-        from_a_mixin = name in ("open", "close") and not guards.is_guarded(method)
-        if name in vars(cls) or from_a_mixin:
-            setattr(cls, name, guards.guard(name, method))
 
 
 class Derived(Dataset):
@@ -370,6 +335,7 @@ class Cached(View):
         steps = route.chain.steps
         fixed = list(itertools.takewhile(lambda step: step._repeats(self._deterministic), steps))
         # Trailing arithmetic is nearly free in collate, and would make images four times as large.
-        kept = Chain(fixed).tail_start
-        shelf = Shelf(self._cache, number, Chain(steps[:kept]) if fixed else None, route.shelf)
+        decodes = any(step._decodes for step in fixed)
+        kept = Chain(fixed).tail_start if decodes else 0
+        shelf = Shelf(self._cache, number, Chain(steps[:kept]) if decodes else None, route.shelf)
         return Route(route.source, Chain(steps[kept:]), shelf)

@@ -2,25 +2,21 @@
 
 import asyncio
 import concurrent.futures
-import copy
 import threading
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import astuple, dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import cachetools
-import numpy as np
 
+from aioloader.datasets.copies import charge_for, private_copy
 from aioloader.datasets.replies import unwrap
 from aioloader.errors import FormatError
+from aioloader.runtime import loops
 from aioloader.runtime.lanes import aside
 from aioloader.runtime.threads import shared_pool
-from aioloader.sample import Audio, EncodedAudio, EncodedImage, measure
 from aioloader.storage.cache import CacheStats
 from aioloader.transforms.chain import Chain
-
-_SMALLEST_CHARGE = 256  # keeping an entry costs about this much, however little it holds
-_IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None), EncodedImage, EncodedAudio})
 
 
 class Slot(Protocol):
@@ -80,24 +76,26 @@ class SampleCache:
                 int(kept.currsize), len(kept), self._hits, self._misses, kept.evictions
             )
 
-    def claim(self, key: Hashable) -> "_Entry | _Promise | None":
+    def claim(self, key: Hashable, loop: object) -> "_Entry | _Promise | None":
         """The entry, or word of it from whoever is fetching it. With None, the caller must fetch
-        it, and `settle`."""
+        it, and `settle`. `loop` is None for one of ours. Nobody waits for a user's other loop,
+        which may be blocked or stopped."""
         with self._lock:
             if (entry := self._entries.get(key)) is not None:
                 self._hits += 1
                 return entry
-            if (waiting := self._coming.get(key)) is not None:
+            waiting = self._coming.get((key, None), self._coming.get((key, loop)))
+            if waiting is not None:
                 waiting.append(concurrent.futures.Future())
                 return waiting[-1]
             self._misses += 1
-            self._coming[key] = []
+            self._coming[key, loop] = []
             return None
 
-    def settle(self, key: Hashable, entry: _Entry | None) -> None:
+    def settle(self, key: Hashable, loop: object, entry: _Entry | None) -> None:
         """With None, those who wait must try for themselves."""
         with self._lock:
-            waiting = self._coming.pop(key)
+            waiting = self._coming.pop((key, loop))
             if entry is not None and entry.error is None:
                 self._hits += len(waiting)
                 if entry.size <= self.max_bytes:
@@ -131,9 +129,11 @@ class Shelf:
 
     async def fill(self, slots: Sequence[Slot], load: Load) -> None:
         """Each slot gets a copy of its own. `load` fetches those that nobody has or is fetching."""
+        running = asyncio.get_running_loop()
+        loop = None if loops.is_ours(running) else running
         while slots:
             mine, awaited = [], []
-            claims = [self.cache.claim((self.number, slot.source_index)) for slot in slots]
+            claims = [self.cache.claim((self.number, slot.source_index), loop) for slot in slots]
             for slot, claim in zip(slots, claims, strict=True):
                 if claim is None:
                     mine.append(slot)
@@ -141,17 +141,17 @@ class Shelf:
                     awaited.append((slot, claim))
             # Fetching comes before waiting, so that two callers never wait for each other.
             if mine:
-                await self._fetch(mine, load)
+                await self._fetch(mine, load, loop)
             slots = []
             for slot, claim in awaited:
                 entry = claim if isinstance(claim, _Entry) else await asyncio.wrap_future(claim)
                 if entry is None:
                     slots.append(slot)
                 else:
-                    slot.value, slot.error = _private_copy(entry.value), entry.error
+                    slot.value, slot.error = private_copy(entry.value), entry.error
                     slot.stage = entry.stage
 
-    async def _fetch(self, slots: list[Slot], load: Load) -> None:
+    async def _fetch(self, slots: list[Slot], load: Load, loop: object) -> None:
         keys = [(self.number, slot.source_index) for slot in slots]
         entries: list[_Entry | None] = [None] * len(slots)
         try:
@@ -160,11 +160,12 @@ class Shelf:
                 await self._apply(self.chain, [slot for slot in slots if slot.error is None])
             entries = list(map(_entry_for, slots))
         except Exception as error:
-            entries = [_Entry(None, error=error)] * len(slots)
+            if len(slots) == 1:  # otherwise another sample may be at fault
+                entries = [_Entry(None, error=error)]
             raise
         finally:
             for key, entry in zip(keys, entries, strict=True):
-                self.cache.settle(key, entry)
+                self.cache.settle(key, loop, entry)
 
     async def _apply(self, chain: Chain, slots: list[Slot]) -> None:
         stored = [slot.value for slot in slots]
@@ -182,23 +183,7 @@ def _entry_for(slot: Slot) -> _Entry | None:
     if slot.error is not None:
         return _Entry(None, error=slot.error, stage=slot.stage)
     try:
-        kept = _private_copy(slot.value)
-        return _Entry(kept, max(_SMALLEST_CHARGE, measure(kept)[0]))
+        kept = private_copy(slot.value)
+        return _Entry(kept, charge_for(kept))
     except Exception:  # it holds an open file or the like, and so is passed on without being kept
         return None
-
-
-def _private_copy(value: Any) -> Any:
-    """As `copy.deepcopy`, which is slow for what samples are usually made of."""
-    kind = type(value)
-    if kind in _IMMUTABLE or isinstance(value, np.number):
-        return value
-    if kind is dict:
-        return {key: _private_copy(part) for key, part in value.items()}
-    if kind in (list, tuple):
-        return kind(value if _IMMUTABLE.issuperset(map(type, value)) else map(_private_copy, value))
-    if kind is np.ndarray and not value.dtype.hasobject:
-        return value.copy()
-    if kind is Audio:
-        return Audio(_private_copy(value.samples), value.sample_rate)
-    return copy.deepcopy(value)

@@ -16,8 +16,6 @@ _ALIKE = 0.95
 _STILL_ALIKE = 0.8
 _BATCHES_TO_MIX = 4
 
-_ROUNDING = 1 + 1e-12  # or 0.3 seconds would not hold three of 0.1
-
 
 class BucketSampler:
     """A `batch_sampler` whose batches, padded to their longest sample, hold at most `max_padded`.
@@ -38,7 +36,7 @@ class BucketSampler:
             max_batch_size = arguments.integer("max_batch_size", max_batch_size, minimum=1)
         self.max_batch_size = max_batch_size
         self._seed, self._epoch = arguments.integer("seed", seed), 0
-        lengths = _checked(lengths, self.max_padded)
+        lengths, self._budget = _checked(lengths, self.max_padded)
         self._digest = hashlib.sha256(lengths.astype("<f8", copy=False).data).hexdigest()[:8]
         self._longest_first = np.argsort(-lengths, kind="stable")
         self._bucket_edges, self._batch_edges = self._cut(-lengths[self._longest_first])
@@ -49,7 +47,7 @@ class BucketSampler:
         while (start := buckets[-1]) < len(negated):
             longest = -float(negated[start])
             size = self.max_batch_size or len(negated)
-            size = int(min(size, self.max_padded / longest * _ROUNDING)) if longest else size
+            size = int(min(size, self._budget / longest)) if longest else size
             near, far = (
                 int(negated.searchsorted(-longest * share, "right")) - start
                 for share in (_ALIKE, _STILL_ALIKE)
@@ -76,6 +74,13 @@ class BucketSampler:
         order = scramble(np.arange(len(self)), between).argsort()
         return (indices[edges[batch] : edges[batch + 1]].tolist() for batch in order)
 
+    def _check_size(self, dataset_length: int) -> None:
+        if len(self._longest_first) != dataset_length:
+            raise ValueError(
+                f"the BucketSampler has {len(self._longest_first)} lengths, and the dataset "
+                f"{dataset_length} samples"
+            )
+
     def _describe(self) -> str:
         return (
             f"BucketSampler({len(self._longest_first)} lengths {self._digest}, "
@@ -83,18 +88,20 @@ class BucketSampler:
         )
 
 
-def _checked(given: ArrayLike, max_padded: float) -> Array:
+def _checked(given: ArrayLike, max_padded: float) -> tuple[Array, float]:
+    """Also gives the budget with room for rounding, or 0.3 seconds wouldn't hold three of 0.1."""
     lengths = np.asarray(list(given) if isinstance(given, Iterator) else given)
     if lengths.ndim != 1 or lengths.dtype.kind not in "iuf":
         raise TypeError(f"lengths must be one number a sample, not {lengths.dtype} {lengths.shape}")
-    lengths = lengths.astype(np.float64)
+    rounding = float(np.finfo(lengths.dtype).eps) if lengths.dtype.kind == "f" else 0
+    lengths, budget = lengths.astype(np.float64), max_padded * (1 + 2 * rounding)
     if (bad := np.flatnonzero(~(np.isfinite(lengths) & (lengths >= 0)))).size:
         raise ValueError(
             f"lengths must be finite and not negative, but length {bad[0]} is {lengths[bad[0]]:g}"
         )
-    if (bad := np.flatnonzero(lengths > max_padded)).size:
+    if (bad := np.flatnonzero(lengths > budget)).size:
         raise ValueError(
             f"sample {bad[0]} has length {lengths[bad[0]]:g}, above max_padded={max_padded:g}, as "
             f"{len(bad)} have in all. Raise max_padded, or trim them or leave them out"
         )
-    return lengths
+    return lengths, budget

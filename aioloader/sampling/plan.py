@@ -154,6 +154,8 @@ class Planner:
 
     def _sampler(self, dataset_length: int, blocks: Layout | None = None) -> Iterable[Any]:
         sampler = self.sampler
+        if isinstance(sampler, BucketSampler):
+            sampler._check_size(dataset_length)
         if blocks is not None:
             sampler = BlockSampler(blocks, self.seed, self.dealer.world_size)
         elif sampler is None and self.shuffle:

@@ -109,7 +109,7 @@ def call_for(value: Any, scrubber: Scrubber) -> Call | None:
     kind = type(value)
     if kind in _TRANSFORMS or kind is Function:
         if value._field is not None:
-            bound = {"field": value._field, "mask": getattr(value, "_mask", None)}
+            bound = {"field": value._field, "mask": value._mask}
             return Call("on", {"transform": value._replace(_field=None), **bound})
         return Call("function" if kind is Function else value._name, value._options())
     if kind is PadCollate:

@@ -1,13 +1,15 @@
 """`to_json` and `from_json`: transforms and datasets as text, which holds no code and no secret."""
 
 import functools
+import inspect
 import json
 from collections.abc import Mapping
 from typing import Any
 
 from aioloader import arguments
 from aioloader.codecs.tagged import from_tagged, tag, to_tagged
-from aioloader.errors import FormatError
+from aioloader.datasets.base import Dataset
+from aioloader.errors import FormatError, UnsavableError
 from aioloader.saving import calls
 from aioloader.saving.secrets import Scrubber
 from aioloader.storage.cache import DiskCache
@@ -21,8 +23,9 @@ class UnreadablePipelineError(FormatError, ValueError):
     """The text is an argument too, so `except ValueError` catches this as well."""
 
 
-class UnsavableError(TypeError, ValueError):
-    """Either a value or its type may be what can't be saved."""
+def _identity(value: Any) -> object:
+    """Each look-up of a method makes a new object, which equals the last."""
+    return value if inspect.isroutine(value) else id(value)
 
 
 def to_json(x: Any, *, objects: Mapping[str, Any] | None = None, keep_queries: bool = False) -> str:
@@ -32,12 +35,12 @@ def to_json(x: Any, *, objects: Mapping[str, Any] | None = None, keep_queries: b
     Passwords, signatures, headers and buckets' keys are left out. Any other part of a URL's query
     is refused, unless `keep_queries` says that it is no secret.
     """
-    names = {id(value): name for name, value in (objects or {}).items()}
+    names = {_identity(value): name for name, value in (objects or {}).items()}
     scrubber = Scrubber(arguments.flag("keep_queries", keep_queries))
 
     def described(value: Any) -> Any:
-        if id(value) in names:
-            return tag("object", names[id(value)])
+        if _identity(value) in names:
+            return tag("object", names[_identity(value)])
         if (type_name := calls.name_of_type(value)) is not None:
             return tag("type", type_name)
         if (call := calls.call_for(value, scrubber)) is None:
@@ -49,8 +52,16 @@ def to_json(x: Any, *, objects: Mapping[str, Any] | None = None, keep_queries: b
         return tag("call", call.name, to_tagged(call.options, described))
 
     saved = {"format": _FORMAT, "version": VERSION, "pipeline": to_tagged(x, described)}
+    if not _is_pipeline(x):
+        raise UnsavableError(f"to_json takes transforms and datasets, not {x!r:.60}")
     scrubber.warn()
     return json.dumps(saved, indent=1)
+
+
+def _is_pipeline(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_pipeline, value.values() if isinstance(value, dict) else value))
+    return callable(value) or isinstance(value, Dataset)
 
 
 def from_json(
@@ -73,18 +84,23 @@ def from_json(
     make = functools.partial(calls.make, storage_options=storage_options, cache=cache)
     try:
         saved = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
-        if not isinstance(saved, dict) or saved.get("format") != _FORMAT or "pipeline" not in saved:
+        if (
+            not isinstance(saved, dict)
+            or saved.get("format") != _FORMAT
+            or not saved.keys() >= {"version", "pipeline"}
+        ):
             raise ValueError("it was not written by al.to_json")
         if saved.get("version") != VERSION:
             raise ValueError(
                 f"it has version {saved.get('version')!r}, and this aioloader reads version "
                 f"{VERSION}. Upgrade aioloader"
             )
-        if not isinstance(saved["pipeline"], dict | list):
-            raise ValueError("it holds neither a transform nor a dataset")
-        return from_tagged(
+        loaded = from_tagged(
             saved["pipeline"], {"call": make, "object": named, "type": calls.as_type}
         )
+        if not _is_pipeline(loaded):
+            raise ValueError("it holds neither a transform nor a dataset")
+        return loaded
     except json.JSONDecodeError as error:
         reason = f"it is not JSON, or is cut short: {error}"
     except RecursionError:

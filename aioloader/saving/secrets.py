@@ -14,12 +14,20 @@ HARMLESS_OPTIONS = frozenset(
 """Not an endpoint either, or a file from elsewhere could have requests signed for its own host."""
 
 _IN_URLS = "the passwords and signatures in URLs"
-_SIGNING = re.compile(
-    r"(x-(amz|goog)-.*|.*(sig|signature|token|secret|passw(or)?d|credentials?|auth|policy|expires)"
-    r"|(.*[-_]|api|access)?key(-?pair)?(-?id)?|awsaccesskeyid|googleaccessid"
-    r"|s[eprtvi]|s(pr|rt|ip|s)|sk(oid|tid|[tesv]))",
+_SECRET = re.compile(
+    r"x-(amz|goog)-.*|(.*[-_])?(sig|signature|token|secret|passw(or)?d|credentials?|auth)"
+    r"|(api|access|secret)[-_]?(key|token)",
     re.IGNORECASE,
 )
+_BESIDE_A_SIGNATURE = re.compile(
+    r"expires|policy|key-pair-id|awsaccesskeyid|googleaccessid"
+    r"|s[eprtvis]|s(pr|rt|ip)|sk(oid|tid|[tesv])",
+    re.IGNORECASE,
+)
+
+
+def _without(names: re.Pattern[str], fields: list[str]) -> list[str]:
+    return [field for field in fields if not names.fullmatch(field.partition("=")[0])]
 
 
 class Scrubber:
@@ -37,11 +45,13 @@ class Scrubber:
             return safe
         bare = locations.shown(location).removesuffix("?...")
         fields = parts.query[1:].split("&") if parts.query[1:] else []
-        kept = [field for field in fields if not _SIGNING.fullmatch(field.partition("=")[0])]
-        if kept and not self._keep_queries:
+        kept = _without(_SECRET, fields)
+        kept = kept if kept == fields else _without(_BESIDE_A_SIGNATURE, kept)
+        in_path = parts.scheme in locations.WEB_SCHEMES and re.search(";[^/]*=", parts.path)
+        if (kept or in_path) and not self._keep_queries:
             raise ValueError(
-                f"{locations.shown(location)} has a query, which may hold a secret. If it holds "
-                "none, pass keep_queries=True"
+                f"{locations.shown(location).partition(';')[0]} has a query, which may hold a "
+                "secret. If it holds none, pass keep_queries=True"
             )
         if kept != fields or not bare.startswith(parts.origin):
             self._left_out[_IN_URLS] = None

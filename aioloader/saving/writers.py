@@ -1,20 +1,24 @@
 """Writers of one shard. `prepare` runs on the loader's workers, and the rest on one thread."""
 
 import pickle
+import re
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from aioloader import extras
+from aioloader import arguments, extras
 from aioloader.formats.parquet import saved as parquet
+from aioloader.formats.records.dataset import MAX_RECORD_BYTES
 from aioloader.formats.tar import saved as tar
 from aioloader.formats.tar.members import BLOCK
 from aioloader.sample import is_array_like, measure
 
 _KEY = "__key__"
+_NUMBERED = re.compile(r"[0-9]{9,}(-[0-9]+)*")
 _ROW_GROUP_BYTES = 32 * 1024 * 1024
 
 
@@ -49,18 +53,16 @@ def _fields_of(sample: Any) -> dict[str, Any]:
         raise TypeError(
             f"a saved sample needs fields with names, not {list(fields)}: use al.Rename"
         )
-    return {
-        name: np.asarray(value) if is_array_like(value) and not np.isscalar(value) else value
-        for name, value in fields.items()
-    }
+    return fields
 
 
 def _each(fields: dict[str, Any], encode: Any) -> dict[str, Any]:
     encoded = {}
     for name, value in fields.items():
         try:
-            encoded[name] = encode(name, value)
-        except (TypeError, ValueError) as error:
+            foreign = is_array_like(value) and not isinstance(value, np.ndarray | np.generic)
+            encoded[name] = encode(name, np.asarray(value) if foreign else value)
+        except (TypeError, ValueError, RuntimeError) as error:
             raise TypeError(f'field "{name}": {error}') from None
     return encoded
 
@@ -85,10 +87,17 @@ class TarWriter:
 
     def add(self, record: Record, number: int) -> None:
         key = record.key or f"{number:09d}"
+        if key in self._keys and _NUMBERED.fullmatch(key):  # earlier saves, now joined
+            key = f"{key}-{number}"
         if key in self._keys:
             raise ValueError(
                 f'two samples have the "{_KEY}" {key!r}, and a tar would merge them. Leave that '
                 "field out with al.Select, or give it another name with al.Rename"
+            )
+        if record.size > arguments.byte_size("", MAX_RECORD_BYTES):
+            warnings.warn(
+                f"A sample is over {MAX_RECORD_BYTES}, so al.load will need max_record_bytes.",
+                stacklevel=1,
             )
         self._keys.add(key)
         self._file.writelines(tar.pack(key, list(record.fields.values())))

@@ -1,7 +1,6 @@
 """The bridge to other libraries' transforms."""
 
 import contextlib
-import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from aioloader import arguments, extras
 from aioloader.sample import Audio, is_array_like, is_pil_image
-from aioloader.transforms.base import Rng, Transform, plain_function, takes_rng
+from aioloader.transforms.base import Rng, Transform, is_torchvisions, plain_function, takes_rng
 from aioloader.transforms.fields import IMAGE
 
 
@@ -17,35 +16,51 @@ class Apply(Transform):
     """Run `fn` on one field, handed over as a NumPy array, a Pillow image or a torch tensor.
 
     `on` defaults to the sample's image. For "torch", a uint8 HWC image goes in as CHW and a
-    uint8 CHW result comes back as HWC. Results come back as NumPy arrays. What `fn` draws through
-    torch, as torchvision's transforms do, comes from the sample's generator.
+    uint8 CHW result comes back as HWC. Results come back as NumPy arrays. With `seed_torch`,
+    what `fn` draws through torch comes from the sample's generator. That is the default for
+    torchvision's transforms, and not for a function, which may set torch's seed itself.
     """
 
     _kind, _may_encode = IMAGE, True
+    seed_torch: bool = False  # for older pickles
 
     def __init__(
-        self, fn: Callable[..., Any], on: Hashable | None = None, input: str = "numpy"
+        self,
+        fn: Callable[..., Any],
+        on: Hashable | None = None,
+        input: str = "numpy",
+        seed_torch: bool | None = None,
     ) -> None:
         self.fn = plain_function("fn", fn)
         self.input = arguments.choice("input", input, ("numpy", "pil", "torch"))
+        seed_torch = is_torchvisions(fn) if seed_torch is None else seed_torch
+        self.seed_torch = arguments.flag("seed_torch", seed_torch)
         self._field = on
-        self._takes_rng, self._random = takes_rng(fn), True
+        self._takes_rng = takes_rng(fn)
+        self._random = self._takes_rng or self.seed_torch
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"_takes_rng": state["_random"], **state})  # older pickles lack it
 
     def _repeats(self, trust_functions: bool) -> bool:
-        return trust_functions and not self._takes_rng
+        return trust_functions and not self._random
 
     def _change(self, value: Any, rng: Rng) -> Any:
         given = self._convert(value)
-        with _torch_drawing_from(rng):
+        with _torch_drawing_from(rng if self.seed_torch else None):
             result = self.fn(given, rng=rng) if self._takes_rng else self.fn(given)
+        if result is given and self.input == "numpy" and is_torchvisions(self.fn):
+            raise TypeError(
+                f"{type(self.fn).__name__} passed the NumPy array through unchanged: give Apply "
+                'input="pil" or input="torch"'
+            )
         if is_pil_image(result):
             return np.atleast_3d(np.array(result))
         if isinstance(result, np.ndarray) or not is_array_like(result):
             return result
         array = np.asarray(result)
+        if isinstance(value, Audio) and array.shape == value.samples.shape:
+            return Audio(array, value.sample_rate)
         return np.ascontiguousarray(array.transpose(1, 2, 0)) if _is_pixels(array, 0) else array
 
     def _convert(self, value: Any) -> Any:
@@ -63,8 +78,9 @@ class Apply(Transform):
 
 
 def _torch_drawing_from(rng: Rng) -> contextlib.AbstractContextManager[Any]:
-    if rng is None or sys.modules.get("torch") is None:
+    if rng is None:
         return contextlib.nullcontext()
+    extras.check("torch", "torch", "seed_torch")
     from aioloader.transforms.torch_draws import DrawingFrom
 
     return DrawingFrom(rng)

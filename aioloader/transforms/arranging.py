@@ -46,6 +46,7 @@ class Rename(_Arranging):
             raise ValueError(f"Rename needs a name of its own for each field, not {self.names}")
 
     def _change(self, value: Any, rng: Rng) -> Any:
+        value = value._asdict() if hasattr(value, "_asdict") else value
         names = {self._key(value, old): new for old, new in self.names.items()}
         fields = value if isinstance(value, Mapping) else dict(enumerate(value))
         renamed = {names.get(key, key): part for key, part in fields.items()}

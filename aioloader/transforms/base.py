@@ -21,6 +21,7 @@ class Transform:
 
     _kind = NUMERIC
     _field: Hashable | None = None
+    _mask: Hashable | None = None
     _random = False
     _decodes = True
     """False for a step that only arranges fields, and so can run before decoding."""
@@ -87,7 +88,8 @@ class Transform:
 
     def __repr__(self) -> str:
         options = (f"{name}={value!r}" for name, value in self._options().items())
-        bound = "" if self._field is None else f".on({self._field!r})"
+        mask = "" if self._mask is None else f", mask={self._mask!r}"
+        bound = "" if self._field is None else f".on({self._field!r}{mask})"
         return f"{self._name}({', '.join(options)}){bound}"
 
 
@@ -130,7 +132,11 @@ class Combination(Transform):
 
     def on(self, field: Hashable, mask: Hashable | None = None) -> Self:
         """Every step acts on `field`. Those that move pixels move the field `mask` with it."""
-        return self._replace(transforms=tuple(step.on(field, mask) for step in self.transforms))
+        return self._replace(transforms=self._each_on(field, mask))
+
+    def _each_on(self, field: Hashable, mask: Hashable | None) -> tuple[Transform, ...]:
+        """Steps that arrange fields go on acting on the whole sample."""
+        return tuple(step.on(field, mask) if step._decodes else step for step in self.transforms)
 
     def _repeats(self, trust_functions: bool) -> bool:
         return all(step._repeats(trust_functions) for step in self.transforms)
@@ -155,6 +161,10 @@ def plain_function(name: str, function: Any) -> Callable[..., Any]:
     return function  # type: ignore[no-any-return]
 
 
+def is_torchvisions(step: Any) -> bool:
+    return any(kind.__module__.startswith("torchvision.") for kind in type(step).__mro__)
+
+
 def as_transform(step: Any) -> Transform:
     if isinstance(step, Transform):
         return step
@@ -162,7 +172,7 @@ def as_transform(step: Any) -> Transform:
         raise TypeError(f"a transform must be an instance: write {step.__name__}(...)")
     if isinstance(step, list | tuple):
         raise TypeError("a list is not a transform: wrap it in al.Compose([...])")
-    if any(kind.__module__.startswith("torchvision.") for kind in type(step).__mro__):
+    if is_torchvisions(step):
         raise TypeError(
             f"torchvision's {type(step).__name__} would pass NumPy arrays through unchanged. "
             'Wrap it: al.Apply(fn, on="image", input="pil"), or input="torch".'

@@ -24,7 +24,7 @@ class Compose(Combination):
 
     def on(self, field: Hashable, mask: Hashable | None = None) -> "Compose":
         """Every step acts on `field`. Those that move pixels move the field `mask` with it."""
-        return Compose([step.on(field, mask) for step in self.transforms], self.fuse)
+        return Compose(self._each_on(field, mask), self.fuse)
 
     def _run(self, sample: Any, rng: Rng) -> Any:
         if self.fuse:

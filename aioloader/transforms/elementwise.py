@@ -1,6 +1,6 @@
 """Element-wise steps. Each states its arithmetic once, for the reference and the fused pass."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +18,7 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 _FLOAT32 = np.dtype(np.float32)
+_LARGEST_FLOAT32_OFFSET = 2**16
 _UFUNCS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 
 
@@ -32,6 +33,14 @@ Operation: TypeAlias = Arithmetic | Formula
 def float_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Floats keep their dtype, and integers become float32."""
     return dtype.newbyteorder("=") if dtype.kind == "f" else _FLOAT32
+
+
+def needs_float64(dtype: np.dtype[Any], operations: Sequence[Operation]) -> bool:
+    """As float32, timestamps a minute apart are equal, so their offset must come off first."""
+    if dtype.kind not in "iu" or dtype.itemsize <= 2:
+        return False
+    offsets = (op.operand for op in operations if isinstance(op, Arithmetic) and op.symbol in "+-")
+    return any(abs(offset).max() > _LARGEST_FLOAT32_OFFSET for offset in offsets)
 
 
 def numbers(name: str, value: ArrayLike) -> Array:
@@ -70,7 +79,11 @@ class Elementwise(Transform):
         if isinstance(value, Audio):
             return Audio(self._change(value.samples, rng), value.sample_rate)
         array, dtype = as_numbers(value, self)
-        return _compute(array.astype(dtype, copy=False), self._operations_for(array))
+        operations = self._operations_for(array)
+        # Python's floats are as fine as a wide integer, and like it become float32.
+        given = array.dtype if is_array_like(value) else np.dtype(np.int64)
+        working = np.float64 if needs_float64(given, operations) else np.promote_types(dtype, "f4")
+        return _compute(array.astype(working, copy=False), operations).astype(dtype, copy=False)
 
 
 def _compute(array: Array, operations: list[Operation]) -> Any:
@@ -80,9 +93,7 @@ def _compute(array: Array, operations: list[Operation]) -> Any:
             array = _UFUNCS[operation.symbol](array, operation.operand.astype(dtype))
         else:
             shape = np.broadcast_shapes(array.shape, *(o.shape for o in operation.operands))
-            working = np.promote_types(dtype, _FLOAT32)  # numexpr has no float16
-            result = operation.evaluate(array.astype(working, copy=False), np.empty(shape, working))
-            array = result.astype(dtype, copy=False)[()]
+            array = operation.evaluate(array, np.empty(shape, dtype))[()]
     return array
 
 

@@ -1,5 +1,6 @@
 """Which part of a sample a built-in transform acts on."""
 
+import re
 from collections.abc import Callable, Hashable, Mapping
 from numbers import Number
 from typing import Any, NamedTuple
@@ -7,13 +8,22 @@ from typing import Any, NamedTuple
 from aioloader.sample import Audio, EncodedAudio, EncodedImage, Path, is_array_like, is_pil_image
 
 LABELS = ("label", "labels", "target", "targets")
-_NEVER_GUESSED = frozenset({*LABELS, "__key__"})
+
+
+class Test(NamedTuple):
+    accepts: Callable[[Any], bool]
+    but_names: str | None = None
+
+    def passes(self, name: Hashable, value: Any) -> bool:
+        if name in LABELS or not self.accepts(value):
+            return False
+        return not (self.but_names and re.fullmatch(self.but_names, str(name)))
 
 
 class Kind(NamedTuple):
     noun: str
     names: tuple[str, ...]
-    tests: tuple[Callable[[Any], bool], ...]
+    tests: tuple[Test, ...]
     """Tried in turn on fields with other names, until one accepts any of them."""
 
 
@@ -39,13 +49,25 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, Number)
 
 
-IMAGE = Kind("image", ("image",), (_is_image,))
-AUDIO = Kind("audio", ("audio",), (_is_audio,))
-TEXT = Kind("text", ("text",), (lambda value: isinstance(value, str),))
-TOKENS = Kind("token", ("input_ids",), (_is_numeric_array,))
-SPECTROGRAM = Kind("spectrogram", ("audio", "features"), (_is_image, _is_audio))
-NUMERIC = Kind("numeric", ("features", "image"), (_is_numeric_array, _is_number, _is_audio))
-SIGNAL = Kind("numeric", ("features", "image", "audio"), (_is_audio, _is_numeric_array, _is_number))
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+IMAGE = Kind("image", ("image",), (Test(_is_image),))
+AUDIO = Kind("audio", ("audio",), (Test(_is_audio),))
+TEXT = Kind("text", ("text",), (Test(_is_text, r"__key__|(.*_)?(url|path|file_?name|file|id)"),))
+TOKENS = Kind("token", ("input_ids",), (Test(_is_numeric_array),))
+SPECTROGRAM = Kind(
+    "spectrogram", ("audio", "features"), (Test(_is_image, "image|mask"), Test(_is_audio))
+)
+NUMERIC = Kind(
+    "numeric",
+    ("features", "image"),
+    (
+        Test(_is_numeric_array, r".*_(ids|mask|lengths)"),
+        *map(Test, (_is_audio, _is_numeric_array, _is_number)),
+    ),
+)
 
 
 def find_field(sample: Any, kind: Kind, field: Hashable | None, transform: object) -> Path:
@@ -63,7 +85,7 @@ def find_field(sample: Any, kind: Kind, field: Hashable | None, transform: objec
             return (name,)
     found: list[Hashable] = []
     for test in kind.tests:
-        found = found or [key for key in sample if key not in _NEVER_GUESSED and test(sample[key])]
+        found = found or [key for key in sample if test.passes(key, sample[key])]
     if len(found) == 1:
         return (found[0],)
     name = type(transform).__name__

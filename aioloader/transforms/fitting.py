@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from aioloader import arguments
-from aioloader.sample import Array, Audio, value_at
+from aioloader.sample import Array, Audio, Path, value_at
 from aioloader.transforms.base import Transform
 from aioloader.transforms.layouts import looks_channels_last
 
@@ -74,6 +74,8 @@ def _of_samples(step: Transform, axis: Axis, samples: list[Any]) -> Summary | Ex
     """What is wrong with the request is handed back, or it would pass for a failed batch."""
     try:
         arrays = [_numbers_in(value_at(sample, step._find(sample))) for sample in samples]
+        if axis == "auto":
+            axis = _axis_of_channels(arrays[0], step._find(samples[0]))
         alike = len({array.shape for array in arrays}) == 1
         if alike and arrays[0].size * len(arrays) <= _VALUES_AT_ONCE:
             return _of_stack(np.stack(arrays), axis)
@@ -90,10 +92,13 @@ def _numbers_in(value: Any) -> Array:
     return array
 
 
-def _of_stack(stack: Array, axis: Axis) -> Summary:
+def _axis_of_channels(array: Array, path: Path) -> int | None:
+    grey = array.ndim == 2 and (array.dtype == np.uint8 or "image" in path)
+    return None if grey or not array.ndim else -1 if looks_channels_last(array.shape) else 0
+
+
+def _of_stack(stack: Array, axis: int | None) -> Summary:
     shape = stack.shape[1:]
-    if axis == "auto":
-        axis = None if not shape else -1 if looks_channels_last(shape) else 0
     values: Array
     if axis is None:
         values, after = stack.astype(np.float64).ravel(), 0

@@ -30,7 +30,6 @@ _CROP_ATTEMPTS = 10
 
 class MovesMasks(Transform):
     _kind = IMAGE
-    _mask: Hashable | None = None
 
     def on(self, field: Hashable, mask: Hashable | None = None) -> Self:
         """Act on `field`, and move the field `mask` with it, without blending its values."""

@@ -17,6 +17,7 @@ from aioloader.transforms.elementwise import (
     ToTensor,
     channels_first,
     float_dtype,
+    needs_float64,
 )
 from aioloader.transforms.formula import Formula
 from aioloader.transforms.layouts import as_image
@@ -105,7 +106,9 @@ def compile_kernel(steps: Sequence[Elementwise], value: Array) -> Kernel | None:
         return None
     operations = [op for step in steps for op in step._operations(value.shape, value.dtype)]
     shapes = [operand.shape for op in operations for operand in _as_formula(op).operands]
-    if np.broadcast_shapes(value.shape, *shapes) != value.shape:
+    if np.broadcast_shapes(value.shape, *shapes) != value.shape or needs_float64(
+        value.dtype, operations
+    ):
         return None
 
     # An expression could magnify what folding rounds, so only the steps after the last are folded.

@@ -15,6 +15,11 @@ def looks_channels_last(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and shape[2] <= 4 < shape[0]
 
 
+def channels_come_first(shape: tuple[int, ...]) -> bool:
+    """For steps that take both layouts: an image has fewer channels than rows or columns."""
+    return len(shape) == 3 and shape[0] < shape[2] > 4
+
+
 def in_either_layout(value: Any, transform: object) -> Array:
     name = type(transform).__name__
     if not is_array_like(value):

@@ -10,8 +10,9 @@ from aioloader import arguments
 from aioloader.sample import Array, Audio, Path, replace_at, value_at
 from aioloader.transforms.base import Transform
 from aioloader.transforms.elementwise import as_numbers
-from aioloader.transforms.fields import IMAGE, LABELS, SIGNAL, find_field
-from aioloader.transforms.layouts import looks_channels_first
+from aioloader.transforms.fields import IMAGE, LABELS, NUMERIC, Test, find_field
+from aioloader.transforms.geometry import MovesMasks
+from aioloader.transforms.layouts import channels_come_first
 from aioloader.transforms.numeric import one_hot
 
 
@@ -26,8 +27,8 @@ class _Mixing(Transform):
             num_classes = arguments.integer("num_classes", num_classes, minimum=1)
         self.num_classes, self.label = num_classes, label
 
-    def _mix(self, values: Any, share: float, rng: Any) -> tuple[Any, float]:
-        """The mixed values, and the share of each that really is its own."""
+    def _mix(self, batch: Any, path: Path, share: float, rng: Any) -> tuple[Any, float]:
+        """The batch with mixed values, and the share of each that really is its own."""
         raise NotImplementedError
 
     def _apply(self, sample: Any, rng: Any) -> Any:
@@ -35,8 +36,8 @@ class _Mixing(Transform):
         labels, values = self._soft(value_at(sample, label_path)), value_at(sample, path)
         if len(getattr(values, "samples", values)) != len(labels):
             raise self._not_a_batch()
-        mixed, share = self._mix(values, float(rng.beta(self.alpha, self.alpha)), rng)
-        return replace_at(replace_at(sample, path, mixed), label_path, _blend(labels, share))
+        mixed, share = self._mix(sample, path, float(rng.beta(self.alpha, self.alpha)), rng)
+        return replace_at(mixed, label_path, _blend(labels, share))
 
     def _label_path(self, batch: Any) -> Path:
         label = self.label
@@ -52,11 +53,17 @@ class _Mixing(Transform):
         array, dtype = as_numbers(labels, self)
         if not array.ndim:
             raise self._not_a_batch()
-        if array.ndim > 1 or (array.dtype.kind == "f" and self.num_classes is None):
-            return array.astype(dtype, copy=False)
-        if self.num_classes is None:
-            raise ValueError(f"{type(self).__name__} needs num_classes, to mix class numbers")
-        return one_hot(array, self.num_classes)
+        name, classes = type(self).__name__, self.num_classes
+        if classes is not None and array.shape[1:] != (classes,):
+            if array.size != len(array):
+                raise ValueError(
+                    f"{name} needs a class number or {classes} shares for each sample, not labels "
+                    f"of shape {array.shape}"
+                )
+            return one_hot(array.ravel(), classes)
+        if classes is None and array.dtype.kind != "f" and (array.ndim == 1 or array.max() > 1):
+            raise ValueError(f"{name} needs num_classes, to mix class numbers")
+        return array.astype(dtype, copy=False)
 
     def _not_a_batch(self) -> ValueError:
         return ValueError(
@@ -80,30 +87,47 @@ class MixUp(_Mixing):
     are. `label` names their field, where that isn't "label" or "target".
     """
 
-    _kind = SIGNAL
+    _kind = NUMERIC._replace(names=(*NUMERIC.names, "audio"))
 
-    def _mix(self, values: Any, share: float, rng: Any) -> tuple[Any, float]:
-        if isinstance(values, Audio):
-            return Audio(self._mix(values.samples, share, rng)[0], values.sample_rate), share
-        array, dtype = as_numbers(values, self)
-        return _blend(array.astype(dtype, "C", copy=False), share), share
+    def _mix(self, batch: Any, path: Path, share: float, rng: Any) -> tuple[Any, float]:
+        values = value_at(batch, path)
+        array, dtype = as_numbers(values.samples if isinstance(values, Audio) else values, self)
+        mixed: Any = _blend(array.astype(dtype, "C", copy=False), share)
+        mixed = Audio(mixed, values.sample_rate) if isinstance(values, Audio) else mixed
+        if isinstance(batch, Mapping) and (name := f"{path[0]}_lengths") in batch:
+            batch = {**batch, name: np.maximum(batch[name], np.roll(batch[name], 1))}
+        return replace_at(batch, path, mixed), share
 
 
-class CutMix(_Mixing):
+class CutMix(_Mixing, MovesMasks):
     """Paste one rectangle of each image into the next, and blend labels by area: see `MixUp`."""
 
-    _kind = IMAGE._replace(tests=(lambda value: getattr(value, "ndim", 0) in (3, 4),))
+    _kind = IMAGE._replace(tests=(Test(lambda value: getattr(value, "ndim", 0) in (3, 4)),))
 
-    def _mix(self, values: Any, share: float, rng: Any) -> tuple[Any, float]:
-        images = np.array(values)
-        if images.ndim not in (3, 4):
-            raise ValueError(f"CutMix needs a batch of images, not the shape {images.shape}")
-        planar = looks_channels_first(images.shape[1:])
-        pixels = images.transpose(0, 2, 3, 1) if planar else images
-        spans = []
-        for length in pixels.shape[1:3]:
-            middle, reach = int(rng.integers(length)), int(length * math.sqrt(1 - share) / 2)
-            spans.append(slice(max(0, middle - reach), min(length, middle + reach)))
-        patches = pixels[:, spans[0], spans[1]]
-        patches[...] = np.roll(patches, 1, axis=0)
-        return images, 1 - patches[0].size / images[0].size
+    def _mix(self, batch: Any, path: Path, share: float, rng: Any) -> tuple[Any, float]:
+        paths = [path] if self._mask is None else [path, find_field(batch, IMAGE, self._mask, self)]
+        copies = [np.array(value_at(batch, each)) for each in paths]
+        views = list(map(_channels_last, copies))
+        height, width = size = views[0].shape[1:3]
+        if views[-1].shape[1:3] != size:
+            raise ValueError(
+                f"the masks have shape {copies[1].shape}, and the images {copies[0].shape}"
+            )
+        rows, columns = (_span(length, math.sqrt(1 - share), rng) for length in size)
+        for each, mixed, pixels in zip(paths, copies, views, strict=True):
+            pixels[:, rows, columns] = np.roll(pixels[:, rows, columns], 1, axis=0)
+            batch = replace_at(batch, each, mixed)
+        return batch, 1 - (rows.stop - rows.start) * (columns.stop - columns.start) / (
+            height * width
+        )
+
+
+def _channels_last(images: Array) -> Array:
+    if images.ndim not in (3, 4):
+        raise ValueError(f"CutMix needs a batch of images, not the shape {images.shape}")
+    return images.transpose(0, 2, 3, 1) if channels_come_first(images.shape[1:]) else images
+
+
+def _span(length: int, share: float, rng: Any) -> slice:
+    middle, reach = int(rng.integers(length)), int(length * share / 2)
+    return slice(max(0, middle - reach), min(length, middle + reach))

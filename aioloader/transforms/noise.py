@@ -9,14 +9,14 @@ from aioloader.sample import Array, Audio
 from aioloader.transforms import checks
 from aioloader.transforms.base import Transform
 from aioloader.transforms.elementwise import as_numbers
-from aioloader.transforms.fields import AUDIO, SIGNAL
+from aioloader.transforms.fields import AUDIO
 
 
 class AddNoise(Transform):
     """Make one with `gaussian`, `uniform` or `snr`. Floats keep their dtype, and integers become
     float32, so on images it goes after `ToTensor`."""
 
-    _kind, _random = SIGNAL, True
+    _random = True
     _law: str
 
     def __init__(self, *given: Any, **named: Any) -> None:

@@ -10,7 +10,6 @@ from aioloader import arguments
 from aioloader.sample import Array
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.elementwise import Arithmetic, Elementwise, Operation, as_numbers, numbers
-from aioloader.transforms.fields import SIGNAL
 from aioloader.transforms.fitting import Axis, summarise
 from aioloader.transforms.formula import Formula
 
@@ -28,8 +27,6 @@ class MinMaxScale(Elementwise):
 
     Each is a number, an array that broadcasts against one sample, or None for the sample's own.
     """
-
-    _kind = SIGNAL
 
     def __init__(
         self,
@@ -82,8 +79,6 @@ class MinMaxScale(Elementwise):
 
 class Clip(Elementwise):
     """Keep values within `low` and `high`: numbers, arrays, or None for no limit."""
-
-    _kind = SIGNAL
 
     def __init__(self, low: ArrayLike | None = None, high: ArrayLike | None = None) -> None:
         if low is None and high is None:

@@ -13,8 +13,8 @@ from aioloader.transforms.base import Transform
 from aioloader.transforms.fields import IMAGE
 from aioloader.transforms.layouts import (
     as_image,
+    channels_come_first,
     in_either_layout,
-    looks_channels_first,
     pixel_of,
     restore_dtype,
     white_of,
@@ -93,7 +93,7 @@ class RandomErasing(Transform):
 
     def _change(self, value: Any, rng: Any) -> Any:
         image = in_either_layout(value, self).copy()
-        planar = looks_channels_first(image.shape)
+        planar = channels_come_first(image.shape)
         pixels = image.transpose(1, 2, 0) if planar else np.atleast_3d(image)
         hole = self._draw_hole(pixels, rng) if rng.random() < self.p else None
         if hole is None:

@@ -26,6 +26,8 @@ def as_tokens(ids: Any) -> Array:
 def _with_fields(sample: Any, path: Path, name: str, fields: Mapping[Hashable, Any]) -> Any:
     """Put `fields` beside the value at `path`. One that is in no dict is put in one, as `name`."""
     if path and isinstance(holder := value_at(sample, path[:-1]), Mapping):
+        if taken := [field for field in fields if field in holder and field != path[-1]]:
+            raise ValueError(f'there is a field "{taken[0]}" already: name another with into=')
         return replace_at(sample, path[:-1], {**holder, **fields})
     return replace_at(sample, path, {name: value_at(sample, path), **fields})
 
@@ -60,7 +62,10 @@ class Tokenize(Transform):
 
     def _repeats(self, trust_functions: bool) -> bool:
         known = _is_transformers(self._own) or hasattr(self._own, "encode_batch")
-        return known or trust_functions
+        model = getattr(getattr(self._own, "backend_tokenizer", self._own), "model", None)
+        sampling = getattr(self._own, "sp_model_kwargs", None) or {}
+        draws = getattr(model, "dropout", None) or sampling.get("enable_sampling")
+        return (known or trust_functions) and not draws
 
     def _apply(self, sample: Any, rng: Rng) -> Any:
         return self._apply_all([sample])[0]
@@ -68,10 +73,17 @@ class Tokenize(Transform):
     def _apply_all(self, samples: Sequence[Any]) -> list[Any]:
         found = [(sample, self._find(sample)) for sample in samples]
         texts = [as_text(value_at(sample, path), self) for sample, path in found]
-        encoded = _ids_in(self._encode(texts)) if texts else []
+        encoded: Any = self._encode(texts) if texts else []
+        added = [{self.into: as_tokens(_ids_in(ids))} for ids in _ids_in(encoded)]
+        if len(added) != len(texts):
+            raise ValueError(f"the tokenizer gave {len(added)} lists of ids for {len(texts)} texts")
+        wants_mask = self.options.get("padding") or self.options.get("return_attention_mask")
+        if wants_mask and self.into == "input_ids" and "attention_mask" in encoded:
+            for fields, mask in zip(added, encoded["attention_mask"], strict=True):
+                fields["attention_mask"] = as_tokens(mask)
         return [
-            _with_fields(sample, path, "text", {self.into: as_tokens(_ids_in(ids))})
-            for (sample, path), ids in zip(found, encoded, strict=True)
+            _with_fields(sample, path, "text", fields)
+            for (sample, path), fields in zip(found, added, strict=True)
         ]
 
     def _encode(self, texts: list[str]) -> Any:
@@ -126,12 +138,12 @@ class MaskTokens(Transform):
         path = self._find(sample)
         tokens, holder = as_tokens(value_at(sample, path)), value_at(sample, path[:-1])
         beside = holder if isinstance(holder, Mapping) else {}
-        if self.into in beside:
-            raise ValueError(f'MaskTokens would overwrite the field "{self.into}": pass into=')
         choice, fate = rng.random((2, len(tokens)))
         chosen = (choice < self.p) & ~np.isin(tokens, self.special_ids)
         if "segment_ids" in beside and "position_ids" in beside:
             chosen &= np.asarray(beside["segment_ids"]) > 0
+        if "attention_mask" in beside:
+            chosen &= np.asarray(beside["attention_mask"]) > 0
         masked = np.where(chosen, self.mask_id, tokens)
         if self.vocab_size is not None:
             others = rng.integers(self.vocab_size, size=len(tokens))

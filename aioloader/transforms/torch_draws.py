@@ -1,7 +1,7 @@
 """Makes torch draw from a sample's generator, on this thread alone.
 
 Seeding torch's global generator would race with the other workers, and with the model's dropout.
-This module imports torch, so it is imported only once something else has.
+This module imports torch, so it is imported only when needed.
 """
 
 from typing import Any

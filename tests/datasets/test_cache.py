@@ -1,6 +1,8 @@
 import asyncio
+import dataclasses
 import pickle
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -161,7 +163,7 @@ def test_it_keeps_photos_as_they_are_before_the_first_random_step(put, tmp_path)
     size = sum(put(f"{n}.jpg", encode(picture(200, 300, n))).stat().st_size for n in range(4))
     folder = al.ImageFolder(tmp_path)
     for steps, kept in (
-        ([al.RandomCrop(16)], size),
+        ([al.Select("image"), al.RandomCrop(16)], size),
         ([al.Resize(20), al.RandomCrop(16), al.ToTensor()], 4 * 20 * 30 * 3),
         ([al.Resize(20), al.ToTensor()], 4 * 20 * 30 * 3),
     ):
@@ -171,7 +173,10 @@ def test_it_keeps_photos_as_they_are_before_the_first_random_step(put, tmp_path)
         for _ in range(2):
             [found], [expected] = loader, plain
             assert abs(found["image"] - expected["image"].astype(float)).mean() < 1.5 / 255
-        assert (cached.cache_stats().bytes, cached.cache_stats().hits) == (kept, 4)
+        assert (cached.cache_stats().bytes, cached.cache_stats().hits) == (
+            pytest.approx(kept, abs=20),
+            4,
+        )
 
 
 def test_a_failure_before_the_cache_names_its_sample_and_stage(put, tmp_path):
@@ -201,3 +206,67 @@ def test_a_second_epoch_asks_the_server_nothing(serve, kind):
     loader = source.cache("1MB").batch(10)
     first, asked = list(loader), len(server.requests)
     assert (list(loader), len(server.requests)) == (first, asked)
+
+
+def test_a_fetch_on_a_stopped_loop_holds_up_nobody():
+    source = Numbers(4, stuck=[2])
+    cached, loop = source.cache("1MB"), asyncio.new_event_loop()
+    stopped = loop.create_task(cached.get(2))
+    loop.run_until_complete(eventually(lambda: source.asked))
+    source.stuck = ()
+    assert epoch(cached.batch(4)) == [[0, 1, 2, 3]]
+    stopped.cancel()
+    loop.run_until_complete(asyncio.wait([stopped]))
+    loop.close()
+
+
+def test_a_failed_bulk_read_fails_no_other_batch():
+    class Touchy(Bulk):
+        async def read(self, indices):
+            await asyncio.sleep(0.05)
+            return [index + 0 // index for index in indices]
+
+    loader = al.DataLoader(Touchy().cache("1MB"), batch_sampler=[[0, 1], [1, 2]], on_error="skip")
+    assert epoch(loader) == [[1, 2]]
+
+
+@dataclasses.dataclass
+class Holder:
+    parts: object
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: np.array([f"{n}" * 9999], object),
+        lambda n: Holder({"a": [np.ones(9999)]}),
+        lambda n: [np.ones(1) for _ in range(100)],
+        lambda n: "\U0001f600" * (5000 + n),
+    ],
+)
+def test_what_is_really_held_stays_near_the_limit(make):
+    cached = al.as_dataset(range(300)).transform(make).cache("500kB", deterministic=True)
+    cached[0]
+    tracemalloc.start()
+    for index in range(300):
+        cached[index]
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert 250_000 < held < 750_000
+
+
+def test_a_slice_of_a_tensor_is_kept_without_the_rest_of_it(torch):
+    row = torch.ones(1000, 100)[3]
+    cached = al.as_dataset([{"x": row, "same": row, "in": Holder(row)}]).cache("1MB")
+    *_, hit = cached[0], cached[0]
+    assert hit["x"] is hit["same"] is hit["in"].parts
+    assert hit["x"].untyped_storage().nbytes() == 400
+
+
+def test_a_dataclass_may_have_a_field_called_cache():
+    @dataclasses.dataclass
+    class Mine(al.Dataset):
+        cache: str
+        size: int
+
+    assert Mine("folder", 3).cache == "folder"

@@ -83,6 +83,7 @@ def test_bucketing_spoken_digits_wastes_under_15_percent(data, seconds):
     [
         (lambda: al.BucketSampler([1, 30], 20), "sample 1 has length 30"),
         (lambda: al.BucketSampler([1, np.nan], 20), "length 1 is nan"),
+        (lambda: list(al.DataLoader([1, 2], batch_sampler=al.BucketSampler([1], 2))), "1 lengths"),
         (lambda: al.BucketSampler(["a"], 20), "one number a sample"),
         (lambda: al.DataLoader([1], sampler=al.BucketSampler([1], 2)), "batch_sampler"),
     ],
@@ -90,3 +91,8 @@ def test_bucketing_spoken_digits_wastes_under_15_percent(data, seconds):
 def test_a_mistake_is_named(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_rounding_costs_no_place_in_a_batch(dtype):
+    assert list(map(len, al.BucketSampler(np.full(6, 0.1, dtype), 0.3))) == [3, 3]

@@ -173,3 +173,14 @@ def test_the_first_version_of_the_format_opens():
     assert len(steps) == 45
     for step, made_now in zip(steps, EVERY_TRANSFORM, strict=False):
         assert_same(step(multimodal(), rng()), made_now(multimodal(), rng()))
+
+
+def test_a_method_can_be_named_and_an_ambiguous_query_is_kept_whole():
+    step = al.from_json(
+        al.to_json(al.Compose(["-".join]), objects={"j": "-".join}), objects={"j": "+".join}
+    )
+    assert step("ab") == "a+b"
+    for url in ("http://127.0.0.1/a?key=cat.jpg&sp=1", "http://127.0.0.1/a;session=1"):
+        with pytest.raises(ValueError, match="keep_queries"):
+            al.to_json(al.UrlDataset([url]))
+        assert url in al.to_json(al.UrlDataset([url]), keep_queries=True)

@@ -6,6 +6,7 @@ import json
 import subprocess
 import tarfile
 import time
+import zoneinfo
 from pathlib import Path
 
 import numpy as np
@@ -185,6 +186,8 @@ async def test_old_shards_are_replaced_only_on_request_even_by_their_own_samples
         await al.save(samples, pattern)
     with pytest.raises(al.SampleError):
         await al.save(Numbers(99, bad=[90]), pattern, shard_size=5, overwrite=True)
+    with pytest.raises(ValueError, match="no samples"):
+        await al.save([], pattern, overwrite=True)
     source = al.load(tmp_path / f"s-{{00..09}}.{ending}")[::-1]
     await al.save(source, pattern, shard_size=100, overwrite=True)
     assert read(tmp_path) == [*samples[::-1], {"n": -1}]
@@ -235,6 +238,7 @@ async def test_a_bucket_takes_shards(ending, s3):
         ([1], "{}/a.tar", "file's own name"),
         ([1], "http://127.0.0.1/a.tar", "bucket"),
         ([{"x": object()}], "a.tar", 'field "x".*object can'),
+        ([{"x": 1}] * 40 + [{"x": np.ma.array([1], mask=[1])}], "a.tar", "sample 40.*mask"),
         ([{1: 2}], "a.tar", "Rename"),
         ([{"__key__": "k", "x": 1}] * 2, "a.tar", "two samples"),
         ([{"x": 1}, {"y": 1}], "a.parquet", "save as .tar"),
@@ -246,7 +250,7 @@ async def test_what_cannot_be_saved_is_refused_and_leaves_nothing(
     if name.endswith("parquet"):
         pytest.importorskip("pyarrow")
     monkeypatch.chdir(tmp_path)
-    with pytest.raises((ValueError, al.SampleError), match=message):
+    with pytest.raises(ValueError, match=message):
         await al.save(samples, name)
     assert list(tmp_path.iterdir()) == []
 
@@ -267,3 +271,32 @@ def test_a_shard_of_a_later_version_is_refused(ending, tmp_path):
         pq.write_table(table, path)
     with pytest.raises(al.FormatError, match=r"version 2.*Upgrade"):
         al.load(path)[0]
+
+
+async def test_cancelling_while_old_shards_are_replaced_loses_no_sample(tmp_path):
+    pattern = tmp_path / "{:03d}.tar"
+    await al.save(range(100), pattern, shard_size=1)
+    first = (tmp_path / "000.tar").stat().st_ino
+    saving = asyncio.create_task(
+        al.save(al.load(tmp_path)[::-1], pattern, shard_size=1, overwrite=True)
+    )
+    await eventually(lambda: (tmp_path / "000.tar").stat().st_ino != first)
+    saving.cancel()
+    await asyncio.wait([saving])
+    assert read(tmp_path) == [{"value": n} for n in reversed(range(100))]
+
+
+async def test_earlier_saves_can_be_joined_and_unsorted_names_are_warned_of(tmp_path):
+    parts = [al.load(await al.save([n], tmp_path / f"{n}.tar")) for n in range(2)]
+    assert read(await al.save(al.concat(parts), tmp_path / "all.tar")) == [
+        {"value": 0},
+        {"value": 1},
+    ]
+    with pytest.warns(UserWarning, match="more digits"):
+        await al.save(range(11), tmp_path / "out/{}.tar", shard_size=1)
+
+
+async def test_a_time_keeps_its_zone(ending, tmp_path):
+    zone = zoneinfo.ZoneInfo("America/New_York")
+    samples = [{"at": datetime.datetime(2020, 11, 1, 1, 30, tzinfo=zone, fold=1)}]
+    assert_same(read(await al.save(samples, tmp_path / f"a.{ending}")), samples)

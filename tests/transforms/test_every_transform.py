@@ -172,3 +172,28 @@ def test_a_pipeline_pickled_by_an_earlier_release_still_runs():
     dataset = pickle.loads((Path(__file__).parent / "released_pipeline.pickle").read_bytes())
     [batch] = dataset.batch(2, collate_fn=al.PadCollate())
     assert_same(batch["image"], np.full((2, 3, 4, 4), 4, "f4"))
+
+
+def test_a_function_that_seeds_torch_itself_is_left_to_it(torch):
+    def twice(image):
+        state, first = torch.get_rng_state(), torch.rand(1)
+        torch.set_rng_state(state)
+        return bool(first == torch.rand(1))
+
+    assert al.Apply(twice)(picture(9, 9))
+    seeded = al.Apply(lambda image: torch.randn_like(image), seed_torch=True, input="torch")
+    assert_same(seeded(np.ones((2, 2)), rng()), seeded(np.ones((2, 2)), rng()))
+
+
+def test_torchvision_on_a_numpy_array_is_an_error_and_not_a_step_that_does_nothing(tv):
+    from torchvision.transforms import v2
+
+    with pytest.raises(TypeError, match='input="pil"'):
+        al.Apply(v2.RandomHorizontalFlip(1))(picture(9, 9))
+
+
+def test_a_multiple_pads_sequences_and_not_an_images_channels():
+    steps = al.Compose([al.ToTensor(), al.OneHot(10).on("label"), al.Tokenize(lambda _: [1])])
+    pairs = al.synthetic.image_text_pairs(2).transform(lambda s: s | {"label": 1}).transform(steps)
+    [batch] = pairs.batch(2, collate_fn=al.PadCollate(multiple_of=8))
+    assert [batch[name].shape[1] for name in ("image", "label", "input_ids")] == [3, 10, 8]

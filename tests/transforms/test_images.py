@@ -215,3 +215,14 @@ def test_mixing_says_what_it_lacks():
         al.MixUp()((np.ones((2, 3)), np.arange(2)))
     with pytest.raises(ValueError, match="label="):
         al.CutMix()({"image": PHOTO[None], "y": np.ones(1)})
+
+
+def test_mixing_keeps_masks_lengths_and_many_channels_in_step():
+    masks = np.arange(3)[:, None, None] * np.ones((20, 30), int)
+    batch = {"image": masks[:, None].repeat(6, 1), "mask": masks, "label": np.arange(3)[:, None]}
+    mixed = al.CutMix(50, 3).on("image", mask="mask")(batch, rng())
+    assert_same(mixed["image"], mixed["mask"][:, None].repeat(6, 1))
+    np.testing.assert_allclose(mixed["label"] @ np.arange(3), mixed["mask"].mean((1, 2)), 1e-6)
+    assert len(np.unique(mixed["mask"][0])) == 2
+    padded = al.PadCollate()([{"audio": np.ones(n), "label": 0.5} for n in (1, 4, 2)])
+    assert al.MixUp()(padded)["audio_lengths"].tolist() == [2, 4, 4]

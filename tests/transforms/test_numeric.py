@@ -97,3 +97,23 @@ async def test_fit_weighs_each_pixel_of_images_of_any_size_in_either_layout():
 async def test_fit_refuses_what_has_no_answer(rows, message):
     with pytest.raises((ValueError, TypeError), match=message):
         await al.Normalize.fit(al.as_dataset(rows))
+
+
+async def test_timestamps_and_half_floats_keep_their_differences():
+    times, expected = 1_700_000_000 + 10 * np.arange(5), np.float32([0, 0.25, 0.5, 0.75, 1])
+    assert_same(al.MinMaxScale()(times), expected)
+    assert_same(al.MinMaxScale()(times.astype(float).tolist()), expected)
+    rows = al.TensorDataset(times[:, None])
+    [(batch,)] = rows.transform(await al.MinMaxScale.fit(rows)).batch(5)
+    assert_same(batch[:, 0], expected)
+    assert_same(al.MinMaxScale(0, 1, 0, 80_000)(np.float16([40_000])), np.float16([0.5]))
+
+
+async def test_fit_gives_a_grey_image_one_mean():
+    assert (await al.Normalize.fit(al.as_dataset(np.eye(4, dtype="u1")[None]))).mean == 0.25
+
+
+def test_arithmetic_takes_sound_before_ids_and_numbers():
+    sample = {"audio": al.Audio(np.ones((1, 2), "f4"), 8), "input_ids": np.arange(2), "speaker": 7}
+    assert_same(al.Multiply(0)(sample), sample | {"audio": al.Audio(np.zeros((1, 2), "f4"), 8)})
+    assert al.Add(1)({"input_ids": np.arange(2), "speaker": 7})["input_ids"].tolist() == [1, 2]

@@ -142,3 +142,24 @@ def test_masking_leaves_padding_and_overwrites_no_label():
     assert (row["input_ids"].tolist(), row["labels"].tolist()) == ([9, 9, 0, 0], [5, 6, -100, -100])
     with pytest.raises(ValueError, match="into="):
         al.MaskTokens(9)({"input_ids": [1], "labels": 0})
+
+
+def test_padding_comes_with_its_mask_and_is_never_masked(gpt2):
+    gpt2.pad_token = gpt2.eos_token
+    step = al.Tokenize(gpt2, padding="max_length", max_length=3)
+    sample = al.MaskTokens(9, p=1)(step("Hello"))
+    assert (sample["attention_mask"].tolist(), sample["labels"].tolist()) == (
+        [1, 0, 0],
+        [15496, -100, -100],
+    )
+    with pytest.raises(ValueError, match="into="):
+        step(sample)
+
+
+def test_a_tokenizer_with_dropout_is_never_cached():
+    tokenizers = pytest.importorskip("tokenizers")
+    model = tokenizers.models.BPE({"a": 0, "aa": 1}, [("a", "a")], dropout=0.5)
+    cached = (
+        al.as_dataset(["a" * 200]).transform(al.Tokenize(tokenizers.Tokenizer(model))).cache("1MB")
+    )
+    assert cached[0]["input_ids"].tolist() != cached[0]["input_ids"].tolist()

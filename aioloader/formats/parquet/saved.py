@@ -10,7 +10,7 @@ import numpy as np
 from aioloader.codecs import media
 from aioloader.codecs.tagged import from_tagged, to_tagged
 from aioloader.errors import FormatError
-from aioloader.sample import EncodedImage
+from aioloader.sample import EncodedImage, is_plain_array
 
 VERSION = 1
 
@@ -63,7 +63,7 @@ def as_cell(value: Any) -> tuple[Kind, Any]:
         and None not in types
     ):
         return Kind("list", next(iter(types), None)), value
-    numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
+    numeric = is_plain_array(value) and value.dtype.kind in "biuf"
     if (
         numeric
         and value.dtype.isnative

@@ -18,7 +18,7 @@ from aioloader.codecs.tagged import from_tagged, to_tagged
 from aioloader.formats.records.records import Limits
 from aioloader.formats.tar.fields import decode_member
 from aioloader.formats.tar.members import BLOCK, Member
-from aioloader.sample import EncodedImage
+from aioloader.sample import EncodedImage, is_plain_array
 
 VERSION = 1
 
@@ -53,7 +53,7 @@ def _encode(value: Any) -> tuple[str, bytes]:
         return "bin", value
     if type(value) is int:
         return "cls", b"%d" % value
-    if isinstance(value, np.ndarray | np.number | np.bool_) and not value.dtype.hasobject:
+    if is_plain_array(value) and not value.dtype.hasobject:
         return "npy" if isinstance(value, np.ndarray) else "scalar.npy", encode_npy(
             np.asarray(value)
         )
