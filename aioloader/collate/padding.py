@@ -18,6 +18,8 @@ from aioloader.collate.default import (
 )
 from aioloader.sample import Array, Audio, is_array_like
 
+_SMALL_BYTES = 128 * 1024
+
 
 class PadCollate:
     """A `collate_fn` for dicts that pads arrays, lists of numbers and `Audio` at their ends.
@@ -80,16 +82,34 @@ class PadCollate:
         soft_label = name == "label" and arrays[0].dtype.kind == "f"
         if name in self.axes or not (name == "image" or soft_label):
             shape[axis] += -shape[axis] % self.multiple_of
-        padded = np.empty((len(arrays), *shape), arrays[0].dtype)
+        filler = np.empty(shape, arrays[0].dtype)
         try:
-            padded.fill(self.values.get(name, 0))
+            filler.fill(self.values.get(name, 0))
         except OverflowError:
             raise ValueError(
-                f'field "{name}" is {padded.dtype}, too narrow for the padding {self.values[name]}'
+                f'field "{name}" is {filler.dtype}, too narrow for the padding {self.values[name]}'
             ) from None
-        for row, array in zip(padded, arrays, strict=True):
-            row[tuple(map(slice, array.shape))] = array
+        padded = _joined_as_bytes(arrays, filler, axis)
+        if padded is None:
+            padded = np.broadcast_to(filler, (len(arrays), *shape)).copy()
+            for row, array in zip(padded, arrays, strict=True):
+                row[tuple(map(slice, array.shape))] = array
         return padded, sizes[:, axis].copy()
+
+
+def _joined_as_bytes(arrays: Sequence[Array], filler: Array, axis: int) -> Array | None:
+    """For small arrays whose padding follows them in memory. NumPy would give up the GIL for each
+    of them, which costs more than the copy."""
+    if filler.dtype.kind not in "biuf" or not 0 < filler.nbytes <= _SMALL_BYTES:
+        return None
+    blank, pieces = filler.swapaxes(0, axis).copy(), list[Any]()
+    for array in arrays:
+        turned = array.swapaxes(0, axis)
+        if turned.shape[1:] != blank.shape[1:] or not turned.flags.c_contiguous:
+            return None
+        pieces += turned, blank[len(turned) :]
+    joined = np.frombuffer(bytearray().join(pieces), filler.dtype).reshape(-1, *blank.shape)
+    return np.ascontiguousarray(joined.swapaxes(1, 1 + axis % filler.ndim))
 
 
 def _is_sequence(value: Any) -> bool:

@@ -85,9 +85,11 @@ class LogMel(Transform):
             self._fill(levels, *self._frames(channels), filters)
             self._compress(levels, np.array([count for count in rows if count]))
         for wave, count, stop in zip(waves, counts, itertools.accumulate(rows), strict=True):
-            shape = len(wave), _in_tiles(count), self.n_mels
-            own = levels[stop - shape[0] * shape[1] : stop].reshape(shape)
-            yield own[0, :count].T.copy() if len(wave) == 1 else own[:, :count].mT.copy()
+            own = levels[stop - len(wave) * _in_tiles(count) : stop]
+            if len(wave) == 1:  # unlike NumPy's copy, this one keeps the GIL
+                yield np.ndarray((self.n_mels, count), "f4", bytearray(own[:count].data), order="F")
+            else:
+                yield own.reshape(len(wave), _in_tiles(count), self.n_mels)[:, :count].mT.copy()
 
     def _frames(self, channels: list[Array]) -> tuple[Array, Indices]:
         """Every window over the channels, end to end, and those that are frames. A channel's last
