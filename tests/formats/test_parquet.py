@@ -37,6 +37,11 @@ def test_the_test_suites_files_equal_arrows_own_reading(data):
             stored = table["ul_observation_date"].combine_chunks().field("min").cast("int64")
             assert row["ul_observation_date"]["min"] == np.datetime64(stored[0].as_py(), "us")
             assert row["roll_num"] == table["roll_num"][0].as_py()
+        elif path.stem == "int96_from_spark":  # Arrow's own nanoseconds need pandas
+            times = [getattr(row["a"], "asm8", row["a"]) for row in indexed(path)]
+            np.testing.assert_array_equal(
+                np.array(times, "M8[ns]"), pq.read_table(path)["a"].to_numpy()
+            )
         else:
             assert read(path) == comparable(pq.read_table(path).to_pylist()), path.name
             gathered, by_sample = (
