@@ -11,7 +11,16 @@ from aioloader.datasets.base import Dataset
 from aioloader.datasets.concat import concat
 from aioloader.datasets.streams.stream import Stream, mix
 from aioloader.datasets.tensor import TensorDataset
-from aioloader.errors import AioloaderError, FormatError, SampleError, StorageError, TooManyErrors
+from aioloader.distributed.data import from_ray, to_ray
+from aioloader.errors import (
+    AioloaderError,
+    FormatError,
+    OutageError,
+    OutputMismatchError,
+    SampleError,
+    StorageError,
+    TooManyErrors,
+)
 from aioloader.formats.arrays import NpyDataset, TokenDataset
 from aioloader.formats.audio_folder import AudioFolder
 from aioloader.formats.csv.dataset import CsvDataset
@@ -26,6 +35,7 @@ from aioloader.formats.tar.dataset import TarDataset
 from aioloader.formats.text import TextDataset
 from aioloader.formats.tfrecord import TFRecordDataset
 from aioloader.formats.urls import UrlDataset
+from aioloader.ingest.run import ingest
 from aioloader.loader import DataLoader
 from aioloader.sample import Audio, EncodedAudio, EncodedImage
 from aioloader.sampling.buckets import BucketSampler
@@ -128,6 +138,8 @@ __all__ = [
     "Normalize",
     "NpyDataset",
     "OneHot",
+    "OutageError",
+    "OutputMismatchError",
     "Pad",
     "PadCollate",
     "PadOrTrim",
@@ -173,10 +185,13 @@ __all__ = [
     "default_collate",
     "download",
     "from_json",
+    "from_ray",
+    "ingest",
     "load",
     "load_stream",
     "mix",
     "save",
     "synthetic",
     "to_json",
+    "to_ray",
 ]

@@ -22,6 +22,9 @@ class UnsavableError(TypeError, ValueError):
 class StorageError(AioloaderError):
     """The bytes could not be listed or read."""
 
+    _reason = "bad_reply", "the reply could not be read"
+    """The kind of cause, and the message without the location."""
+
 
 class SourceNotFoundError(StorageError, FileNotFoundError):
     """A `StorageError` that `except FileNotFoundError` also catches."""
@@ -29,6 +32,14 @@ class SourceNotFoundError(StorageError, FileNotFoundError):
 
 class TooManyErrors(AioloaderError):
     """So many samples failed that going on would hide a fault. The last cause is chained."""
+
+
+class OutageError(TooManyErrors):
+    """An ingestion stopped, since its failures look like the network's and not the links'."""
+
+
+class OutputMismatchError(AioloaderError, ValueError):
+    """An ingestion's output was begun with another list or other options."""
 
 
 class SampleError(AioloaderError):

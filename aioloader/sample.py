@@ -109,6 +109,15 @@ def map_values(sample: Any, change: Callable[[Any], Any]) -> Any:
     return change(sample)
 
 
+def as_fields(sample: Any) -> dict[Any, Any]:
+    """For places that hold only rows with names."""
+    if isinstance(sample, tuple):
+        return dict(
+            zip(getattr(sample, "_fields", map(str, range(len(sample)))), sample, strict=True)
+        )
+    return dict(sample) if isinstance(sample, Mapping) else {"value": sample}
+
+
 def value_at(sample: Any, path: Path) -> Any:
     for key in path:
         sample = sample[key]

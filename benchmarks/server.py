@@ -33,6 +33,9 @@ class _Connection(asyncio.Protocol):
         if not self.received.endswith(b"\r\n\r\n"):
             return
         request, self.received, conditions = self.received, b"", self.conditions
+        if request.startswith(b"GET /robots.txt"):
+            self.transport.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+            return
         number = int(request.split(b" ", 2)[1][1:-4])
         self.counts[0] += 1
         dice = random.Random(number) if conditions.held_every_time else self.dice

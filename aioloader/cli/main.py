@@ -6,10 +6,11 @@ import sys
 from collections.abc import Sequence
 
 import aioloader
-from aioloader.cli import cache, inspect, profile
+from aioloader.cli import cache, ingest, inspect, profile
 from aioloader.cli.sources import printable
 
 _FAILED, _INTERRUPTED = 1, 130
+_EXIT_CODES: dict[type, int] = {aioloader.OutageError: 3, aioloader.OutputMismatchError: 4}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     profile.configure(commands.add_parser("profile", help=profile.SUMMARY))
     inspect.configure(commands.add_parser("inspect", help=inspect.SUMMARY))
+    ingest.configure(commands.add_parser("ingest", help=ingest.SUMMARY))
     cache.configure(commands.add_parser("cache", help=cache.SUMMARY))
     options = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's text may be beyond the locale
@@ -26,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         options.run(options)
     except (aioloader.AioloaderError, ImportError) as error:
         print(printable(f"aioloader: {error}"), file=sys.stderr)
-        return _FAILED
+        return _EXIT_CODES.get(type(error), _FAILED)
     except KeyboardInterrupt:
         return _INTERRUPTED
     return 0

@@ -16,6 +16,11 @@ class UsageError(al.AioloaderError):
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=FORMATS, help="default: by the names or the content")
+    add_format_options(parser)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_format_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o",
         "--option",
@@ -25,7 +30,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="""for the format, in JSON or plain text, as in -o 'columns=["a", "b"]'""",
     )
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def count(text: str) -> int:

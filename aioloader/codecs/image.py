@@ -1,12 +1,14 @@
 """Image files to upright HWC arrays. The format is told from the content."""
 
+import contextlib
 import io
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from aioloader.codecs import jpeg
-from aioloader.codecs.orientation import Orientation, read_orientation
+from aioloader.codecs.orientation import UPRIGHT, Orientation, read_orientation
 from aioloader.codecs.resize import own_copy
 from aioloader.errors import FormatError
 from aioloader.sample import Array, EncodedImage
@@ -23,6 +25,10 @@ EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp"),
     *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2"),
 )
+
+
+class TooManyPixels(FormatError):
+    pass
 
 
 def open_jpeg(encoded: EncodedImage) -> jpeg.Jpeg | None:
@@ -43,30 +49,47 @@ def decode_image(encoded: EncodedImage) -> Array:
 
 def _check_size(height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
-        raise FormatError(
+        raise TooManyPixels(
             f"the image is {width} x {height}, over the limit of {MAX_PIXELS:,} pixels"
         )
 
 
+def upright_size(encoded: EncodedImage) -> tuple[int, int]:
+    """Height and width, from the header alone."""
+    if header := open_jpeg(encoded):
+        return header.upright_size
+    with _opened(encoded) as image:
+        # Pillow decodes all of a PNG to look for EXIF behind the pixels, and turns a TIFF itself.
+        turned = "exif" in image.info and image.format != "TIFF"
+        orientation = read_orientation(image.getexif) if turned else UPRIGHT
+        return orientation.size(image.height, image.width)
+
+
 def _decode_with_pillow(encoded: EncodedImage, orientation: Orientation | None) -> Array:
+    with _opened(encoded) as image:
+        _fit_colour_key_to_pixels(image, encoded.data)
+        image.load()  # TIFF turns itself upright here, and drops the tag
+        orientation = orientation or read_orientation(image.getexif)
+        pixels = _convert(image, encoded.mode)
+    return orientation.upright(pixels if pixels.ndim == 3 else pixels[..., None])
+
+
+@contextlib.contextmanager
+def _opened(encoded: EncodedImage) -> Iterator["Image"]:
     from PIL import Image, UnidentifiedImageError
 
     try:
         with Image.open(io.BytesIO(encoded.data), formats=_FORMATS) as image:
             _check_size(image.height, image.width)
-            _fit_colour_key_to_pixels(image, encoded.data)
-            image.load()  # TIFF turns itself upright here, and drops the tag
-            orientation = orientation or read_orientation(image.getexif)
-            pixels = _convert(image, encoded.mode)
+            yield image
     except Image.DecompressionBombError as error:
-        raise FormatError(f"the image has too many pixels: {error}") from error
+        raise TooManyPixels(f"the image has too many pixels: {error}") from error
     except UnidentifiedImageError as error:
         raise FormatError(_why_not_an_image(encoded.data)) from error
     except (FormatError, MemoryError):
         raise
     except Exception as error:  # plugins raise SyntaxError, struct.error, EOFError and more
         raise FormatError(f"the image can't be decoded: {error}") from error
-    return orientation.upright(pixels if pixels.ndim == 3 else pixels[..., None])
 
 
 def _why_not_an_image(data: bytes) -> str:

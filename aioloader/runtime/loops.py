@@ -125,6 +125,31 @@ async def run_on(loop: Loop, coroutine: Coroutine[Any, Any, T]) -> T:
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop))
 
 
+async def run_to_the_end_on(loop: Loop, coroutine: Coroutine[Any, Any, T]) -> T:
+    """As `run_on`, but a cancellation waits until the coroutine has cleaned up."""
+    ended: concurrent.futures.Future[T] = concurrent.futures.Future()
+    ended.set_running_or_notify_cancel()
+    tasks: list[asyncio.Task[T]] = []
+
+    def pass_on(task: "asyncio.Task[T]") -> None:
+        error = asyncio.CancelledError() if task.cancelled() else task.exception()
+        ended.set_result(task.result()) if error is None else ended.set_exception(error)
+
+    def start() -> None:
+        tasks.append(loop.create_task(coroutine))
+        tasks[0].add_done_callback(pass_on)
+
+    loop.call_soon_threadsafe(start)
+    outcome = asyncio.wrap_future(ended)
+    try:
+        await asyncio.wait([outcome])
+    except asyncio.CancelledError:
+        call_soon(loop, lambda: tasks[0].cancel())
+        await asyncio.gather(outcome, return_exceptions=True)
+        raise
+    return outcome.result()
+
+
 def run_apart(coroutine: Coroutine[Any, Any, T]) -> "concurrent.futures.Future[T]":
     """Run it on a loop and a daemon thread of its own, so that any thread may block for it."""
     outcome: concurrent.futures.Future[T] = concurrent.futures.Future()

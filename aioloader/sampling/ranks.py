@@ -22,13 +22,26 @@ def detect_ranks(environment: Mapping[str, str] = os.environ) -> tuple[int, int]
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
+    if (context := _ray_train_context()) is not None:
+        return context.get_world_rank(), context.get_world_size()
     for rank, size in _RANK_VARIABLES:
         if environment.get(rank, "").isdecimal() and environment.get(size, "").isdecimal():
             return int(environment[rank]), int(environment[size])
     return 0, 1
 
 
+def _ray_train_context() -> Any:
+    """None outside a worker. Only Ray Train's torch backend sets the usual variables."""
+    get_context = getattr(sys.modules.get("ray.train"), "get_context", None)
+    try:
+        return get_context and get_context()
+    except RuntimeError:
+        return None
+
+
 def count_local_ranks(environment: Mapping[str, str] = os.environ) -> int:
+    if (context := _ray_train_context()) is not None:
+        return int(context.get_local_world_size())
     sizes = (environment.get(name, "") for name in _LOCAL_SIZE_VARIABLES)
     return max(1, next((int(size) for size in sizes if size.isdecimal()), 1))
 

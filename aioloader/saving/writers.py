@@ -1,10 +1,11 @@
 """Writers of one shard. `prepare` runs on the loader's workers, and the rest on one thread."""
 
+import json
 import pickle
 import re
 import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -15,7 +16,7 @@ from aioloader.formats.parquet import saved as parquet
 from aioloader.formats.records.dataset import MAX_RECORD_BYTES
 from aioloader.formats.tar import saved as tar
 from aioloader.formats.tar.members import BLOCK
-from aioloader.sample import is_array_like, measure
+from aioloader.sample import Stored, as_fields, is_array_like, measure
 
 _KEY = "__key__"
 _NUMBERED = re.compile(r"[0-9]{9,}(-[0-9]+)*")
@@ -44,11 +45,7 @@ class Writer(Protocol):
 
 
 def _fields_of(sample: Any) -> dict[str, Any]:
-    """Samples from files are dicts."""
-    if isinstance(sample, tuple):
-        names = getattr(sample, "_fields", map(str, range(len(sample))))
-        sample = dict(zip(names, sample, strict=True))
-    fields = dict(sample) if isinstance(sample, Mapping) else {"value": sample}
+    fields = as_fields(sample)
     if not fields.keys() - {_KEY} or not all(isinstance(name, str) and name for name in fields):
         raise TypeError(
             f"a saved sample needs fields with names, not {list(fields)}: use al.Rename"
@@ -68,6 +65,9 @@ def _each(fields: dict[str, Any], encode: Any) -> dict[str, Any]:
 
 
 class TarWriter:
+    _owner = tar.OWNER
+    _as_file = staticmethod(tar.as_file)
+
     def __init__(self) -> None:
         self._file: Any = None
         self._keys: set[str] = set()
@@ -77,7 +77,7 @@ class TarWriter:
         key = fields.pop(_KEY, None)
         if key is not None and not (isinstance(key, str) and key):
             raise TypeError(f'"{_KEY}" must be text, not {key!r}')
-        files = _each(fields, tar.as_file)
+        files = _each(fields, self._as_file)
         return Record(
             files, key, sum(BLOCK + -(-len(f.data) // BLOCK) * BLOCK for f in files.values())
         )
@@ -100,7 +100,7 @@ class TarWriter:
                 stacklevel=1,
             )
         self._keys.add(key)
-        self._file.writelines(tar.pack(key, list(record.fields.values())))
+        self._file.writelines(tar.pack(key, list(record.fields.values()), self._owner))
 
     def finish(self) -> None:
         self._file.write(bytes(2 * BLOCK))
@@ -109,6 +109,18 @@ class TarWriter:
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
+
+
+class WebDatasetWriter(TarWriter):
+    """A field's name is its member's ending: an image as stored, text, or else JSON."""
+
+    _owner = ""
+
+    @staticmethod
+    def _as_file(field: str, value: Any) -> tar.File:
+        if isinstance(value, Stored):
+            return tar.File(field, value.encoded.data)
+        return tar.File(field, (value if isinstance(value, str) else json.dumps(value)).encode())
 
 
 class ParquetWriter:

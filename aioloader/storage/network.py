@@ -57,6 +57,12 @@ class Network:
             return None
         return proxy if "://" in proxy else f"http://{proxy}"
 
+    def proxy_hosts(self) -> set[str]:
+        proxies = filter(None, map(self._proxies.get, ("http", "https", "all")))
+        return {
+            URL(proxy if "://" in proxy else f"http://{proxy}").raw_host or "" for proxy in proxies
+        }
+
     async def trust(self) -> ssl.SSLContext:
         if self._trust is None:
             async with self._loading:

@@ -44,6 +44,23 @@ class StagedFile:
         self.path.unlink(missing_ok=True)
 
 
+async def write(storage: Storage, location: str, data: bytes) -> None:
+    staged = StagedFile(location)
+    try:
+        with translated("write", locations.shown(location)):
+            await shared_pool.run(staged.path.write_bytes, data)
+        await staged.publish(storage)
+    except BaseException:
+        staged.discard()
+        raise
+
+
+def discard_all(folder: Path) -> None:
+    """What killed writers left. Nobody may be writing there."""
+    for path in folder.glob(".aioloader-*.part"):
+        path.unlink(missing_ok=True)
+
+
 async def remove(storage: Storage, location: str) -> None:
     if locations.is_remote(location):
         return await storage.remote.remove(location)

@@ -104,9 +104,8 @@ class Transfer:
     def _interrupted(self) -> Failure:
         options = self._link.options
         if self._clock.now() > self._deadline:
-            return Failure(f"timed out: it took over timeout={options.timeout:g} s", transient=True)
-        reason = f"timed out: nothing came within idle_timeout={options.idle_timeout:g} s"
-        return Failure(reason, transient=True)
+            return Failure.timed_out(f"it took over timeout={options.timeout:g} s")
+        return Failure.timed_out(f"nothing came within idle_timeout={options.idle_timeout:g} s")
 
     async def _receive(self, everything: bool) -> bytes:
         chunks: list[bytes] = []
@@ -192,7 +191,7 @@ class Transfer:
             self._heard_at = monotonic()
             if not chunk:
                 if self.info.size is not None:
-                    raise Failure("the body was cut short", transient=True)
+                    raise Failure.dropped("the body was cut short")
                 if self._reply_position < self._position > self._request.start:
                     raise ChangedError.at(self._request.location)
                 break

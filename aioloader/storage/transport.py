@@ -1,5 +1,6 @@
 """One request, as HTTP and the object stores both make it. Retrying is not their business."""
 
+import socket
 from typing import NamedTuple, Protocol
 
 from aioloader.errors import SourceNotFoundError, StorageError
@@ -60,6 +61,7 @@ class Failure(Exception):
         self,
         reason: str,
         *,
+        code: str = "bad_reply",
         transient: bool = False,
         retried: bool = False,
         missing: bool = False,
@@ -68,6 +70,8 @@ class Failure(Exception):
     ) -> None:
         wish = f", with Retry-After {retry_after:g} s" if retry_after else ""
         super().__init__(locations.scrubbed(reason) + wish)
+        self.code = code
+        """The kind of cause, as a ledger names it."""
         self.transient = transient
         self.retried = retried
         """The transport has already used up the retries."""
@@ -77,14 +81,30 @@ class Failure(Exception):
 
     @classmethod
     def too_large(cls, cap: int) -> "Failure":
-        return cls(f"it is too large: over max_bytes={cap:,}")
+        return cls(f"it is too large: over max_bytes={cap:,}", code="too_large")
+
+    @classmethod
+    def timed_out(cls, reason: str) -> "Failure":
+        return cls(f"timed out: {reason}", code="timeout", transient=True)
+
+    @classmethod
+    def dropped(cls, reason: str) -> "Failure":
+        return cls(reason, code="connection", transient=True)
+
+    @classmethod
+    def of_lookup(cls, host: str, error: OSError) -> "Failure":
+        unknown = error.errno in (socket.EAI_NONAME, getattr(socket, "EAI_NODATA", None))
+        code = "unknown_host" if unknown else "dns_failure"
+        return cls(f"can't look up {host}: {error.strerror}", code=code, transient=not unknown)
 
     def for_user(self, action: str, location: str, tries: int = 1) -> StorageError:
         """Raise it outside any `except` block: other libraries' errors hold whole URLs."""
         kind = SourceNotFoundError if self.missing else StorageError
         kind = InterruptedTransfer if self.transient else kind
         count = f" (tried {tries} times)" if tries > 1 else ""
-        return kind(f"can't {action} {locations.shown(location)}: {self}{count}")
+        error = kind(f"can't {action} {locations.shown(location)}: {self}{count}")
+        error._reason = self.code, str(self)
+        return error
 
 
 class InterruptedTransfer(StorageError):
@@ -92,9 +112,11 @@ class InterruptedTransfer(StorageError):
 
 
 class ChangedError(StorageError):
+    _reason = "changed", "it changed while it was being read"
+
     @classmethod
     def at(cls, location: str) -> "ChangedError":
-        return cls(f"can't read {locations.shown(location)}: it changed while it was being read")
+        return cls(f"can't read {locations.shown(location)}: {cls._reason[1]}")
 
 
 class EmptyReply:

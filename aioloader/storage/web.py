@@ -4,8 +4,8 @@ import contextlib
 import email.utils
 import functools
 import re
-import socket
 import time
+from collections.abc import Awaitable, Callable, Sequence
 from urllib.parse import quote
 
 import aiohttp
@@ -29,13 +29,15 @@ _UNSENDABLE = re.compile(r'[^!-~]|["<>]')
 _CONTENT_RANGE = re.compile(r"bytes[ =]\s*(?:(\d+)-\d+|\*)/(\d+|\*)", re.IGNORECASE)
 _SECRET_HEADER = re.compile("auth|cookie|credential|key|password|secret|token|^host$", re.I)
 
+_OnRedirect = Callable[[URL], Awaitable[None]] | None
+
 
 class Web:
     """Lives on one loop."""
 
     times_itself = False
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, resolver: Resolver | None = None) -> None:
         self._options = options
         self._network = Network()
         self._headers = {"Accept-Encoding": "identity", **options.headers}
@@ -43,7 +45,7 @@ class Web:
             # No limit here: aiohttp would queue for a connection out of the loader's sight.
             connector=aiohttp.TCPConnector(
                 limit=0,
-                resolver=Resolver(),
+                resolver=resolver or Resolver(),
                 ttl_dns_cache=_DNS_SECONDS,
                 keepalive_timeout=KEEP_ALIVE_SECONDS,
             ),
@@ -55,22 +57,27 @@ class Web:
     async def close(self) -> None:
         await self._session.close()
 
-    async def request(self, request: Request, keep_alive: bool) -> Reply:
+    async def before_hop(self, url: URL) -> None:
+        """A subclass may raise `Failure` here."""
+
+    async def request(
+        self, request: Request, keep_alive: bool, on_redirect: _OnRedirect = None
+    ) -> Reply:
         headers = self._headers | _conditions(request)
         if not keep_alive:
             headers["Connection"] = "close"
         try:
-            url = _as_written(request.location)
+            url = as_written(request.location)
             if (request.unless or "").startswith(_DATED):
                 # If-Modified-Since would pass a file that went back to an older date.
-                async with await self._follow(url, self._headers, "HEAD") as head:
+                async with await self._follow(url, self._headers, on_redirect, "HEAD") as head:
                     if head.ok and _version(head, _whole_size(head)) == request.unless:
                         raise Unchanged
-            response = await self._follow(url, headers)
+            response = await self._follow(url, headers, on_redirect)
             if response.status == 206 and _is_encoded(response):  # a piece of a gzip stream
                 response.close()
                 headers.pop("Range", None)
-                response = await self._follow(url, headers)
+                response = await self._follow(url, headers, on_redirect)
         except _ERRORS as error:
             raise _failure(error, self._options) from None
         try:
@@ -80,10 +87,11 @@ class Web:
             raise
 
     async def _follow(
-        self, url: URL, headers: dict[str, str], method: str = "GET"
+        self, url: URL, headers: dict[str, str], on_redirect: _OnRedirect, method: str = "GET"
     ) -> aiohttp.ClientResponse:
         """By hand, since each hop has its own proxy, and aiohttp would pass API keys on."""
         for _ in range(_MOST_REDIRECTS + 1):
+            await self.before_hop(url)
             response = await self._session.request(
                 method,
                 url,
@@ -98,11 +106,14 @@ class Web:
             place = response.headers["Location"].partition("#")[0]
             target = url.join(URL(_quoted(place), encoded=True))
             if target.scheme not in locations.WEB_SCHEMES:
-                raise Failure(f"it redirects to a {target.scheme}: address")
+                raise Failure(f"it redirects to a {target.scheme}: address", code="invalid_url")
             if not _same_party(url, target):
                 headers = {key: headers[key] for key in headers if not _SECRET_HEADER.search(key)}
             url = target
-        raise Failure(f"too many redirects: more than {_MOST_REDIRECTS}, which is usually a loop")
+            if on_redirect is not None:
+                await on_redirect(url)
+        reason = f"too many redirects: more than {_MOST_REDIRECTS}, which is usually a loop"
+        raise Failure(reason, code="redirect_loop")
 
 
 class _Reply:
@@ -114,7 +125,15 @@ class _Reply:
 
     @property
     def links(self) -> str:
-        return ", ".join(self._response.headers.getall("Link", ()))
+        return ", ".join(self.header_values("Link"))
+
+    @property
+    def url(self) -> str:
+        """After any redirects."""
+        return str(self._response.url)
+
+    def header_values(self, name: str) -> Sequence[str]:
+        return self._response.headers.getall(name, ())
 
     async def chunk(self) -> bytes:
         try:
@@ -133,7 +152,7 @@ def _quoted(text: str) -> str:
 _parsed_origin = functools.lru_cache(1024)(URL)
 
 
-def _as_written(location: str) -> URL:
+def as_written(location: str) -> URL:
     """yarl would normalise the escapes, and so break a signature. Only what can't be sent as it
     is, such as a space, is escaped."""
     parts = locations.split(location)
@@ -199,6 +218,7 @@ def _reply(response: aiohttp.ClientResponse, request: Request, options: Options)
         )
     raise Failure(
         f"HTTP {status} {response.reason or ''}".strip(),
+        code=f"http_{status}",
         transient=status in _TRANSIENT,
         missing=status in (404, 410),
         throttled=status == 429,
@@ -219,26 +239,27 @@ def _retry_after(text: str, servers_date: str) -> float | None:
 
 def _failure(error: Exception, options: Options) -> Failure:
     if isinstance(error, aiohttp.ConnectionTimeoutError):
-        reason = f"timed out: no connection within connect_timeout={options.connect_timeout:g} s"
-        return Failure(reason, transient=True)
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        unknown = error.errno in (socket.EAI_NONAME, getattr(socket, "EAI_NODATA", None))
-        return Failure(f"can't look up {error.host}: {error.strerror}", transient=not unknown)
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return Failure(f"{error.certificate_error}. SSL_CERT_FILE names a CA bundle to trust")
-    if isinstance(error, aiohttp.ClientSSLError):
-        return Failure(f"TLS failed: {error.strerror}")
-    if isinstance(error, aiohttp.ClientConnectorError):
-        return Failure(
-            f"can't connect to {error.host}:{error.port}: {error.strerror}", transient=True
+        return Failure.timed_out(
+            f"no connection within connect_timeout={options.connect_timeout:g} s"
         )
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return Failure.of_lookup(error.host, error)
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        reason = f"{error.certificate_error}. SSL_CERT_FILE names a CA bundle to trust"
+        return Failure(reason, code="tls")
+    if isinstance(error, aiohttp.ClientSSLError):
+        return Failure(f"TLS failed: {error.strerror}", code="tls")
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return Failure.dropped(f"can't connect to {error.host}:{error.port}: {error.strerror}")
     if isinstance(error, aiohttp.ClientHttpProxyError):
-        return Failure(f"the proxy said {error.status}", transient=error.status in _TRANSIENT)
+        code, transient = f"http_{error.status}", error.status in _TRANSIENT
+        return Failure(f"the proxy said {error.status}", code=code, transient=transient)
     if isinstance(error, aiohttp.ClientResponseError):
         return Failure("the reply is not valid HTTP")
     if isinstance(error, aiohttp.ClientPayloadError):
-        return Failure("the body was cut short or damaged", transient=True)
+        return Failure.dropped("the body was cut short or damaged")
     if isinstance(error, ValueError):  # its text may quote the password
-        return Failure("it is not a valid URL, or has credentials beside an Authorization header")
+        reason = "it is not a valid URL, or has credentials beside an Authorization header"
+        return Failure(reason, code="invalid_url")
     # Its text may be a whole reply, cookies included.
-    return Failure(f"the connection dropped ({type(error).__name__})", transient=True)
+    return Failure.dropped(f"the connection dropped ({type(error).__name__})")

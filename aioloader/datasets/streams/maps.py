@@ -49,6 +49,9 @@ class Mapped(Node):
     """The function sees decoded and transformed samples. Without one, that is all this does."""
 
     has_buffer = True
+    remote = False
+    """The function runs only our own storage code, which may step aside while it queues. It caps
+    its own downloads, so one large result doesn't cut how many may be in flight."""
 
     def __init__(
         self,
@@ -56,9 +59,10 @@ class Mapped(Node):
         function: Callable[..., Any] | None = None,
         filters: bool = False,
         background: bool = False,
+        remote: bool = False,
     ) -> None:
         super().__init__(upstream)
-        self.defers_steps = False
+        self.defers_steps, self.remote = False, remote
         self.function, self.filters, self._background = function, filters, background
         self._awaits = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         self.needs_callers_loop = self._awaits and not background
@@ -76,7 +80,8 @@ class Mapped(Node):
             concurrency = scope.limits.concurrency if self._awaits else 2 * scope.limits.workers
             flow = self.inputs[0].open(trip.unlimited() if self.filters else trip, mark)
             tuner = make_tuner([reader], (), concurrency)
-            await Working(flow, lambda _: reader, tuner, buffer, scope, fetches=self._awaits).fill()
+            options: Any = {"fetches": self._awaits, "reserves_memory": not self.remote}
+            await Working(flow, lambda _: reader, tuner, buffer, scope, **options).fill()
 
         loop = scope.loop_for(self._background) if self._awaits else loops.background.loop
         yield from scope.filled_by(loop, write)
@@ -89,7 +94,7 @@ def finished(node: Node) -> Node:
 
 class _Calling(Reader):
     def __init__(self, node: Mapped, trip: Pass) -> None:
-        self._node, self._scope = node, trip.scope
+        self._node, self._scope, self.remote = node, trip.scope, node.remote
         self._seeds = (*trip.seeds, trip.rank, node.depth)
         self._takes_rng = node.function is not None and takes_rng(node.function)
 

@@ -28,12 +28,13 @@ class Working(Fetching[Element]):
         *,
         fetches: bool,
         group: int | None = None,
+        reserves_memory: bool = True,
     ) -> None:
         super().__init__(tuner, buffer.writer, scope.limits.timeout if fetches else None)
         self._tap = Tap(flow, buffer.writer)
         self._reader_for = reader_for
         self._buffer = buffer
-        self._scope = scope
+        self._scope, self._reserves_memory = scope, reserves_memory
         self._fetches, self._group = fetches, group
         self._waiting: deque[Element] = deque()
         self._in_order: deque[Element] = deque()
@@ -57,6 +58,8 @@ class Working(Fetching[Element]):
         buffer = self._buffer
         if not buffer.has_room():
             return 0
+        if not self._reserves_memory:
+            return MOST_PARKED - self._held
         fitting = min(MOST_PARKED, buffer.free_bytes // self._expected_bytes)
         if not self._sizes_known:
             fitting = min(fitting, self._scope.limits.first_flight)

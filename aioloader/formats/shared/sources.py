@@ -18,6 +18,7 @@ _ABOUT_THE_DATA = re.compile(
     r"(readme|licen[cs]e|notice|changelog|citation)(\.(md|rst|txt|cff))?"
     r"|(dataset_(infos?|dict)|stats|state|config|info)\.json"
     r"|_success|_(common_)?metadata|_(started|committed)_\d+"
+    r"|_ingest\.json|.*\.ledger\.(jsonl|retrying)"
 )
 _INDEX_PAGE = re.compile(rb"\s*<(!doctype )?html", re.IGNORECASE)
 

@@ -23,6 +23,7 @@ from aioloader.sample import EncodedImage, is_plain_array
 VERSION = 1
 
 _OWNER = "aioloader-v"
+OWNER = f"{_OWNER}{VERSION}"
 _OWNER_AT = 265 - BLOCK
 _HINTS: dict[str | None, str] = {"RGB": "", "L": "l.", "RGBA": "rgba.", None: "stored."}
 _MODES = {hint: mode for mode, hint in _HINTS.items()}
@@ -60,12 +61,12 @@ def _encode(value: Any) -> tuple[str, bytes]:
     return "json", json.dumps(to_tagged(value), separators=(",", ":")).encode()
 
 
-def pack(key: str, files: list[File]) -> list[bytes]:
+def pack(key: str, files: list[File], owner: str) -> list[bytes]:
     """One sample's part of a tar."""
     pieces = []
     for suffix, data in files:
         header = tarfile.TarInfo(f"{_quoted(key)}.{suffix}")
-        header.size, header.uname = len(data), f"{_OWNER}{VERSION}"
+        header.size, header.uname = len(data), owner
         pieces += [header.tobuf(), data, bytes(-len(data) % BLOCK)]
     return pieces
 

@@ -1,0 +1,1 @@
+"""Work and datasets on Ray. Importing this package imports no part of Ray."""

@@ -1,0 +1,168 @@
+"""The output folder: its manifest, and each shard's files.
+
+A shard is done once its ledger exists, so the ledger is published last.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from aioloader.errors import FormatError, OutputMismatchError, SourceNotFoundError, StorageError
+from aioloader.ingest.rows import Attempt
+from aioloader.ingest.settings import Settings
+from aioloader.runtime.threads import shared_pool
+from aioloader.storage import locations, staging
+from aioloader.storage.local import translated
+from aioloader.storage.router import Storage
+
+VERSION = 1
+"""Of the manifest, the ledgers and the shards."""
+
+_MANIFEST = "_ingest.json"
+_LEDGER, _RETRYING = ".ledger.jsonl", ".ledger.retrying"
+_NAME = re.compile(r"(\d{6,})\.(?:tar|parquet)(|\.ledger\.jsonl|\.ledger\.retrying)")
+
+Entry = dict[str, Any]
+"""A ledger's row."""
+
+
+def entry_for(attempt: Attempt) -> Entry:
+    return {
+        "key": attempt.row.key,
+        "url": attempt.row.url,
+        "status": attempt.status,
+        "final_url": attempt.final_url,
+        "size": attempt.size,
+        "sha256": attempt.sha256,
+        "error": attempt.error,
+        "version": VERSION,
+    }
+
+
+class Found(NamedTuple):
+    """The numbers of the shards that earlier runs left."""
+
+    done: set[int]
+    retrying: set[int]
+    """Their shards may be ahead of their ledgers."""
+    with_samples: set[int]
+
+
+class Output:
+    def __init__(self, settings: Settings, storage: Storage) -> None:
+        self._folder, self._recipe, self.storage = settings.output, settings.recipe, storage
+        self._name = locations.shown(self._folder)
+        self.local = None if locations.is_remote(self._folder) else Path(self._folder)
+
+    def shard(self, number: int) -> str:
+        return locations.join(self._folder, f"{number:06d}.{self._recipe.format}")
+
+    @contextlib.asynccontextmanager
+    async def claimed(self) -> AsyncIterator[None]:
+        """One run at a time, where a lock can say so. It clears away what killed ones left."""
+        if self.local is None:
+            yield
+            return
+        import filelock
+
+        lock = filelock.FileLock(self.local / ".lock", blocking=False, thread_local=False)
+        with translated("write to", self._folder):
+            await shared_pool.run(lambda: Path(self._folder).mkdir(parents=True, exist_ok=True))
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise StorageError(f"another run is writing to {self._name}") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    async def sweep(self) -> None:
+        if self.local is not None:
+            await shared_pool.run(staging.discard_all, self.local)
+
+    async def prepare(self, fingerprint: str, source_options: Mapping[str, Any]) -> Found:
+        """Write the manifest, or check this run against it."""
+        names: list[str] = []
+        with contextlib.suppress(SourceNotFoundError):
+            names = [name async for page in self.storage.list(self._folder, 1) for name in page]
+        found = Found(set(), set(), set())
+        kinds = {_LEDGER: found.done, _RETRYING: found.retrying, "": found.with_samples}
+        for match in filter(None, map(_NAME.fullmatch, names)):
+            kinds[match[2]].add(int(match[1]))
+        options = self._recipe.as_json() | {"source_options": _plain(source_options)}
+        manifest = {"version": VERSION, "list": fingerprint, "options": options}
+        if any(found) and _MANIFEST not in names:
+            raise OutputMismatchError(
+                f"{self._name} holds shards from elsewhere: choose another output"
+            )
+        if any(found):
+            self._compare(await self.manifest(), manifest)
+        else:  # with nothing done, there is nothing to disagree with
+            text = json.dumps(manifest, indent=1).encode()
+            await staging.write(self.storage, locations.join(self._folder, _MANIFEST), text)
+        return found
+
+    async def manifest(self) -> dict[str, Any]:
+        location = locations.join(self._folder, _MANIFEST)
+        try:
+            saved: dict[str, Any] = json.loads(await self.storage.read(location))
+            if saved["version"] != VERSION:
+                raise FormatError(
+                    f"{self._name} was written in version {saved['version']}, and this aioloader "
+                    f"reads version {VERSION}. Upgrade aioloader"
+                )
+            return {"list": saved["list"], "options": dict(saved["options"])}
+        except (ValueError, KeyError, TypeError):
+            raise FormatError(f"{locations.shown(location)} is damaged") from None
+
+    def _compare(self, saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+        changes = [
+            f"{name} was {saved['options'].get(name)!r}, and is now {value!r}"
+            for name, value in wanted["options"].items()
+            if saved["options"].get(name) != value
+        ]
+        changes += ["the list of URLs has changed"] * (saved["list"] != wanted["list"])
+        if changes:
+            raise OutputMismatchError(
+                f"can't go on with {self._name}: {'; '.join(changes)}. Undo that, or choose "
+                "another output"
+            )
+
+    async def ledger(self, number: int) -> list[Entry]:
+        location = self.shard(number) + _LEDGER
+        data = await self.storage.read(location)
+        try:
+            return await shared_pool.run(_parse_ledger, data)
+        except (ValueError, KeyError, TypeError):
+            raise FormatError(
+                f"{locations.shown(location)} is damaged. Delete it, and its shard is made again"
+            ) from None
+
+    async def write_ledger(self, number: int, entries: list[Entry]) -> None:
+        lines = await shared_pool.run(lambda: "".join(f"{json.dumps(e)}\n" for e in entries))
+        await staging.write(self.storage, self.shard(number) + _LEDGER, lines.encode())
+
+    @contextlib.asynccontextmanager
+    async def retrying(self, number: int) -> AsyncIterator[None]:
+        """Two files can't be replaced at once. The mark stays if the second isn't."""
+        await staging.write(self.storage, self.shard(number) + _RETRYING, b"")
+        yield
+        await staging.remove(self.storage, self.shard(number) + _RETRYING)
+
+
+def _plain(options: Mapping[str, Any]) -> Any:
+    stated = {
+        name: value for name, value in options.items() if name not in ("storage_options", "cache")
+    }
+    return json.loads(json.dumps(stated, default=repr))
+
+
+def _parse_ledger(data: bytes) -> list[Entry]:
+    entries = list(map(json.loads, data.splitlines()))
+    if not entries or not all(isinstance(e["status"], str) and int(e["key"]) >= 0 for e in entries):
+        raise ValueError
+    return entries

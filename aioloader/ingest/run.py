@@ -1,0 +1,130 @@
+"""`ingest`: which shards are missing, and who makes them."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any, Literal
+
+from aioloader import arguments, extras
+from aioloader.formats.shared.dataset import Source
+from aioloader.ingest.cluster import run_on_ray
+from aioloader.ingest.health import Health
+from aioloader.ingest.machine import Machine
+from aioloader.ingest.output import Entry, Found, Output
+from aioloader.ingest.report import IngestReport, Progress
+from aioloader.ingest.rows import OK, is_transient
+from aioloader.ingest.settings import Settings
+from aioloader.ingest.shard import Job, Outcome
+from aioloader.ingest.url_list import UrlList
+from aioloader.runtime import blocking, loops
+from aioloader.storage.router import Storage
+
+_LEDGERS_SEARCHED = 8
+
+
+async def ingest(
+    source: Source,
+    output: str | os.PathLike[str],
+    *,
+    url_column: str = "url",
+    caption_column: str | None = None,
+    keep: Sequence[str] = (),
+    hash_column: str | None = None,
+    size: int | None = None,
+    quality: int = 95,
+    min_size: int = 0,
+    max_aspect: float | None = None,
+    max_bytes: int | str = "32MiB",
+    max_pixels: int = 64_000_000,
+    shard_size: int = 10_000,
+    format: Literal["tar", "parquet"] = "tar",
+    allow_private: bool = False,
+    ignore_robots: bool = False,
+    concurrency: int = 256,
+    per_host: int = 64,
+    timeout: float = 20.0,
+    retries: int = 2,
+    user_agent: str = "aioloader",
+    num_workers: int | None = None,
+    min_success: float = 0.1,
+    retry_failed: bool = False,
+    ray: str | None = None,
+    progress: bool | None = None,
+    source_options: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> IngestReport:
+    """Download a list of image URLs into shards in the folder or bucket `output`.
+
+    It may be cancelled or killed at any moment: running it again does only what is missing. It
+    raises `OutageError` when success collapses, and `OutputMismatchError` if `output` was begun
+    with another list or other options. docs/ingest.md explains each option.
+    """
+    settings = Settings.parse(output, locals())
+    if ray is not None:
+        extras.check("ray", "ray", "A Ray cluster")
+    options = {"storage_options": storage_options, **(source_options or {})}
+    run = _Run(settings, arguments.flag("retry_failed", retry_failed), ray)
+    with contextlib.closing(Progress(progress)) as bar:
+        await loops.run_to_the_end_on(loops.background.loop, run.run(source, options, bar))
+    run.report.shards.sort()
+    return run.report
+
+
+class _Run:
+    def __init__(self, settings: Settings, retry_failed: bool, ray: str | None) -> None:
+        self._settings, self._retry_failed, self._ray = settings, retry_failed, ray
+        self.report = IngestReport()
+
+    async def run(self, source: Source, options: Mapping[str, Any], bar: Progress) -> None:
+        settings = self._settings
+        urls = await blocking.run(UrlList, source, settings.recipe, options)
+        fingerprint = await blocking.run(urls.fingerprint)
+        async with (
+            Storage(settings.storage) as storage,
+            (output := Output(settings, storage)).claimed(),
+        ):
+            found = await output.prepare(fingerprint, options)
+            await output.sweep()
+            self.report.already_done = len(found.done)
+            health = Health(settings.min_success, await _witnesses(output, found))
+            jobs = self._jobs(urls, output, found)
+            if self._ray is None:
+                await Machine(settings, output, health, bar.add, self.report._add).run(jobs)
+                return
+
+            def on_shard(outcome: Outcome) -> None:
+                self.report._add(outcome)
+                bar.add(outcome.counts.elements())
+
+            await run_on_ray(self._ray, settings, jobs, health, on_shard)
+            await output.sweep()  # after nodes that died
+
+    async def _jobs(self, urls: UrlList, output: Output, found: Found) -> AsyncIterator[Job]:
+        def wanted(number: int) -> bool:
+            return self._retry_failed or number not in found.done or number in found.retrying
+
+        shards = urls.shards(wanted)
+        while shard := await blocking.run(next, shards, None):
+            number, rows = shard
+            earlier = await output.ledger(number) if number in found.done else None
+            if earlier is not None:
+                again = {entry["key"] for entry in earlier if _may_retry(entry)}
+                rows = [row for row in rows if row.key in again]
+            if rows:
+                self.report.already_done -= earlier is not None
+                yield Job(number, rows, earlier, number in found.with_samples)
+            elif number in found.retrying:
+                async with output.retrying(number):
+                    pass
+
+
+def _may_retry(entry: Entry) -> bool:
+    return is_transient(entry["status"])
+
+
+async def _witnesses(output: Output, found: Found) -> list[str]:
+    """URLs that worked in an earlier run, or a rerun with only dead ones left could never end."""
+    for number in sorted(found.done & found.with_samples)[:-_LEDGERS_SEARCHED:-1]:
+        if good := [entry["url"] for entry in await output.ledger(number) if entry["status"] == OK]:
+            return good
+    return []
