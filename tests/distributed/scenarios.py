@@ -1,6 +1,7 @@
 """What `test_ray.py` runs, each in a network namespace of its own."""
 
 import asyncio
+import contextlib
 import os
 import sys
 import threading
@@ -8,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import aioloader as al
@@ -39,7 +41,12 @@ def a_node_dies(folder):
         while len(held) < 4:
             time.sleep(0.01)
         assert 0 < len(ledger(folder / "ray")) < 300
+        raylet = psutil.Process(doomed.all_processes["raylet"][0].process.pid)
+        workers = raylet.children(recursive=True)
         cluster.remove_node(doomed, allow_graceful=False)
+        for worker in workers:  # or they would outlive their node long enough to finish
+            with contextlib.suppress(psutil.NoSuchProcess):
+                worker.kill()
         killed.set()
 
     with Server(answer=answer) as server:
