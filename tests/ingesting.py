@@ -52,6 +52,8 @@ FAULTS = {
         "too_many_pixels",
         lambda e: e.reply(200, encode(Image.new("1", (2000, 2000)), "PNG")),
     ),
+    "odd": ("bad_reply", lambda e: e.reply(302, headers={"Location": "http://[::1]@/a"})),
+    "never": ("http_410", lambda e: e.reply(410, headers={"Retry-After": "1 Jan 99999 00:00 GMT"})),
     "reset": ("connection", lambda e: e.reset()),
     "loop": ("redirect_loop", lambda e: e.reply(302, headers={"Location": e.path})),
     "tofile": ("invalid_url", lambda e: e.reply(302, headers={"Location": "file:///a.jpg"})),

@@ -76,10 +76,15 @@ def _run(options: argparse.Namespace) -> None:
     )
     try:
         report = asyncio.run(work)
+    except al.FormatError as error:
+        hint = ". Give the list's options as -o NAME=VALUE" * ("=" in str(error))
+        raise al.FormatError(str(error).rstrip(".") + hint) from None
     except (TypeError, ValueError) as error:
         if isinstance(error, al.AioloaderError):
             raise
         options.refuse(sources.printable(str(error)))
     print(report)
     if report.counts["private_address"]:
-        print("Private addresses were refused. For a list that you trust, pass --allow-private.")
+        print(
+            "Private addresses were refused. To allow them, use --allow-private and a new output."
+        )

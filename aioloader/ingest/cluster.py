@@ -27,10 +27,10 @@ async def run_on_ray(
     on_shard: Callable[[Outcome], None],
 ) -> None:
     settings = dataclasses.replace(settings, num_workers=settings.num_workers or 1)
-    calls = ((settings, job, list(health.witnesses)) async for job in jobs)
+    calls = ((settings, job, health.witnesses) async for job in jobs)
     async with contextlib.aclosing(run_each(address, _task, calls, _CORES_A_TASK)) as results:
         async for outcome, witnesses in results:
-            health.witnesses.extend(witnesses)
+            health.add_witnesses(witnesses)
             on_shard(outcome)
 
 
@@ -54,4 +54,4 @@ async def _make_shard(settings: Settings, job: Job, health: Health) -> tuple[Out
                 "must be a bucket, or a folder that every node shares"
             ) from None
         await Machine(settings, output, health, lambda _: None, outcomes.append).run(jobs())
-    return outcomes[0], list(health.witnesses)
+    return outcomes[0], health.witnesses

@@ -6,7 +6,7 @@ from typing import Any
 
 from yarl import URL
 
-from aioloader.errors import StorageError
+from aioloader.errors import StorageError, describe
 from aioloader.ingest import robots
 from aioloader.ingest.guard import PublicWeb
 from aioloader.ingest.rows import Attempt, Row
@@ -14,7 +14,7 @@ from aioloader.ingest.settings import Settings
 from aioloader.storage import locations
 from aioloader.storage.hosts import Host, Hosts
 from aioloader.storage.transfer import Link, Transfer
-from aioloader.storage.transport import Failure, Reply, Request
+from aioloader.storage.transport import EmptyReply, Failure, Reply, Request
 from aioloader.storage.watchdog import Watchdog
 from aioloader.storage.web import Web, as_written
 
@@ -32,6 +32,8 @@ class _Visit:
 
     async def request(self, request: Request, keep_alive: bool) -> Reply:
         reply: Any = await self._web.request(request, keep_alive, self._redirected)
+        if isinstance(reply, EmptyReply):
+            raise Failure.dropped("the body was cut short, and the rest was refused")
         tags = reply.header_values("X-Robots-Tag") if self._rules else ()
         if directive := robots.opt_out(tags, self._product):
             reply.close()
@@ -41,7 +43,7 @@ class _Visit:
 
     async def check(self, url: URL) -> None:
         if self._rules is not None:
-            await self._rules.check(str(url.origin()), str(url))
+            await self._rules.check(str(url.origin()), str(URL(str(url))))  # without /../
 
     async def _redirected(self, url: URL) -> None:
         self.final_url = str(url)
@@ -82,7 +84,7 @@ class Crawler:
             )
             with contextlib.closing(transfer):
                 data = (await transfer.read()).data
-        except (Failure, StorageError) as error:
+        except Exception as error:  # among millions of servers, none may end the run
             failure = _as_failure(error)
             return Attempt(row, failure.code, str(failure), visit.final_url)
         return Attempt(row, final_url=visit.final_url, data=data, size=len(data))
@@ -99,18 +101,20 @@ class Crawler:
                 while size < robots.LARGEST_FILE and (chunk := await transfer.chunk()):
                     chunks.append(chunk)
                     size += len(chunk)
-            except StorageError as error:
+            except Exception as error:
                 raise _as_failure(error) from None
         return b"".join(chunks)[: robots.LARGEST_FILE]
 
 
 def _parsed(text: str) -> URL:
     if len(text) <= _LONGEST_URL and locations.split(text).scheme in locations.WEB_SCHEMES:
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, IndexError):
             if (url := as_written(text)).raw_host and url.origin():
                 return url
     raise Failure("it is not a valid http or https URL", code="invalid_url")
 
 
-def _as_failure(error: Failure | StorageError) -> Failure:
-    return error if isinstance(error, Failure) else Failure(error._reason[1], code=error._reason[0])
+def _as_failure(error: Exception) -> Failure:
+    if isinstance(error, StorageError):
+        return Failure(error._reason[1], code=error._reason[0])
+    return error if isinstance(error, Failure) else Failure(describe(error))

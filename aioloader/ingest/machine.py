@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 
 from aioloader.datasets.streams.maps import Mapped
 from aioloader.datasets.streams.stream import Stream
-from aioloader.errors import OutageError
+from aioloader.errors import OutageError, SampleError
 from aioloader.ingest.health import Health
 from aioloader.ingest.output import Output
 from aioloader.ingest.pictures import Inspector
@@ -53,6 +53,8 @@ class Machine:
             self._health.believe_all()
             await self._publish_what_is_believed()
             await self._until_publishing(0)
+        except SampleError as error:  # the list's own failure, which the stream has wrapped
+            raise (error.__cause__ or error) from None
         finally:
             if self._publishing:  # these are whole and believed, whatever has happened since
                 await asyncio.gather(*self._publishing, return_exceptions=True)

@@ -6,7 +6,7 @@ A shard is done once its ledger exists, so the ledger is published last.
 import contextlib
 import json
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,8 +84,13 @@ class Output:
         if self.local is not None:
             await shared_pool.run(staging.discard_all, self.local)
 
-    async def prepare(self, fingerprint: str, source_options: Mapping[str, Any]) -> Found:
-        """Write the manifest, or check this run against it."""
+    async def prepare(
+        self,
+        fingerprint: str,
+        source_options: Mapping[str, Any],
+        reads_as_before: Callable[[set[int]], Awaitable[bool]],
+    ) -> Found:
+        """Check this run against the manifest, and write it."""
         names: list[str] = []
         with contextlib.suppress(SourceNotFoundError):
             names = [name async for page in self.storage.list(self._folder, 1) for name in page]
@@ -99,9 +104,13 @@ class Output:
             raise OutputMismatchError(
                 f"{self._name} holds shards from elsewhere: choose another output"
             )
-        if any(found):
-            self._compare(await self.manifest(), manifest)
-        else:  # with nothing done, there is nothing to disagree with
+        saved = await self.manifest() if any(found) else None  # with nothing done, anything goes
+        if saved is not None:
+            read_anew = saved["options"].get("source_options") != options["source_options"]
+            if read_anew and saved["list"] == fingerprint and await reads_as_before(found.done):
+                saved["options"]["source_options"] = options["source_options"]
+            self._compare(saved, manifest)
+        if saved is None or read_anew:
             text = json.dumps(manifest, indent=1).encode()
             await staging.write(self.storage, locations.join(self._folder, _MANIFEST), text)
         return found

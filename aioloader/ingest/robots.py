@@ -17,6 +17,10 @@ LARGEST_FILE = 512 * 1024  # RFC 9309 asks that at least 500 KiB be read
 _RULES_SECONDS, _FAILURE_SECONDS = 24 * 3600, 10
 _BYTES_REMEMBERED, _BYTES_A_HOST = 4 * 1024 * 1024, 64
 _OPT_OUTS = frozenset({"noai", "noimageai", "noindex", "noimageindex", "none"})
+_AGENT = re.compile(
+    r"^[ \t]*user[- ]?agent[ \t]*:[ \t]*(\*|[\w-]*).*", re.IGNORECASE | re.MULTILINE
+)
+_US = "us"
 _WITH_VALUES = re.compile(r"unavailable_after|max-.*")
 
 
@@ -30,7 +34,7 @@ def opt_out(tags: Iterable[str], product: str) -> str | None:
     """The directive among `X-Robots-Tag` headers that forbids us, if any."""
     for tag in tags:
         meant = True
-        for directive in tag.lower().split(","):
+        for directive in re.split("[,;]", tag.lower()):
             name, colon, rest = (part.strip() for part in directive.partition(":"))
             if colon and re.fullmatch(r"[\w*-]+", name) and not _WITH_VALUES.fullmatch(name):
                 meant, name = name in (product, "*"), rest
@@ -69,17 +73,17 @@ class Robots:
                     verdict = await asyncio.shield(coming)
         if verdict.failure is not None:
             raise Failure(f"its robots.txt: {verdict.failure[1]}", code=verdict.failure[0])
-        if verdict.rules is not None and not verdict.rules.can_fetch(url, self._product):
+        if verdict.rules is not None and not verdict.rules.can_fetch(url, _US):
             raise Failure("the site's robots.txt disallows it", code="robots")
 
     async def _learn(self, origin: str) -> _Verdict:
         try:
             text = (await self._read(f"{origin}/robots.txt")).decode("utf-8-sig", "replace")
-            verdict = _Verdict(await shared_pool.run(_parse, text), len(text))
+            verdict = _Verdict(await shared_pool.run(_parse, text, self._product), len(text))
         except Failure as failure:
             # By RFC 9309, a file that isn't there allows all, and a failing server nothing.
             code = "robots_unreachable" if failure.code.startswith("http") else failure.code
-            unreachable = is_transient(failure.code) or code == "unknown_host"
+            unreachable = is_transient(failure.code) or code in ("unknown_host", "bad_reply")
             verdict = _Verdict(failure=(code, str(failure)) if unreachable else None)
         finally:
             del self._coming[origin]
@@ -92,7 +96,12 @@ class Robots:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _parse(text: str) -> Any:
+def _parse(text: str, product: str) -> Any:
     from protego import Protego  # the standard library's parser knows no wildcards
 
-    return Protego.parse(text)
+    def rename(line: re.Match[str]) -> str:
+        """Protego would take rules for "ai" to be meant for "aioloader"."""
+        names = {"*": "*", product: _US}
+        return f"User-agent: {names.get(line[1].lower(), 'others')}"
+
+    return Protego.parse(_AGENT.sub(rename, text.replace("\r", "\n")))

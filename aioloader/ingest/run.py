@@ -1,6 +1,7 @@
 """`ingest`: which shards are missing, and who makes them."""
 
 import contextlib
+import functools
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Literal
@@ -18,8 +19,6 @@ from aioloader.ingest.shard import Job, Outcome
 from aioloader.ingest.url_list import UrlList
 from aioloader.runtime import blocking, loops
 from aioloader.storage.router import Storage
-
-_LEDGERS_SEARCHED = 8
 
 
 async def ingest(
@@ -83,7 +82,12 @@ class _Run:
             Storage(settings.storage) as storage,
             (output := Output(settings, storage)).claimed(),
         ):
-            found = await output.prepare(fingerprint, options)
+            found = await output.prepare(
+                fingerprint, options, functools.partial(_reads_as_before, urls, output)
+            )
+            for number in found.done - found.with_samples:
+                if _good_urls(await output.ledger(number)):  # its shard was deleted
+                    found.done.remove(number)
             await output.sweep()
             self.report.already_done = len(found.done)
             health = Health(settings.min_success, await _witnesses(output, found))
@@ -119,12 +123,27 @@ class _Run:
 
 
 def _may_retry(entry: Entry) -> bool:
-    return is_transient(entry["status"])
+    """A resolver that is offline says that hosts are unknown, and other options may mend a row."""
+    return is_transient(entry["status"]) or entry["status"] in ("unknown_host", "bad_row")
+
+
+def _good_urls(entries: list[Entry]) -> list[str]:
+    return [entry["url"] for entry in entries if entry["status"] == OK]
 
 
 async def _witnesses(output: Output, found: Found) -> list[str]:
     """URLs that worked in an earlier run, or a rerun with only dead ones left could never end."""
-    for number in sorted(found.done & found.with_samples)[:-_LEDGERS_SEARCHED:-1]:
-        if good := [entry["url"] for entry in await output.ledger(number) if entry["status"] == OK]:
-            return good
-    return []
+    numbers = sorted(found.done & found.with_samples)
+    ledgers = [await output.ledger(number) for number in {*numbers[:1], *numbers[-1:]}]
+    return [url for entries in ledgers for url in _good_urls(entries)]
+
+
+async def _reads_as_before(urls: UrlList, output: Output, done: set[int]) -> bool:
+    """Other options may be needed to get past a row, and must leave the earlier ones alone."""
+    shards, left = urls.shards(done.__contains__), len(done)
+    while left and (shard := await blocking.run(next, shards, None)):
+        entries, left = await output.ledger(shard[0]), left - 1
+        same = (e["url"] in (row.url, "") for e, row in zip(entries, shard[1], strict=False))
+        if len(entries) != len(shard[1]) or not all(same):
+            return False
+    return not left

@@ -28,6 +28,7 @@ _ROWS_AT_ONCE = 512
 class UrlList:
     def __init__(self, source: Any, recipe: Recipe, options: Mapping[str, Any]) -> None:
         self._recipe = recipe
+        self._as_text: Any = None
         dataset = load(source, **options)
         texts = [
             name for name in (recipe.url_column, recipe.caption_column, recipe.hash_column) if name
@@ -45,6 +46,8 @@ class UrlList:
                 "columns": list(dict.fromkeys([*texts, *recipe.keep])),
             }
             if kind == "csv" and isinstance(types := options.get("types") or {}, Mapping):
+                given.pop("types", None)
+                self._as_text = load(source, types=str, **given)
                 given["types"] = {**types, **dict.fromkeys(texts, str)}
             dataset = load(source, **given)
         assert isinstance(dataset, FormatDataset)
@@ -91,6 +94,11 @@ class UrlList:
                 yield piece, places
 
     def _row(self, number: int, sample: Any) -> Row:
+        if isinstance(sample, Exception) and self._as_text is not None:
+            try:  # a kept column may not be of the type that the first rows suggested
+                sample = self._as_text[number]
+            except FormatError:
+                self._as_text = self._as_text if self._as_text._has_blocks() else None
         if isinstance(sample, Exception):
             return Row(number, "", problem=describe(sample))
         recipe = self._recipe

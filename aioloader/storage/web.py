@@ -24,9 +24,10 @@ _TRANSIENT = (408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
 _ERRORS = (aiohttp.ClientError, OSError, ValueError)
 _DNS_SECONDS = 60
 _BUFFER_BYTES = 256 * 1024
+_LONGEST_HEADER = 64 * 1024  # security policies pass aiohttp's 8 KiB
 _DATED = "modified "
 _UNSENDABLE = re.compile(r'[^!-~]|["<>]')
-_CONTENT_RANGE = re.compile(r"bytes[ =]\s*(?:(\d+)-\d+|\*)/(\d+|\*)", re.IGNORECASE)
+_CONTENT_RANGE = re.compile(r"bytes[ =]\s*(?:(\d{1,20})-\d+|\*)/(\d{1,20}|\*)", re.IGNORECASE)
 _SECRET_HEADER = re.compile("auth|cookie|credential|key|password|secret|token|^host$", re.I)
 
 _OnRedirect = Callable[[URL], Awaitable[None]] | None
@@ -52,6 +53,7 @@ class Web:
             timeout=aiohttp.ClientTimeout(sock_connect=options.connect_timeout),
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=_BUFFER_BYTES,
+            max_field_size=_LONGEST_HEADER,
         )
 
     async def close(self) -> None:
@@ -230,11 +232,11 @@ def _retry_after(text: str, servers_date: str) -> float | None:
     with contextlib.suppress(ValueError):
         return max(0.0, float(text))
     then, now = map(email.utils.parsedate_tz, (text, servers_date))
-    if then is None:
-        return None
-    return max(
-        0.0, email.utils.mktime_tz(then) - (email.utils.mktime_tz(now) if now else time.time())
-    )
+    with contextlib.suppress(ValueError, OverflowError):  # a year past 9999
+        if then is not None:
+            present = email.utils.mktime_tz(now) if now else time.time()
+            return max(0.0, email.utils.mktime_tz(then) - present)
+    return None
 
 
 def _failure(error: Exception, options: Options) -> Failure:

@@ -116,7 +116,10 @@ RULES = b"""User-agent: *
 Disallow: /photo/1*
 Allow: /photo/11$
 
-User-agent: mybot
+User-agent: AI
+Disallow: /
+
+User-agent: MyBot/2.0
 Disallow: /photo/2
 """
 
@@ -165,7 +168,7 @@ async def test_a_robots_txt_that_is_missing_allows_all_and_a_failing_one_nothing
 @pytest.mark.parametrize(
     ("tags", "found"),
     [
-        (["noimageai"], "noimageai"),
+        (["nofollow;noimageai"], "noimageai"),
         (["nofollow", "max-snippet: 3, NONE"], "none"),
         (["max-image-preview: none"], None),
         (["otherbot: nofollow, noindex"], None),

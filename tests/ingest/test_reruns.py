@@ -178,3 +178,47 @@ def test_the_command_shows_reasons_and_tells_its_endings_apart(serve, tmp_path, 
     assert (run(["photo", "gone"]), run(["photo"], "--url-column", "link")) == (4, 1)
     with pytest.raises(SystemExit, match="2"):
         run(["photo"], "--quality", "0")
+
+
+async def test_a_host_that_starts_refusing_is_no_outage_while_another_works(serve, tmp_path):
+    good = serve(answer=web)
+    banning = serve(answer=lambda e: e.reply(403) if len(banning.requests) > 30 else web(e))
+    urls = [
+        f"{server.url}/photo/{n}"
+        for server, count in ((good, 5), (banning, 400))
+        for n in range(count)
+    ]
+    report = await al.ingest(
+        write_list(tmp_path / "a.csv", urls), tmp_path / "out", concurrency=4, **PRIVATE
+    )
+    assert report.counts.total() == 405
+
+
+async def test_a_deleted_shard_is_made_again(serve, tmp_path):
+    source, out = photos(serve(answer=web), tmp_path, 2), tmp_path / "out"
+    await al.ingest(source, out, **PRIVATE)
+    before = contents(out)
+    (out / "000000.tar").unlink()
+    await al.ingest(source, out, **PRIVATE)
+    assert contents(out) == before
+
+
+async def test_the_lists_options_may_change_to_get_past_a_row_but_not_to_move_one(put, tmp_path):
+    source = put("a.tsv", "url\ttext\n" + f"a\t{'b' * 200}\n" * 5000 + 'c\t"Hello" she said\n')
+    options = {"output": tmp_path / "out", "shard_size": 500}
+    with pytest.raises(al.FormatError, match="quotechar"):
+        await al.ingest(source, **options)
+    assert ledger(tmp_path / "out")
+    with pytest.raises(al.OutputMismatchError, match="source_options"):
+        await al.ingest(
+            source, **options, source_options={"quotechar": None, "names": ["x", "url"]}
+        )
+    await al.ingest(source, **options, source_options={"quotechar": None})
+    assert len(ledger(tmp_path / "out")) == 5001
+
+
+async def test_a_kept_value_of_an_unexpected_type_loses_no_row(serve, tmp_path):
+    urls = ["x" * 200] * 2000 + [f"{serve(answer=web).url}/photo/1"]
+    source = write_list(tmp_path / "a.csv", urls, score=[1] * 2000 + ["1.5"])
+    await al.ingest(source, tmp_path / "out", keep=["score"], **PRIVATE)
+    assert al.load(tmp_path / "out")[0]["json"]["score"] == "1.5"
