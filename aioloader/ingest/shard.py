@@ -5,11 +5,11 @@ temporary file, and are written in the list's order.
 """
 
 import contextlib
+import os
 import pickle
 import tempfile
 import threading
-from collections import Counter
-from pathlib import Path
+from collections import Counter, deque
 from typing import Any, NamedTuple
 
 from aioloader.errors import FormatError
@@ -25,6 +25,7 @@ from aioloader.storage.local import translated
 from aioloader.storage.staging import StagedFile
 
 _BYTES_IN_MEMORY = 256 * 1024  # so that many tiny shards need no descriptors
+_WORTH_AN_OPEN_FILE = 1000
 _READ_AT_ONCE = 64
 _OUR_FIELDS = ("__key__", "jpg", "txt")
 
@@ -73,6 +74,8 @@ class OpenShard:
         self._offsets: dict[int, int] = {}
         folder = settings.output if output.local else None
         self._waiting = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY, dir=folder)  # noqa: SIM115
+        self._unwritten = deque(sorted({*self._entries, *(row.number for row in job.rows)}))
+        self._writer: Writer | None = None
         self._staged = StagedFile(output.shard(job.number))
         self._lock = threading.Lock()  # a thread may outlive the run that was cancelled
 
@@ -82,18 +85,19 @@ class OpenShard:
             self._entries[attempt.row.number] = entry_for(attempt)
             self._counts[attempt.status] += 1
         self._set_aside([_sample(a, self._tar) for a in attempts if a.status == OK])
+        if len(self._job.rows) >= _WORTH_AN_OPEN_FILE and not self._job.earlier:
+            self._write(last=False)
 
     def _set_aside(self, samples: list[dict[str, Any]]) -> None:
         with self._lock, translated("write", locations.shown(self._staged.location)):
             for sample in samples:
-                self._offsets[int(sample["__key__"])] = self._waiting.tell()
+                self._offsets[int(sample["__key__"])] = self._waiting.seek(0, os.SEEK_END)
                 pickle.dump(sample, self._waiting)
 
     async def publish(self) -> Outcome:
         job, output, location = self._job, self._output, self._staged.location
         await self._take_over_earlier_samples()
-        if self._offsets:
-            await shared_pool.run(self._write, self._staged.path)
+        await shared_pool.run(self._write, True)
         async with output.retrying(job.number) if job.earlier else contextlib.nullcontext():
             if self._offsets:
                 await self._staged.publish(output.storage)
@@ -122,21 +126,27 @@ class OpenShard:
                 "it is made again"
             )
 
-    def _write(self, path: Path) -> None:
-        writer: Writer = WebDatasetWriter() if self._tar else ParquetWriter(None)
-        with self._lock, translated("write", path), contextlib.closing(writer):
-            self._waiting.seek(0)  # it raises if the shard has been discarded
-            writer.begin(path)
-            for number, offset in sorted(self._offsets.items()):
-                self._waiting.seek(offset)
-                writer.add(writer.prepare(pickle.load(self._waiting)), number)
-            writer.finish()
+    def _write(self, last: bool) -> None:
+        """As far as there is no gap, so that little is left to do at the end."""
+        with self._lock, translated("write", locations.shown(self._staged.location)):
+            while self._unwritten and self._unwritten[0] in self._entries:
+                if (number := self._unwritten.popleft()) not in self._offsets:
+                    continue
+                self._waiting.seek(self._offsets[number])  # it raises once the shard is discarded
+                if self._writer is None:
+                    self._writer = WebDatasetWriter() if self._tar else ParquetWriter(None)
+                    self._writer.begin(self._staged.path)
+                self._writer.add(self._writer.prepare(pickle.load(self._waiting)), number)
+            if last and self._writer is not None:
+                self._writer.finish()
 
     def discard(self) -> None:
         """It blocks."""
-        with self._lock, contextlib.suppress(OSError):
-            self._staged.discard()
-            self._waiting.close()
+        with self._lock, contextlib.suppress(OSError), contextlib.ExitStack() as ending:
+            ending.callback(self._staged.discard)
+            ending.callback(self._waiting.close)
+            if self._writer is not None:
+                self._writer.close()
 
 
 def _as_written(sample: dict[str, Any]) -> dict[str, Any]:

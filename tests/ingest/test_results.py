@@ -63,6 +63,14 @@ async def test_a_list_with_30_percent_bad_links_ends_with_the_right_reason_for_e
     assert len(al.load(out / "*.ledger.jsonl")) == 300
 
 
+async def test_a_large_shard_is_in_the_lists_order_whatever_comes_first(serve, run, out):
+    server = serve(answer=lambda e: e.wait(0.3 * e.name.endswith("00")) and web(e))
+    links = mixed_links(server, 1200, ["gone"])
+    await run([url for url, _ in links], retries=0)
+    expected = [photo(n) for n, (_, status) in enumerate(links) if status == "ok"]
+    assert [data for name, data in members(out) if name.endswith("jpg")] == expected
+
+
 async def test_images_are_shrunk_upright_and_never_enlarged(serve, run, out):
     wide = picture(120, 200)
     server = serve(
