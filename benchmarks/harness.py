@@ -16,18 +16,19 @@ class Row(NamedTuple):
     work: str
     figures: str
     result: float
-    target: float
+    target: float | None = None
     at_most: bool = False
     spread: tuple[float, float] | None = None
 
     def __str__(self) -> str:
-        met = self.result <= self.target if self.at_most else self.result >= self.target
         spread = f" ({self.spread[0]:.2f} to {self.spread[1]:.2f})" if self.spread else ""
-        target = f"{'<=' if self.at_most else '>='} {self.target:g}"
-        verdict = "met" if met else "MISSED"
-        return (
-            f"| {self.work} | {self.figures} | {self.result:.3g}{spread} | {target} | {verdict} |"
-        )
+        return f"| {self.work} | {self.figures} | {self.result:.3g}{spread} | {self._verdict()} |"
+
+    def _verdict(self) -> str:
+        if self.target is None:
+            return " | "
+        met = self.result <= self.target if self.at_most else self.result >= self.target
+        return f"{'<=' if self.at_most else '>='} {self.target:g} | {'met' if met else 'MISSED'}"
 
 
 def timed(work: Callable[[], object]) -> Callable[[], float]:
@@ -96,7 +97,7 @@ def ratio_row(
     work: str,
     seconds: Mapping[str, list[float]],
     peer: str,
-    target: float,
+    target: float | None = None,
     *,
     samples: int | None = None,
     at_most: bool = False,
