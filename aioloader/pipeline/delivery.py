@@ -137,20 +137,11 @@ class Delivery:
             self.meters.failures = self._failures.count
         if not batch.size:
             return _LEFT_OUT
-        self._count(batch.size, now)
+        self.meters.handed_over(batch.size, self._waiting_since or now, now)
+        self._handed_over, self._waiting_since = now, None
         value, batch.value = batch.value, None
         self._listener.delivered(batch)
         return value
-
-    def _count(self, samples: int, now: float) -> None:
-        meters, waited = self.meters, now - (self._waiting_since or now)
-        if meters.batches:
-            meters.consumer_wait_seconds += waited
-        else:
-            meters.first_batch_seconds = now - meters.started
-        meters.samples += samples
-        meters.batches += 1
-        self._handed_over, self._waiting_since = now, None
 
     def stop(self) -> None:
         """End the iteration. A finalizer may call this on any thread."""

@@ -60,3 +60,11 @@ class Meters:
     """Fetching is a gather on the CPU workers."""
     callers_loop_blocked_seconds: float = 0.0
     memory_was_full: bool = False
+
+    def handed_over(self, samples: int, asked: float, now: float) -> None:
+        if self.batches:
+            self.consumer_wait_seconds += now - asked
+        else:
+            self.first_batch_seconds = now - self.started
+        self.samples += samples
+        self.batches += 1
