@@ -19,6 +19,10 @@ class UnsavableError(TypeError, ValueError):
     """Either a value or its type may be what can't be saved."""
 
 
+class UnusableFunctionError(TypeError):
+    """A function can't be run where it has to be. No sample is at fault, so none is skipped."""
+
+
 class StorageError(AioloaderError):
     """The bytes could not be listed or read."""
 

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import functools
+import sys
 import warnings
 import weakref
 from collections import deque
@@ -13,6 +14,7 @@ from aioloader import arguments
 from aioloader.datasets.adapter import as_dataset
 from aioloader.datasets.streams.stream import Stream
 from aioloader.errors import SampleError
+from aioloader.outputs.choice import choose_output
 from aioloader.pipeline.delivery import END, Delivery
 from aioloader.pipeline.engine import Shared
 from aioloader.pipeline.epochs import Epochs
@@ -27,9 +29,10 @@ from aioloader.pipeline.work import Settings
 from aioloader.runtime.buffers import BufferPool
 from aioloader.runtime.cores import usable_cores
 from aioloader.runtime.loops import Loop
+from aioloader.runtime.numa import choose_node
 from aioloader.sampling.cursor import next_batch
 from aioloader.sampling.plan import Dealer, Planner
-from aioloader.sampling.ranks import count_local_ranks, resolve_ranks
+from aioloader.sampling.ranks import count_local_ranks, find_local_rank, resolve_ranks
 from aioloader.transforms.base import plain_function
 
 
@@ -56,6 +59,7 @@ class DataLoader:
         concurrency: int | None = None,
         prefetch: int = 2,
         memory_limit: int | str = "1GiB",
+        executor: Literal["thread", "process"] = "thread",
         ordered: bool = True,
         timeout: float | None = None,
         max_wait: float | None = None,
@@ -65,6 +69,9 @@ class DataLoader:
         world_size: int | None = None,
         even: bool = True,
         steps_per_epoch: int | None = None,
+        output: Literal["numpy", "torch", "jax"] = "numpy",
+        device: Any = None,
+        numa_node: int | Literal["auto"] | None = None,
         progress: bool = False,
     ) -> None:
         self._given = dataset
@@ -84,10 +91,14 @@ class DataLoader:
         planner = Planner.from_options(
             dealer, seed, shuffle, sampler, batch_sampler, steps_per_epoch
         )
+        local_rank, local_ranks = find_local_rank(), count_local_ranks()
+        framework = choose_output(output, device, local_rank)
+        node = choose_node(numa_node, framework.gpu_address, local_rank, local_ranks)
         if num_workers is None:
-            num_workers = usable_cores(count_local_ranks())
+            num_workers = min(usable_cores(local_ranks), node.cores_each if node else sys.maxsize)
+        workers = max(1, arguments.integer("num_workers", num_workers, minimum=0))
         self._settings = Settings(
-            workers=max(1, arguments.integer("num_workers", num_workers, minimum=0)),
+            workers=workers,
             concurrency=_optional(arguments.integer, "concurrency", concurrency, 1),
             prefetch=arguments.integer("prefetch", prefetch, minimum=1),
             memory_limit=arguments.byte_size("memory_limit", memory_limit),
@@ -100,6 +111,9 @@ class DataLoader:
             collate_fn=_optional(plain_function, "collate_fn", collate_fn),
             batch_transform=_optional(plain_function, "batch_transform", batch_transform),
             max_wait=_optional(arguments.positive, "max_wait", max_wait),
+            output=framework,
+            node=node,
+            processes=_processes(executor, workers),
         )
         self._epochs: Epochs
         if isinstance(dataset, Stream):
@@ -110,11 +124,13 @@ class DataLoader:
         self._progress = arguments.flag("progress", progress)
         self._cursor = self._epochs.cursor
         self._failures: deque[SampleError] = deque(maxlen=FAILURES_KEPT)
-        self._buffers = BufferPool()
+        self._buffers = BufferPool(node)
         self._delivery: Delivery | None = None
         self._runs: list[Run] = []
         self._warned_of_break = False
         weakref.finalize(self, self._epochs.release_soon)
+        if self._settings.processes is not None:
+            weakref.finalize(self, self._settings.processes.close)
 
     @property
     def dataset(self) -> Any:
@@ -206,6 +222,8 @@ class DataLoader:
         for run in self._runs:
             await run.wait_until_idle()
         self._runs = []
+        if self._settings.processes is not None:
+            self._settings.processes.close()
         self._buffers.clear()
         await self._epochs.release()
 
@@ -265,6 +283,14 @@ class DataLoader:
             epoch = "this epoch" if steps is None else f"an epoch of {steps} steps"
             raise IndexError(f"batch {index} is out of range for {epoch}")
         return batch
+
+
+def _processes(executor: str, workers: int) -> Any:
+    if arguments.choice("executor", executor, ("thread", "process")) == "thread":
+        return None
+    from aioloader.runtime.processes.pool import ProcessPool
+
+    return ProcessPool(workers)
 
 
 def _optional(check: Callable[..., Any], name: str, value: Any, *limits: Any) -> Any:

@@ -32,6 +32,11 @@ class Audio:
     samples: Array
     sample_rate: int
 
+    def to(self, *where: Any, **options: Any) -> "Audio":
+        """For `output="torch"`: as a tensor's `to`. Lightning moves a batch by calling it."""
+        move = getattr(self.samples, "to", None)
+        return self if move is None else Audio(move(*where, **options), self.sample_rate)
+
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Encoded:

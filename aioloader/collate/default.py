@@ -10,7 +10,7 @@ from aioloader.collate.stacking import stack_into
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Audio, Path, is_array_like, rebuild_sequence
 
-Stacker: TypeAlias = Callable[[Sequence[Any], Allocate], Array]
+Stacker: TypeAlias = Callable[[Sequence[Any], Allocate], Any]
 
 _PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float32}
 _RAGGED_ADVICE = " Resize or crop them alike, or pad them with collate_fn=al.PadCollate()."

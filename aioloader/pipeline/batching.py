@@ -6,7 +6,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from aioloader.collate.default import Collator, MismatchError
+from aioloader.collate.default import Collator, MismatchError, Stacker
 from aioloader.errors import SampleError, describe
 from aioloader.pipeline.work import Batch, Item, Settings
 from aioloader.runtime.buffers import Allocate
@@ -14,7 +14,7 @@ from aioloader.runtime.meters import Meters
 from aioloader.sample import measure, replace_at, value_at
 from aioloader.sampling.seeds import generator
 from aioloader.transforms.base import takes_rng
-from aioloader.transforms.kernel import Share
+from aioloader.transforms.kernel import Kernel, Share
 from aioloader.transforms.tail import Kernels, finish_sample
 
 
@@ -48,7 +48,9 @@ class BatchMaker:
         self._collate_fn = settings.collate_fn
         self._transform = settings.batch_transform and _with_generator(settings.batch_transform)
         self._gather = gather
-        self._allocate = allocate
+        self._output = settings.output
+        self._leaves_bytes = settings.output.scales_bytes and self._transform is None
+        self._allocate = settings.output.allocator(allocate)
         self._share = share
         self._meters = meters.stages
         self._on_made = on_made
@@ -72,6 +74,8 @@ class BatchMaker:
                 place = *self._seeds, batch.step.positions[0]
                 batch.value = self._transform(batch.value, lambda: generator("batch", *place))
             size = _size_of(batch.value, bool(gathered) and self._transform is None)
+            if batch.size:
+                batch.value = self._output.convert(batch.value)
         except Exception as error:
             batch.value, batch.error = None, _batch_error(error, batch, items)
         self._meters["collate"].add(batch.size, perf_counter() - started)
@@ -81,7 +85,11 @@ class BatchMaker:
 
     def _finish(self, value: Any, kernels: Kernels) -> Any:
         for path, kernel in kernels.items():
-            finished = kernel.finish(value_at(value, path), self._allocate, overwrite=True)
+            stacked = value_at(value, path)
+            if self._leaves_bytes and kernel.byte_affine:
+                finished: Any = kernel.stack_bytes(stacked, self._allocate)
+            else:
+                finished = kernel.finish(stacked, self._allocate, overwrite=True)
             value = replace_at(value, path, finished)
         return value
 
@@ -95,11 +103,13 @@ class BatchMaker:
             samples = [
                 finish_sample(item.value, item.kernels or {}, self._allocate) for item in items
             ]
-        stackers = {
-            path: functools.partial(kernel.stack, share=self._share)
-            for path, kernel in (kernels or {}).items()
-        }
+        stackers = {path: self._stacker(kernel) for path, kernel in (kernels or {}).items()}
         return Collator(self._allocate, stackers).collate(samples)
+
+    def _stacker(self, kernel: Kernel) -> Stacker:
+        if self._leaves_bytes and kernel.byte_affine:
+            return kernel.stack_bytes
+        return functools.partial(kernel.stack, share=self._share)
 
 
 def _size_of(value: Any, gathered: bool) -> int:

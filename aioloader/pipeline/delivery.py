@@ -9,6 +9,7 @@ from typing import Any
 from aioloader.pipeline.failures import FailureLog
 from aioloader.pipeline.listeners import Listener
 from aioloader.pipeline.run import Run
+from aioloader.pipeline.work import Batch
 
 logger = logging.getLogger("aioloader")
 
@@ -128,6 +129,7 @@ class Delivery:
             self._shared.read_ahead.delivered(batch, now)
             self._shared.progress.notify()
             self._failures.record(batch)
+            value = self._receive(batch) if batch.size else _LEFT_OUT
         except BaseException:
             if not self.run.started:
                 self._listener.failed_to_start()
@@ -135,12 +137,20 @@ class Delivery:
             raise
         finally:
             self.meters.failures = self._failures.count
-        if not batch.size:
-            return _LEFT_OUT
+        if value is _LEFT_OUT:
+            return value
         self.meters.handed_over(batch.size, self._waiting_since or now, now)
         self._handed_over, self._waiting_since = now, None
-        value, batch.value = batch.value, None
         self._listener.delivered(batch)
+        return value
+
+    def _receive(self, batch: Batch) -> Any:
+        """The next batch sets out for the device now, and so travels during this one's step."""
+        output = self._shared.settings.output
+        value, batch.value = output.receive(batch.value), None
+        upcoming = self._outbox.upcoming()
+        if upcoming is not None and upcoming.size and upcoming.error is None:
+            output.send(upcoming.value)
         return value
 
     def stop(self) -> None:

@@ -39,8 +39,8 @@ class Shared:
         self.read_ahead = ReadAhead(settings.memory_limit, settings.prefetch, settings.workers)
         self.progress = Watch()
         """Notified whenever `read_ahead` may have more room."""
-        self.workers = ThreadPool("aioloader-worker", settings.workers)
-        self.readers = ThreadPool("aioloader-reader")
+        self.workers = ThreadPool("aioloader-worker", settings.workers, node=settings.node)
+        self.readers = ThreadPool("aioloader-reader", node=settings.node)
 
 
 class Engine:

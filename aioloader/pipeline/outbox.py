@@ -46,6 +46,10 @@ class Outbox:
         end = self._end
         return self._turn in self._batches or (end is not None and self._turn >= end[0])
 
+    def upcoming(self) -> Batch | None:
+        """What `take` would give, if it is made."""
+        return self._batches.get(self._turn)
+
     def take(self) -> Batch | None:
         """The next batch, or None at the end."""
         end = self._end

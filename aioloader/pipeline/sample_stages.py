@@ -14,7 +14,7 @@ from aioloader.runtime.meters import Meters
 from aioloader.runtime.threads import ThreadPool
 from aioloader.runtime.turns import Turns
 from aioloader.sample import bytes_behind_views, measure
-from aioloader.sampling.seeds import sample_generator
+from aioloader.sampling.seeds import global_seed, sample_generator
 from aioloader.transforms.base import Rng
 from aioloader.transforms.chain import Progress
 from aioloader.transforms.tail import finish_sample
@@ -40,6 +40,7 @@ class SampleStages:
         self._on_finished = on_finished
         self._meters = meters.stages
         self._decodes_held_back = 0
+        self._processes = settings.process_session()
         stage = functools.partial(
             PoolStage[Item],
             age=attrgetter("batch.number"),
@@ -124,7 +125,7 @@ class SampleStages:
 
     def _transform(self, items: list[Item]) -> Iterator[None]:
         started = perf_counter()
-        self._run_batched_steps(items)
+        (self._run_in_processes if self._processes else self._run_batched_steps)(items)
         for item in [item for item in items if item.error is None]:
             try:
                 chain = item.route.chain
@@ -144,6 +145,27 @@ class SampleStages:
             chunk = [Progress(item.value, self._rng(item), item.steps_done) for item in theirs]
             for item, result in zip(theirs, chain.advance(chunk), strict=True):
                 item.value, item.steps_done = result, chain.batched_end
+                if isinstance(result, Exception):
+                    item.fail(result)
+
+    def _run_in_processes(self, items: list[Item]) -> None:
+        """All but the trailing steps, which collate does better."""
+        assert self._processes is not None
+        due = [item for item in items if item.steps_done < item.route.chain.tail_start]
+        for chain in {item.route.chain for item in due}:
+            theirs = [item for item in due if item.route.chain is chain]
+            calls = [
+                (
+                    global_seed(*self._seeds, item.position),
+                    (item.value, self._rng(item), item.steps_done),
+                )
+                for item in theirs
+            ]
+            results = self._processes.map(
+                chain, chain.until_tail, calls, lambda: self.transform.stopped
+            )
+            for item, result in zip(theirs, results, strict=True):
+                item.value, item.steps_done = result, chain.tail_start
                 if isinstance(result, Exception):
                     item.fail(result)
 

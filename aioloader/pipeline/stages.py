@@ -53,7 +53,7 @@ class PoolStage(Generic[T]):
         self._changed = Watch()
         self._working = 0
         self._forwarding = 0
-        self._stopped = False
+        self.stopped = False
 
     def _has_room(self) -> bool:
         return len(self._queue) < max(_SMALLEST_CAPACITY, 2 * self._workers * self._sizer.size)
@@ -80,7 +80,7 @@ class PoolStage(Generic[T]):
                     jobs.create_task(self._process(self._queue[:size]))
                     del self._queue[:size]
         finally:
-            self._stopped = True
+            self.stopped = True
             self._queue.clear()
 
     async def _process(self, chunk: list[T]) -> None:
@@ -94,7 +94,7 @@ class PoolStage(Generic[T]):
         with self._turns.if_light(len(chunk)) if self._turns else contextlib.nullcontext():
             started = perf_counter()
             for _ in self._work(chunk):
-                if self._stopped:
+                if self.stopped:
                     break
             return perf_counter() - started
 

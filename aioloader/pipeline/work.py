@@ -2,14 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from aioloader.datasets.base import Route
 from aioloader.datasets.sample_cache import Shelf
-from aioloader.errors import SampleError, name_of_sample, sample_error
+from aioloader.errors import SampleError, UnusableFunctionError, name_of_sample, sample_error
+from aioloader.outputs.base import Output
+from aioloader.runtime.numa import Node
 from aioloader.sampling.plan import Step
 from aioloader.transforms.base import Rng
 from aioloader.transforms.tail import Kernels
+
+if TYPE_CHECKING:
+    from aioloader.runtime.processes.pool import ProcessPool, Session
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +34,12 @@ class Settings:
     collate_fn: Callable[..., Any] | None
     batch_transform: Callable[..., Any] | None
     max_wait: float | None
+    output: Output = field(default_factory=Output)
+    node: Node | None = None
+    processes: "ProcessPool | None" = None
+
+    def process_session(self) -> "Session | None":
+        return None if self.processes is None else self.processes.session()
 
 
 @dataclass(slots=True, eq=False)
@@ -82,6 +93,7 @@ class Item:
 
     def fail(self, error: BaseException) -> None:
         self.error, self.value = error, None
+        self.fatal |= isinstance(error, UnusableFunctionError)
 
     def start_again(self, index: int) -> None:
         self.index = index

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from aioloader.runtime.numa import Node
 from aioloader.sample import Array
 
 Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], Array]
@@ -35,11 +36,12 @@ class BufferPool:
     comes back from finalizers, which can run on any thread at any point.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, node: Node | None = None) -> None:
+        self._node = node
         self._idle: dict[int, deque[memoryview]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BufferPool, ()
+        return BufferPool, (self._node,)
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """Like `numpy.empty`."""
@@ -56,7 +58,7 @@ class BufferPool:
         try:
             block = idle.pop()
         except IndexError:
-            block = _aligned_block(size)
+            block = _aligned_block(size) if self._node is None else self._node.allocate(size)
         # NumPy points every view at the first array over a foreign buffer: this one.
         owner = np.frombuffer(block, dtype, count)
         loan = weakref.ref(owner, _take_back)
@@ -83,6 +85,10 @@ def warm_up_malloc() -> None:
     faults it in again. Afterwards it keeps up to twice this size. The pages are never touched.
     """
     np.empty(16 * 1024 * 1024, np.uint8)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    return np.frombuffer(_aligned_block(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
 
 def _aligned_block(size: int) -> memoryview:

@@ -19,6 +19,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from aioloader.runtime.loops import call_soon
+from aioloader.runtime.numa import Node
 
 T = TypeVar("T")
 
@@ -52,8 +53,15 @@ def _settle(future: "asyncio.Future[Any]", outcome: tuple[Any, BaseException | N
 class ThreadPool:
     """Daemon threads that start when needed and leave when idle. Low priorities run first."""
 
-    def __init__(self, name: str, max_threads: int | None = None, long_lived: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        max_threads: int | None = None,
+        long_lived: bool = False,
+        node: Node | None = None,
+    ) -> None:
         self._name = name
+        self._node = node
         self._max_threads = max_threads
         self._tickets = itertools.count()
         self._closed = False
@@ -117,6 +125,8 @@ class ThreadPool:
             return True
 
     def _serve(self) -> None:
+        if self._node is not None:
+            self._node.pin()
         while (job := self._next_job()) is not None:
             job.run()
             del job  # or the thread would keep the job's samples alive while it waits

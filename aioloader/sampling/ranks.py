@@ -14,6 +14,7 @@ _RANK_VARIABLES = (
     # Unlike SLURM_NTASKS, this is set only under srun, where the tasks really exist.
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+_LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 _LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
 
@@ -44,6 +45,15 @@ def count_local_ranks(environment: Mapping[str, str] = os.environ) -> int:
         return int(context.get_local_world_size())
     sizes = (environment.get(name, "") for name in _LOCAL_SIZE_VARIABLES)
     return max(1, next((int(size) for size in sizes if size.isdecimal()), 1))
+
+
+def find_local_rank(environment: Mapping[str, str] = os.environ) -> int:
+    """Among the ranks on this machine."""
+    if (context := _ray_train_context()) is not None:
+        return int(context.get_local_rank())
+    ranks = (environment.get(name, "") for name in _LOCAL_RANK_VARIABLES)
+    # `torch.multiprocessing.spawn` sets none of them, and is mostly used on one machine.
+    return next((int(rank) for rank in ranks if rank.isdecimal()), detect_ranks(environment)[0])
 
 
 def resolve_ranks(rank: int | str | None, world_size: int | None, sampler: Any) -> tuple[int, int]:

@@ -53,3 +53,8 @@ def generator(*parts: int | str) -> np.random.Generator:
 def sample_generator(seed: int, epoch: int, position: int) -> np.random.Generator:
     """The generator for the sample at `position` in an epoch's global order."""
     return generator("sample", seed, epoch, position)
+
+
+def global_seed(*parts: int | str) -> int:
+    """For the global generators of a worker process, which may be seeded without a race."""
+    return int(hashed(1, "global", *parts)[0])

@@ -26,7 +26,7 @@ from aioloader.transforms.arranging import KeepEncoded
 _BATCH = 32
 _LOADER_OPTIONS = frozenset(
     {"shuffle", "seed", "sampler", "on_error", "max_error_rate", "timeout", "progress"}
-    | {"num_workers", "concurrency", "memory_limit", "rank", "world_size"}
+    | {"num_workers", "concurrency", "memory_limit", "executor", "rank", "world_size"}
 )
 
 

@@ -61,8 +61,11 @@ class Chain:
             and trailing[0]._field == rest[0]._field
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"steps": self.steps}  # other threads may be filling the tail's cache
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Chain.__init__(self, state["steps"])  # older pickles lack some of what is derived
+        Chain.__init__(self, state["steps"])
 
     def plan_decode(self, sample: Any, rng: Rng) -> Callable[[], tuple[Any, int]]:
         """A function that gives the decoded sample, and how many steps were done on the way.
@@ -132,10 +135,13 @@ class Chain:
                 samples[place] = _outcome(reference, [step], samples[place], chunk[place].rng, True)
         return samples
 
+    def until_tail(self, sample: Any, rng: Rng, done: int) -> Any:
+        return reference(self.steps[done : self.tail_start], sample, rng, True)
+
     def transform(self, sample: Any, rng: Rng, done: int) -> tuple[Any, Kernels | None]:
         """Do the steps from `done` on, but for those that the returned kernels will do."""
         if done < self.tail_start:
-            sample = reference(self.steps[done : self.tail_start], sample, rng, True)
+            sample = self.until_tail(sample, rng, done)
         kernels = self.tail.kernels_for(sample) if self.tail else None
         if self.tail and kernels is None:
             sample = reference(self.steps[self.tail_start :], sample, rng)

@@ -44,6 +44,19 @@ class Affine(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class ScaledBytes:
+    """Stands for the float32 batch `values * scale + offset`, at a quarter of its size."""
+
+    values: Any
+    scale: Any
+    offset: Any
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.values.nbytes)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Kernel:
     """The steps for values of one shape and dtype. `shape` and `dtype` describe a result."""
 
@@ -51,8 +64,13 @@ class Kernel:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     passes: tuple[Formula, ...]
-    image_affine: Affine | None
-    """Set for large uint8 images, where NumPy beats numexpr by working on each while in cache."""
+    byte_affine: Affine | None
+    """Set where the values are uint8, and this is all that the passes do."""
+
+    @property
+    def _image_affine(self) -> Affine | None:
+        """For large images NumPy beats numexpr, by working on each while it is in cache."""
+        return self.byte_affine if math.prod(self.shape) >= _SMALLEST_IMAGE_BY_IMAGE else None
 
     @property
     def result_bytes(self) -> int:
@@ -63,9 +81,9 @@ class Kernel:
         if self.to_channels_first:
             values = [channels_first(value) for value in values]
         batch = allocate((len(values), *self.shape), self.dtype)
-        if self.image_affine is None:
+        if (affine := self._image_affine) is None:
             return self._evaluate(stack_into(batch, values), batch)
-        scale, offset = self.image_affine
+        scale, offset = affine
 
         def fill(place: int) -> None:
             result = batch[place]
@@ -76,9 +94,17 @@ class Kernel:
         share(fill, len(values))
         return batch
 
+    def stack_bytes(self, values: Sequence[Array], allocate: Allocate) -> ScaledBytes:
+        """As `stack`, but with the arithmetic of `byte_affine` left to a GPU."""
+        assert self.byte_affine is not None
+        if self.to_channels_first:
+            values = [channels_first(value) for value in values]
+        batch = allocate((len(values), *self.shape), np.dtype(np.uint8))
+        return ScaledBytes(stack_into(batch, values), *self.byte_affine)
+
     def finish(self, batch: Array, allocate: Allocate, *, overwrite: bool) -> Array:
         """One finished batch from the values already stacked."""
-        if self.image_affine is not None:
+        if self._image_affine is not None:
             return self.stack(list(batch), allocate)
         if self.to_channels_first:
             batch = batch.transpose(0, 3, 1, 2) if batch.ndim == 4 else batch[:, None]
@@ -117,10 +143,8 @@ def compile_kernel(steps: Sequence[Elementwise], value: Array) -> Kernel | None:
     formulas = [_as_formula(op) for op in (operations[:cut] if affine else operations)]
     if affine:
         formulas.append(Formula("{x} * {0} + {1}", affine))
-    by_image = not cut and value.dtype == np.uint8 and value.size >= _SMALLEST_IMAGE_BY_IMAGE
-    return Kernel(
-        to_channels_first, value.shape, dtype, _merge(formulas), affine if by_image else None
-    )
+    byte_affine = affine if not cut and value.dtype == np.uint8 else None
+    return Kernel(to_channels_first, value.shape, dtype, _merge(formulas), byte_affine)
 
 
 def _as_formula(operation: Operation) -> Formula:

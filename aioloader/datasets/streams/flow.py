@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from aioloader.datasets.base import Dataset
 from aioloader.datasets.sample_cache import Shelf
+from aioloader.errors import UnusableFunctionError
 from aioloader.runtime.watch import Watch
 from aioloader.transforms.chain import Chain
 
@@ -52,6 +53,7 @@ class Element:
 
     def fail(self, error: BaseException, stage: str) -> None:
         self.error, self.stage, self.value, self.size = error, stage, None, 0
+        self.fatal |= isinstance(error, UnusableFunctionError)
 
 
 def settle_credits(credits: tuple[Credit, ...]) -> None:

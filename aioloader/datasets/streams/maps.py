@@ -1,10 +1,11 @@
 """The nodes that change samples one by one: `map`, `filter` and `transform`."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,13 +13,15 @@ from aioloader.datasets.readers import Reader, make_tuner
 from aioloader.datasets.streams.flow import NO_STEPS, Buffer, Element, Flow, Mark
 from aioloader.datasets.streams.node import Node, Pass
 from aioloader.datasets.streams.working import Working
-from aioloader.errors import FormatError
+from aioloader.errors import FormatError, UnusableFunctionError
 from aioloader.runtime import loops
 from aioloader.runtime.lanes import aside
 from aioloader.runtime.tuning import ChunkSizer
-from aioloader.sampling.seeds import generator
-from aioloader.transforms.base import Transform, takes_rng
+from aioloader.sampling.seeds import generator, global_seed
+from aioloader.transforms.base import Rng, Transform, takes_rng
 from aioloader.transforms.chain import Chain
+
+T = TypeVar("T")
 
 _CHUNK_SECONDS = 0.010
 _LARGEST_CHUNK = 256
@@ -101,11 +104,18 @@ class _Calling(Reader):
     def _rng(self, purpose: str, element: Element) -> np.random.Generator:
         return generator(purpose, *self._seeds, str(element.mark))
 
-    def _finish(self, elements: Sequence[Element]) -> None:
+    def _finish(self, elements: Sequence[Element], abandoned: Callable[[], bool]) -> None:
         """They all have one chain."""
-        chain = elements[0].chain
+        chain, processes = elements[0].chain, self._scope.limits.processes
         rngs = [self._rng("steps", element) if chain.random else None for element in elements]
-        results = chain.run_all([element.value for element in elements], rngs)
+        if processes is not None and chain.tail_start:
+            calls = [
+                (self._global_seed("steps", element), (element.value, rng, np.empty))
+                for element, rng in zip(elements, rngs, strict=True)
+            ]
+            results = processes.map(chain, chain.run, calls, abandoned)
+        else:
+            results = chain.run_all([element.value for element in elements], rngs)
         for element, result in zip(elements, results, strict=True):
             if isinstance(result, Exception):
                 undecodable = element.encoded and isinstance(result, FormatError)
@@ -113,13 +123,21 @@ class _Calling(Reader):
             else:
                 element.value, element.chain, element.encoded = result, NO_STEPS, False
 
-    def _call(self, function: Callable[..., Any], element: Element) -> Any:
+    def _global_seed(self, purpose: str, element: Element) -> int:
+        return global_seed(purpose, *self._seeds, str(element.mark))
+
+    def _arguments(self, element: Element) -> tuple[Any, Rng]:
         sample = element.value
         if type(sample) is dict and not self._node.filters:  # it may be the source's own
             sample = dict(sample)
-        return (
-            function(sample, rng=self._rng("map", element)) if self._takes_rng else function(sample)
-        )
+        return sample, self._rng("map", element) if self._takes_rng else None
+
+    async def _on_a_worker(self, work: Callable[..., T], elements: Sequence[Element]) -> T:
+        abandoned = False
+        try:
+            return await self._scope.workers.run(work, elements, lambda: abandoned)
+        finally:
+            abandoned = True
 
     def _store(self, element: Element, result: Any) -> None:
         if self._node.filters:
@@ -137,10 +155,10 @@ class _Awaiting(_Calling):
         (element,) = items
         if _is_unfinished(element):
             async with aside(queueing=True):
-                await self._scope.workers.run(self._finish, [element])
+                await self._on_a_worker(self._finish, [element])
         if element.error is None:
             assert self._node.function is not None
-            self._store(element, await self._call(self._node.function, element))
+            self._store(element, await _call(self._node.function, *self._arguments(element)))
 
 
 class _OnWorkers(_Calling):
@@ -152,39 +170,61 @@ class _OnWorkers(_Calling):
         if self._node.function is None and not any(map(_is_unfinished, items)):
             self.size = _LARGEST_CHUNK
             return
-        abandoned = False
-        try:
-            seconds = await self._scope.workers.run(self._work, items, lambda: abandoned)
-        finally:
-            abandoned = True
+        seconds = await self._on_a_worker(self._work, items)
         self._sizer.record(len(items), seconds)
         self.size = self._sizer.size
 
     def _work(self, elements: Sequence[Element], abandoned: Callable[[], bool]) -> float:
         started, function = perf_counter(), self._node.function
-        for chain in {element.chain for element in elements if element.chain.batched_end}:
-            self._finish([element for element in elements if element.chain is chain])
-        for element in elements:
-            if abandoned():
-                break
-            if element.error is None and _is_unfinished(element):
-                self._finish([element])
-            if function is not None and element.error is None:
-                try:
-                    self._store(element, _not_a_coroutine(self._call(function, element), element))
-                except Exception as error:
-                    element.fail(error, "transform")
+        processes = self._scope.limits.processes
+        together = [
+            e for e in elements if (_is_unfinished(e) if processes else e.chain.batched_end)
+        ]
+        for chain in {element.chain for element in together}:
+            self._finish([element for element in together if element.chain is chain], abandoned)
+        call = function and functools.partial(_call_plain, function, self._node.filters)
+        if processes is None:
+            self._call_here(call, elements, abandoned)
+        elif call and (due := [element for element in elements if element.error is None]):
+            calls = [(self._global_seed("map", e), self._arguments(e)) for e in due]
+            results = processes.map(self._node, call, calls, abandoned)
+            for element, result in zip(due, results, strict=True):
+                if isinstance(result, Exception):
+                    element.fail(result, "transform")
+                else:
+                    self._store(element, result)
         seconds = perf_counter() - started
         self._scope.meters.stages["transform"].add(len(elements), seconds)
         return seconds
 
+    def _call_here(
+        self,
+        call: Callable[..., Any] | None,
+        elements: Sequence[Element],
+        abandoned: Callable[[], bool],
+    ) -> None:
+        for element in elements:
+            if abandoned():
+                break
+            if element.error is None and _is_unfinished(element):
+                self._finish([element], abandoned)
+            if call is not None and element.error is None:
+                try:
+                    self._store(element, call(*self._arguments(element)))
+                except Exception as error:
+                    element.fail(error, "transform")
 
-def _not_a_coroutine(result: Any, element: Element) -> Any:
+
+def _call(function: Callable[..., Any], sample: Any, rng: Rng) -> Any:
+    return function(sample) if rng is None else function(sample, rng=rng)
+
+
+def _call_plain(function: Callable[..., Any], filters: bool, sample: Any, rng: Rng) -> Any:
+    result = _call(function, sample, rng)
     if inspect.iscoroutine(result):
         result.close()
-        element.fatal = True
-        raise TypeError(
+        raise UnusableFunctionError(
             "a plain function runs on a worker thread, and this one returned a coroutine. Pass the "
             "async function itself, or a functools.partial of it"
         )
-    return result
+    return bool(result) if filters else result  # a regular expression's match can't be pickled

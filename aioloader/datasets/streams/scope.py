@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from aioloader.datasets.streams.flow import Buffer, Flow
@@ -10,9 +10,13 @@ from aioloader.runtime import loops
 from aioloader.runtime.clock import LoopClock
 from aioloader.runtime.loops import Loop
 from aioloader.runtime.meters import Meters
+from aioloader.runtime.numa import Node
 from aioloader.runtime.tasks import Tasks
 from aioloader.runtime.threads import ThreadPool
 from aioloader.sample import UNKNOWN_SAMPLE_BYTES
+
+if TYPE_CHECKING:
+    from aioloader.runtime.processes.pool import Session
 
 _SHORTEST_BUFFER = 16
 _BUFFERS_SHARE = 4  # of the memory limit, a stream's own buffers get one part in this many
@@ -26,6 +30,8 @@ class Limits(NamedTuple):
     concurrency: int | None = None
     timeout: float | None = None
     ordered: bool = True
+    node: Node | None = None
+    processes: "Session | None" = None
 
     @property
     def buffer_bytes(self) -> int:
@@ -48,8 +54,8 @@ class Scope:
         self._uses_callers_loop = False
         self.holder = holder
         """Keeps datasets open from one pass to the next."""
-        self.workers = ThreadPool("aioloader-worker", limits.workers)
-        self.readers = ThreadPool("aioloader-reader")
+        self.workers = ThreadPool("aioloader-worker", limits.workers, node=limits.node)
+        self.readers = ThreadPool("aioloader-reader", node=limits.node)
         self.events = 0
         """Changes whenever a source or a map makes progress."""
         self._broken = self._closed = False

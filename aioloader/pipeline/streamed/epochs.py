@@ -92,6 +92,8 @@ class StreamEpochs(Epochs):
                 settings.concurrency,
                 settings.timeout,
                 settings.ordered,
+                settings.node,
+                settings.process_session(),
             )
             epoch = place.epoch if self._steps is None else 0
             scope = Scope(limits, callers_loop, self._holder)

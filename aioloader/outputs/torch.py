@@ -1,0 +1,37 @@
+"""Batches as torch tensors. This module imports torch, so it is imported only when needed."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from aioloader.outputs.base import Output, map_leaves
+from aioloader.sample import is_plain_array
+
+_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD"))
+
+
+def as_tensor(value: Any) -> Any:
+    """A tensor over the same memory. What torch has no dtype for, such as text, stays as it is."""
+    if not is_plain_array(value) or (dtype := value.dtype.newbyteorder("=")) not in _DTYPES:
+        return value
+    array = np.asarray(value, dtype)
+    odd_strides = any(stride < 0 or stride % dtype.itemsize for stride in array.strides)
+    if odd_strides or not (array.flags.writeable and array.flags.aligned):
+        array = array.copy()
+    return torch.from_numpy(array)
+
+
+class TorchOutput(Output):
+    def __init__(self, device: Any = None) -> None:
+        self._device = device
+
+    def convert(self, batch: Any) -> Any:
+        return map_leaves(batch, as_tensor)
+
+    def receive(self, converted: Any) -> Any:
+        return converted if self._device is None else map_leaves(converted, self._moved)
+
+    def _moved(self, value: Any) -> Any:
+        """Graph batches and the like move themselves."""
+        return value.to(self._device) if callable(getattr(value, "to", None)) else value

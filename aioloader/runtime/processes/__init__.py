@@ -1,0 +1,1 @@
+"""Spawned workers for `executor="process"`."""

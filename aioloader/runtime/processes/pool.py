@@ -1,0 +1,152 @@
+"""A loader's worker processes. A worker thread borrows one for a chunk, and waits for it."""
+
+import contextlib
+import hashlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import cloudpickle
+
+from aioloader.errors import UnusableFunctionError, describe
+from aioloader.runtime.processes.child import Code
+from aioloader.runtime.processes.exchange import NO_CALL, START, Parcel
+from aioloader.runtime.processes.worker import PATIENCE_SECONDS, Abandoned, Worker, WorkerDied
+
+Call: TypeAlias = tuple[int, tuple[Any, ...]]
+"""A seed for the global generators, and the arguments."""
+
+
+class ProcessPool:
+    """Workers start when first needed, and last from one epoch to the next."""
+
+    def __init__(self, size: int) -> None:
+        if os.name != "posix":
+            raise ValueError('executor="process" needs Linux or macOS')
+        self._size, self._owner = size, os.getpid()
+        self._slots = threading.Semaphore(size)
+        self._idle: list[Worker] = []
+        self._all: set[Worker] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ProcessPool, (self._size,)
+
+    @contextlib.contextmanager
+    def borrow(self, abandoned: Callable[[], bool]) -> Iterator[Worker]:
+        while not self._slots.acquire(timeout=PATIENCE_SECONDS):
+            if abandoned():
+                raise Abandoned
+        try:
+            if abandoned():
+                raise Abandoned
+            worker = self._living_worker()
+            try:
+                yield worker
+            finally:
+                self._idle.append(worker) if worker.alive else self._all.discard(worker)
+        finally:
+            self._slots.release()
+
+    def _living_worker(self) -> Worker:
+        with contextlib.suppress(IndexError):
+            while not (worker := self._idle.pop()).alive:
+                self._all.discard(worker)
+            return worker
+        self._all.add(worker := Worker())
+        return worker
+
+    def session(self) -> "Session":
+        if self._owner != os.getpid():  # the workers are those of the process that was forked
+            ProcessPool.__init__(self, self._size)
+        return Session(self)
+
+    def close(self) -> None:
+        """It takes no lock, so a finalizer may call it. Later work starts new workers."""
+        workers, self._all, self._idle = self._all, set(), []
+        for worker in workers.copy():
+            worker.kill()
+
+
+class Session:
+    """One iteration's use of the pool. It pickles each function once, so that the workers see
+    what was changed between epochs, as threads would."""
+
+    def __init__(self, pool: ProcessPool) -> None:
+        self._pool = pool
+        self._pickled: dict[object, tuple[bytes, Code]] = {}
+        self._pickling = threading.Lock()
+
+    def map(
+        self,
+        key: object,
+        function: Callable[..., Any],
+        calls: Sequence[Call],
+        abandoned: Callable[[], bool],
+    ) -> list[Any]:
+        """Each call's result or exception. `key` is the same whenever `function` is."""
+        results: dict[int, Any] = {}
+        try:
+            digest, code = self._pickle(key, function)
+            while len(results) < len(calls):
+                with self._pool.borrow(abandoned) as worker:
+                    self._attempt(worker, digest, code, calls, results, abandoned)
+        except (Abandoned, UnusableFunctionError) as error:
+            return [error] * len(calls)
+        return [results[place] for place in range(len(calls))]
+
+    def _pickle(self, key: object, function: Callable[..., Any]) -> tuple[bytes, Code]:
+        with self._pickling:
+            if key not in self._pickled:
+                try:
+                    code = Code(cloudpickle.dumps(function), list(sys.path), os.getcwd())
+                except Exception as error:
+                    raise _unsendable("pickled", describe(error)) from error
+                digest = hashlib.sha256(code.pickled + os.fsencode(code.folder)).digest()
+                self._pickled = {**self._pickled, key: (digest, code)}
+            return self._pickled[key]
+
+    def _attempt(
+        self,
+        worker: Worker,
+        digest: bytes,
+        code: Code,
+        calls: Sequence[Call],
+        results: dict[int, Any],
+        abandoned: Callable[[], bool],
+    ) -> None:
+        """Fill in all that is missing or, if the worker dies, the call that it died of."""
+        exchange = worker.exchange
+        exchange.end = START
+        sent: dict[int, tuple[int, Parcel]] = {}
+        for place, (seed, arguments) in enumerate(calls):
+            try:
+                if place not in results:
+                    sent[place] = seed, exchange.put(arguments)
+            except Exception as error:
+                results[place] = error
+        kept = frozenset(digest for digest, _ in self._pickled.values())
+        try:
+            replies = worker.run(digest, code, kept, list(sent.values()), abandoned)
+        except WorkerDied as death:
+            between_calls = exchange.progress == NO_CALL
+            if between_calls and not worker.has_replied:
+                raise _unsendable("loaded in a worker process", str(death)) from None
+            if not between_calls:
+                results[list(sent)[exchange.progress]] = death.with_traceback(None)
+            return
+        if isinstance(replies, str):
+            raise _unsendable("loaded in a worker process", replies)
+        for place, parcel in zip(sent, replies, strict=True):
+            try:
+                results[place] = exchange.take(parcel)
+            except Exception as error:
+                results[place] = error
+
+
+def _unsendable(verb: str, reason: str) -> UnusableFunctionError:
+    return UnusableFunctionError(
+        f"the function can't be {verb}: {reason}. Make such things as locks and open files on "
+        'its first call, or pass executor="thread"'
+    )

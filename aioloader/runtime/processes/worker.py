@@ -1,0 +1,109 @@
+"""One worker process, as the thread that has borrowed it sees it.
+
+`multiprocessing` would import the user's script again, and its pools can't say which task a dead
+worker was on. So this starts a bare interpreter, and sends it functions by cloudpickle.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import weakref
+from collections.abc import Callable
+from multiprocessing.connection import Pipe
+from typing import Any
+
+from aioloader.runtime.processes.child import Code, Request
+from aioloader.runtime.processes.exchange import NO_CALL, Exchange, Parcel, new_descriptor
+
+PATIENCE_SECONDS = 0.25
+
+_START = (
+    "import sys; sys.path[:] = sys.argv[3:]; "
+    "from aioloader.runtime.processes.child import serve; serve(*map(int, sys.argv[1:3]))"
+)
+# Each worker has one core's worth of the machine.
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
+
+
+class WorkerDied(RuntimeError):
+    """Users meet it as the cause of a `SampleError`."""
+
+
+class Abandoned(Exception):
+    """Nobody waits for the results any more."""
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._connection, theirs = Pipe()
+        self.exchange = Exchange(new_descriptor())
+        self._known: frozenset[bytes] = frozenset()
+        self.has_replied = False
+        descriptors = theirs.fileno(), self.exchange.descriptor
+        weakref.finalize(self, os.close, self.exchange.descriptor)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _START, *map(str, (*descriptors, *sys.path))],
+                stdin=subprocess.PIPE,
+                pass_fds=descriptors,
+                env=dict.fromkeys(_THREAD_COUNTS, "1") | os.environ,
+                start_new_session=True,  # so that Ctrl-C gives one traceback
+            )
+        self.kill = weakref.finalize(self, _kill, self._process, os.getpid())
+        """From any thread. The descriptors close once nobody is using this object."""
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def run(
+        self,
+        digest: bytes,
+        code: Code,
+        kept: frozenset[bytes],
+        calls: list[tuple[int, Parcel]],
+        abandoned: Callable[[], bool],
+    ) -> list[Parcel] | str:
+        """After `WorkerDied`, the exchange's progress says which call it was making."""
+        self.exchange.progress = NO_CALL
+        needed = None if digest in self._known else code
+        with contextlib.suppress(EOFError, OSError):
+            self._connection.send(Request(digest, needed, kept, calls, self.exchange.end))
+            reply: list[Parcel] | str = self._receive(abandoned)
+            self._known = self._known & kept | (set() if isinstance(reply, str) else {digest})
+            self.has_replied = True
+            return reply
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(4 * PATIENCE_SECONDS)  # for its own exit code
+        self.kill()
+        raise WorkerDied(f"the worker process died {_how(self._process.returncode)}")
+
+    def _receive(self, abandoned: Callable[[], bool]) -> Any:
+        while not self._connection.poll(PATIENCE_SECONDS):
+            if abandoned():
+                self.kill()
+                raise Abandoned
+            if not self.alive:  # a process that it started may hold the connection open
+                raise EOFError
+        return self._connection.recv()
+
+
+def _kill(process: "subprocess.Popen[bytes]", owner: int) -> None:
+    if os.getpid() != owner:  # a fork of the user's, which has copied the finalizer
+        return
+    if process.poll() is None:
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)  # with whatever a transform started
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(4 * PATIENCE_SECONDS)
+    assert process.stdin is not None
+    process.stdin.close()
+
+
+def _how(code: int | None) -> str:
+    if code is None or code >= 0:
+        return f"with exit code {code}"
+    hint = ", which is often the kernel's answer to too little memory" * (-code == signal.SIGKILL)
+    return f"of signal {-code} ({signal.strsignal(-code)}){hint}"
