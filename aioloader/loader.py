@@ -15,13 +15,14 @@ from aioloader.datasets.adapter import as_dataset
 from aioloader.datasets.streams.stream import Stream
 from aioloader.errors import SampleError
 from aioloader.outputs.choice import choose_output
+from aioloader.outputs.lightning import calling_trainer
 from aioloader.pipeline.delivery import END, Delivery
 from aioloader.pipeline.engine import Shared
 from aioloader.pipeline.epochs import Epochs
 from aioloader.pipeline.failures import FAILURES_KEPT, FailureLog
 from aioloader.pipeline.indexed.epochs import DatasetEpochs
 from aioloader.pipeline.iterators import AsyncBatches, BlockingBatches
-from aioloader.pipeline.listeners import EpochListener, Listener, ProgressListener
+from aioloader.pipeline.listeners import EpochListener, Listener, OneBehind, ProgressListener
 from aioloader.pipeline.run import Run
 from aioloader.pipeline.stats import Stats, summarise
 from aioloader.pipeline.streamed.epochs import StreamEpochs
@@ -32,7 +33,7 @@ from aioloader.runtime.loops import Loop
 from aioloader.runtime.numa import choose_node
 from aioloader.sampling.cursor import next_batch
 from aioloader.sampling.plan import Dealer, Planner
-from aioloader.sampling.ranks import count_local_ranks, find_local_rank, resolve_ranks
+from aioloader.sampling.ranks import count_local_ranks, detect_ranks, find_local_rank, resolve_ranks
 from aioloader.transforms.base import plain_function
 
 
@@ -78,6 +79,8 @@ class DataLoader:
         if not isinstance(dataset, Stream):
             dataset = as_dataset(dataset)
             dataset._check_usable()
+        self._rank_option = rank
+        self._awaits_ranks = world_size is None and detect_ranks()[1] == 1
         rank, world_size = resolve_ranks(
             rank, world_size, sampler if batch_sampler is None else batch_sampler
         )
@@ -120,7 +123,7 @@ class DataLoader:
             self._epochs = StreamEpochs(dataset, planner, self._settings)
         else:
             self._epochs = DatasetEpochs(dataset, planner, self._settings)
-        self._world_size = world_size
+        self._planner = planner
         self._progress = arguments.flag("progress", progress)
         self._cursor = self._epochs.cursor
         self._failures: deque[SampleError] = deque(maxlen=FAILURES_KEPT)
@@ -144,6 +147,7 @@ class DataLoader:
 
     def __len__(self) -> int:
         """This rank's planned steps in a whole epoch."""
+        self._follow_ranks()
         return self._epochs.count_steps()
 
     @property
@@ -177,6 +181,7 @@ class DataLoader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration go on from `state`. This ends an iteration in progress."""
         self._require_order("resumed")
+        self._follow_ranks()
         place = self._epochs.load(state)
         self._end_iteration()
         self._cursor.load(place)
@@ -248,17 +253,38 @@ class DataLoader:
 
     def _begin_epoch(self, callers_loop: Loop) -> Delivery:
         self._end_iteration()
-        self._warn_of_break()
+        self._follow_ranks()
+        trainer = calling_trainer()
+        if trainer.epoch is None:
+            self._warn_of_break()
+        else:
+            self._cursor.catch_up(trainer.epoch)
         place = self._cursor.begin()
-        listener = (ProgressListener if self._progress else EpochListener)(self._epochs)
+        listener: Listener = (ProgressListener if self._progress else EpochListener)(self._epochs)
+        if trainer.reads_ahead:
+            listener = OneBehind(listener)
         failures = FailureLog(self._settings.max_error_rate, self._failures, place.position > 0)
         run = self._begin(place, None, self._settings, callers_loop)
         self._delivery = Delivery(run, failures, listener)
         return self._delivery
 
+    def _follow_ranks(self) -> None:
+        """Lightning and many scripts start the ranks only after they have made the loader."""
+        if not self._awaits_ranks or detect_ranks()[1] == 1:
+            return
+        rank, world_size = resolve_ranks(self._rank_option, None, self._planner.sampler)
+        if world_size > 1:
+            dealer = dataclasses.replace(self._planner.dealer, rank=rank, world_size=world_size)
+            planner = dataclasses.replace(self._planner, dealer=dealer)
+            self._epochs.replan(planner, self._settings)
+            every_step = dealer.even or self._settings.keep_every_step
+            self._settings = dataclasses.replace(self._settings, keep_every_step=every_step)
+            self._planner = planner
+        self._awaits_ranks = False
+
     def _warn_of_break(self) -> None:
         broke_off = not (self._cursor.untouched or self._cursor.place.finished)
-        if broke_off and self._world_size > 1 and not self._warned_of_break:
+        if broke_off and self._planner.dealer.world_size > 1 and not self._warned_of_break:
             self._warned_of_break = True
             warnings.warn(
                 "The last epoch was left unfinished, and this iteration starts the next. Every "

@@ -8,9 +8,10 @@ from aioloader.datasets import guards
 from aioloader.datasets.base import Dataset
 from aioloader.pipeline.engine import Shared
 from aioloader.pipeline.run import Run
-from aioloader.pipeline.work import Batch
+from aioloader.pipeline.work import Batch, Settings
 from aioloader.runtime.loops import Loop
 from aioloader.sampling.cursor import Cursor
+from aioloader.sampling.plan import Planner
 
 
 class Epochs:
@@ -53,6 +54,10 @@ class Epochs:
 
     def note_delivery(self, start: Any, batch: Batch) -> None:
         """Move the cursor past a batch of the iteration that began at `start`."""
+        raise NotImplementedError
+
+    def replan(self, planner: Planner, settings: Settings) -> None:
+        """Between iterations, for other ranks."""
         raise NotImplementedError
 
     def stop_reading_ahead(self) -> None:

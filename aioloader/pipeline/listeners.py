@@ -54,3 +54,29 @@ class ProgressListener(EpochListener):
 
     def stopped(self) -> None:
         self._bar.close()
+
+
+class OneBehind(Listener):
+    """For a consumer that always holds a batch which it has not begun to use."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._held: Batch | None = None
+
+    def delivered(self, batch: Batch) -> None:
+        self._pass_on()
+        self._held = batch
+
+    def finished(self) -> None:
+        self._pass_on()
+        self._listener.finished()
+
+    def _pass_on(self) -> None:
+        if self._held is not None:
+            self._listener.delivered(self._held)
+
+    def failed_to_start(self) -> None:
+        self._listener.failed_to_start()
+
+    def stopped(self) -> None:
+        self._listener.stopped()

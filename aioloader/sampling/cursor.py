@@ -65,6 +65,14 @@ class Cursor(Generic[P]):
         else:
             self.place = self._next_start = (self._loaded or self.place).start_of(epoch)
 
+    def catch_up(self, epoch: int) -> None:
+        """As `set_epoch`, for a caller that counts epochs itself, but never back over a batch."""
+        unused = self._next_start is None and not self.place.position
+        if epoch > (self._next_start or self.place.following()).epoch or (
+            unused and epoch == self.place.epoch
+        ):
+            self.set_epoch(epoch)
+
     def load(self, place: P) -> None:
         self.place = self._loaded = place
         self._next_start = next_batch(place)

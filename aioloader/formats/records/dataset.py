@@ -30,7 +30,8 @@ _BYTES_SEARCHED_FOR_NAMES = 64 * 1024 * 1024
 class RecordDataset(FormatDataset):
     """A subclass defines `_records`."""
 
-    _head_bytes = HEAD_BYTES + 32 * 1024  # so that it is enough when compressed, however badly
+    # Enough however badly it is compressed, though gzip reads 128 KiB at a time from Python 3.12.
+    _head_bytes = HEAD_BYTES + 160 * 1024
 
     def __init__(
         self,

@@ -98,6 +98,10 @@ class DatasetEpochs(Epochs):
     def note_delivery(self, start: Place, batch: Batch) -> None:
         self.cursor.place = Place(start.epoch, batch.step.end, batch.step.last)
 
+    def replan(self, planner: Planner, settings: Settings) -> None:
+        self._planner = planner
+        self.stop_reading_ahead()
+
     def stop_reading_ahead(self) -> None:
         self._keeps.clear()
 

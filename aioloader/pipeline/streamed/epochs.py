@@ -139,6 +139,13 @@ class StreamEpochs(Epochs):
         self._reading.outlives_run = batch.step.last and self._steps is not None
         settle_credits(batch.credits)
 
+    def replan(self, planner: Planner, settings: Settings) -> None:
+        _check_options(planner, settings)
+        self._dealer, place = planner.dealer, self.cursor.place
+        self.stop_reading_ahead()
+        if place.position:  # its marks are those of another split
+            self.cursor.load(StreamPlace(epoch_samples=place.epoch_samples))
+
     def stop_reading_ahead(self) -> None:
         if self._reading is not None:
             self._reading.close()

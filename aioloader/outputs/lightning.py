@@ -1,0 +1,40 @@
+"""What a Lightning `Trainer` does with a loader and doesn't tell it.
+
+It reads one batch ahead of an unsized loader, and checkpoints the loader's state as if that batch
+had been trained on. From a checkpoint at an epoch's end it loads no state at all. There is no hook
+for either, so this looks for its objects among the callers. It finds nothing if they are renamed.
+"""
+
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any, NamedTuple
+
+_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+
+
+class Trainer(NamedTuple):
+    epoch: int | None = None
+    """The epoch that it is training."""
+    reads_ahead: bool = False
+
+
+def calling_trainer() -> Trainer:
+    """For the call that starts an iteration."""
+    if not any(package in sys.modules for package in _PACKAGES):
+        return Trainer()
+    callers = {type(caller).__name__: caller for caller in _lightning_callers()}
+    if "_PrefetchDataFetcher" not in callers or "_EvaluationLoop" in callers:
+        return Trainer()
+    fetcher, progress = callers["_PrefetchDataFetcher"], callers.get("_FitLoop")
+    for name in ("epoch_progress", "current", "processed"):
+        progress = getattr(progress, name, None)
+    return Trainer(progress, getattr(fetcher, "length", 0) is None)
+
+
+def _lightning_callers() -> Iterator[Any]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_globals.get("__name__", "").startswith(_PACKAGES):
+            yield frame.f_locals.get("self")
+        frame = frame.f_back
