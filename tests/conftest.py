@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,8 @@ def s3(tmp_path_factory):
 def _loopback_only(monkeypatch, tmp_path_factory):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
+    # Without it, gloo listens on the address of this machine's name.
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
     monkeypatch.setenv("AIOLOADER_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
 
 

@@ -1,4 +1,6 @@
 import logging
+import subprocess
+import sys
 
 import pytest
 
@@ -117,3 +119,31 @@ def test_a_batch_of_audio_survives_being_moved_to_the_device(tmp_path):
     loader = al.DataLoader(al.synthetic.audio(2), 2, output="torch")
     [samples] = fit(loader, tmp_path, model=Listening(), max_epochs=1)
     assert torch.equal(samples[1], torch.from_numpy(al.synthetic.audio(2)[1]["audio"].samples))
+
+
+DDP = """
+import sys, pathlib, lightning, torch, aioloader as al
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen = torch.nn.Parameter(torch.zeros(1)), []
+    def training_step(self, batch):
+        self.seen += batch.tolist()
+        return self.weight.sum()
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+model, loader = Model(), al.DataLoader(range(7), 2, rank="auto", output="torch")
+trainer = lightning.Trainer(accelerator="cpu", devices=2, max_epochs=1, barebones=True)
+trainer.fit(model, loader)
+pathlib.Path(f"rank{trainer.global_rank}").write_text(str(model.seen))
+trainer.strategy.barrier()
+"""
+
+
+def test_a_loader_made_before_lightning_starts_its_ranks_is_split_among_them(put, tmp_path):
+    command = [sys.executable, put("fit.py", DDP)]
+    subprocess.run(command, cwd=tmp_path, check=True, timeout=100)
+    seen = [(tmp_path / f"rank{rank}").read_text() for rank in range(2)]
+    assert seen == ["[0, 2, 4, 6]", "[1, 3, 5, 0]"]

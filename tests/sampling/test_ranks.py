@@ -115,3 +115,14 @@ def test_torchs_distributed_sampler_works_alone_and_is_refused_beside_rank(torch
     assert sampler.epoch == 3
     with pytest.raises(ValueError, match="DistributedSampler"):
         al.DataLoader(range(10), sampler=sampler, rank=1, world_size=2)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_auto_follows_ranks_that_start_after_the_loader_is_made(streamed, monkeypatch):
+    data = al.Stream(range(8)) if streamed else range(8)
+    loader = al.DataLoader(data, 2, rank="auto", even=False)
+    assert next(iter(loader)).tolist() == [0, 1]
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    loader.set_epoch(0)
+    assert [batch.tolist() for batch in loader] == [[1, 3], [5, 7]]

@@ -45,17 +45,21 @@ class ProcessPool:
             try:
                 yield worker
             finally:
-                self._idle.append(worker) if worker.alive else self._all.discard(worker)
+                self._idle.append(worker) if worker.alive else self._retire(worker)
         finally:
             self._slots.release()
 
     def _living_worker(self) -> Worker:
         with contextlib.suppress(IndexError):
             while not (worker := self._idle.pop()).alive:
-                self._all.discard(worker)
+                self._retire(worker)
             return worker
         self._all.add(worker := Worker())
         return worker
+
+    def _retire(self, worker: Worker) -> None:
+        self._all.discard(worker)
+        worker.close()
 
     def session(self) -> "Session":
         if self._owner != os.getpid():  # the workers are those of the process that was forked
@@ -64,9 +68,12 @@ class ProcessPool:
 
     def close(self) -> None:
         """It takes no lock, so a finalizer may call it. Later work starts new workers."""
-        workers, self._all, self._idle = self._all, set(), []
-        for worker in workers.copy():
-            worker.kill()
+        if self._owner == os.getpid():
+            for worker in self._all.copy():
+                worker.kill()
+            with contextlib.suppress(IndexError):
+                while True:
+                    self._retire(self._idle.pop())
 
 
 class Session:

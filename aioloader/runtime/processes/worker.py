@@ -42,7 +42,7 @@ class Worker:
         self._known: frozenset[bytes] = frozenset()
         self.has_replied = False
         descriptors = theirs.fileno(), self.exchange.descriptor
-        weakref.finalize(self, os.close, self.exchange.descriptor)
+        self._free_memory = weakref.finalize(self, os.close, self.exchange.descriptor)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _START, *map(str, (*descriptors, *sys.path))],
@@ -52,7 +52,13 @@ class Worker:
                 start_new_session=True,  # so that Ctrl-C gives one traceback
             )
         self.kill = weakref.finalize(self, _kill, self._process, os.getpid())
-        """From any thread. The descriptors close once nobody is using this object."""
+        """From any thread."""
+
+    def close(self) -> None:
+        """Only for whoever holds the worker, since its descriptors' numbers will be reused."""
+        self.kill()
+        self._connection.close()
+        self._free_memory()
 
     @property
     def alive(self) -> bool:
