@@ -11,6 +11,7 @@ from aioloader.datasets.base import Dataset
 from aioloader.datasets.concat import concat
 from aioloader.datasets.streams.stream import Stream, mix
 from aioloader.datasets.tensor import TensorDataset
+from aioloader.display.show import show
 from aioloader.distributed.data import from_ray, to_ray
 from aioloader.errors import (
     AioloaderError,
@@ -191,6 +192,7 @@ __all__ = [
     "load_stream",
     "mix",
     "save",
+    "show",
     "synthetic",
     "to_json",
     "to_ray",

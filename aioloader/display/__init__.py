@@ -1,0 +1,1 @@
+"""What notebooks show: batches, outlines of datasets, plots and traces."""
