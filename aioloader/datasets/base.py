@@ -13,6 +13,7 @@ from aioloader import arguments
 from aioloader.codecs.decode import decode_sample
 from aioloader.datasets import guards
 from aioloader.datasets.batchable import Batchable
+from aioloader.datasets.outlined import Outlined
 from aioloader.datasets.replies import in_request_order, unwrap
 from aioloader.datasets.sample_cache import SampleCache, Shelf, total_stats
 from aioloader.datasets.selections import Listed, Selected, Selection, Slice, shares
@@ -39,7 +40,7 @@ class Route(NamedTuple):
     """A cache, which comes between the two."""
 
 
-class Dataset(Batchable):
+class Dataset(Batchable, Outlined):
     """Samples by index. A subclass defines `__len__`, and `get` or `read`.
 
     Its coroutines run on the caller's event loop. With `background = True` they run on

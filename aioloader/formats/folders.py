@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 from aioloader.datasets.files import FileDataset
+from aioloader.datasets.outlines import known_of
+from aioloader.display.outline import Outline, location_text
 from aioloader.errors import StorageError
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.making import Remembering
@@ -102,6 +104,15 @@ class ClassFolder(Remembering, FileDataset[FolderIndex]):
         if class_ends := self._indexed().class_ends:
             sample["label"] = bisect.bisect_right(class_ends, index)
         return sample
+
+
+@known_of.register
+def _outline(dataset: ClassFolder) -> Outline:
+    kind, source = type(dataset).__name__, location_text(dataset._listed_roots or [dataset.root])
+    if (index := dataset._index) is None:
+        return Outline(kind, source, classes=dataset._chosen)
+    fields = [dataset._file_field] + ["label"] * bool(index.class_ends)
+    return Outline(kind, source, len(index.paths), fields, index.classes)
 
 
 def _class_names(classes: Iterable[str]) -> list[str]:

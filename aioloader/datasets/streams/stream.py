@@ -16,7 +16,9 @@ from aioloader.datasets.streams.maps import Mapped, Transformed
 from aioloader.datasets.streams.mixing import Mixed, Recipe
 from aioloader.datasets.streams.node import Node
 from aioloader.datasets.streams.ordering import Shuffled, Taken
+from aioloader.datasets.streams.outlines import outline_of_node
 from aioloader.datasets.streams.packing import Packed
+from aioloader.display.outline import Outline
 from aioloader.runtime import loops
 from aioloader.transforms.base import as_transform
 
@@ -35,6 +37,14 @@ class Stream(Batchable):
 
     def __repr__(self) -> str:
         return f"<Stream: {self._node.describe()}>"
+
+    def _repr_html_(self) -> str:
+        """The source and the steps. Showing a stream never starts it."""
+        try:
+            outline = outline_of_node(self._node)
+        except Exception:  # a subclass that is half built, or steps too many to follow
+            outline = Outline(type(self).__name__)
+        return outline.html("stream")
 
     def map(self, function: Callable[..., Any]) -> "Stream":
         """An async function is run concurrently, and a plain one on the workers. Order is kept.

@@ -11,6 +11,8 @@ import numpy as np
 
 from aioloader.datasets.block_cache import Rows
 from aioloader.datasets.blocks import BlockDataset, Blocks
+from aioloader.datasets.outlines import known_of
+from aioloader.display.outline import Outline, location_text
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.making import Remembering
 from aioloader.formats.shared.part import Part
@@ -178,6 +180,18 @@ class FormatDataset(Remembering, BlockDataset):
             raise failures[min(failures)]
         await blocking.run(self._settle, parts)
         return _Opened(parts, _join(parts, remote))
+
+
+@known_of.register
+def _outline(dataset: FormatDataset) -> Outline:
+    kind, source = type(dataset).__name__, location_text(dataset._entries)
+    if dataset._opened is None:
+        return Outline(kind, source)
+    parts, blocks = dataset._opened
+    # Not `fields()`, which reads some records where the format has no schema.
+    choice = getattr(parts[0], "records", parts[0]).choice
+    fields = None if choice is None else choice.fields
+    return Outline(kind, source, blocks.length, fields, getattr(parts[0], "classes", None))
 
 
 def _join(parts: list[Part], remote: bool) -> Blocks:

@@ -11,6 +11,8 @@ import numpy as np
 from aioloader.datasets.base import Dataset
 from aioloader.datasets.streams.flow import Buffer, Element, Flow, Mark
 from aioloader.datasets.streams.node import Node, Pass
+from aioloader.datasets.streams.outlines import outline_of_node, streamed
+from aioloader.display.outline import Outline
 from aioloader.errors import StorageError
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.dataset import FormatDataset
@@ -158,3 +160,8 @@ def _elements(
         taken += len(some)
         size = _BYTES_IN_A_HOP * len(some) // sum(element.charge for element in elements) + 1
         yield elements
+
+
+@outline_of_node.register
+def _outline(node: FileSource) -> Outline:
+    return streamed(node._dataset, node._shuffle)
