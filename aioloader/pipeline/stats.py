@@ -1,10 +1,18 @@
 """Where an iteration's time went, and what to change."""
 
+import json
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from time import perf_counter
+from typing import NamedTuple
 
+from aioloader.display import markup, plot
+from aioloader.display.figure import Figure
+from aioloader.display.trace import trace
 from aioloader.pipeline.work import Settings
 from aioloader.runtime.meters import Meters
+from aioloader.runtime.timeline import Recording
 
 _CONSUMER_WAITS_LITTLE = 0.15
 _WORKERS_SATURATED = 0.75
@@ -23,8 +31,21 @@ class StageStats:
     """Time held back because what follows was full."""
 
 
+class _Detail(NamedTuple):
+    recording: Recording
+    started: float
+    gathers: bool
+    fetching_seconds: float
+
+
+class _Detailed:
+    """A slot that is no dataclass field, so that `asdict`, equality and pickles leave it out."""
+
+    __slots__ = ("_detail",)
+
+
 @dataclass(frozen=True, slots=True, repr=False)
-class Stats:
+class Stats(_Detailed):
     """A snapshot of the current or latest iteration. Printing it gives a table and advice."""
 
     stages: dict[str, StageStats]
@@ -46,12 +67,62 @@ class Stats:
     def samples_per_second(self) -> float:
         return self.samples / self.elapsed_seconds if self.elapsed_seconds else 0.0
 
-    def __repr__(self) -> str:
+    def plot(self) -> Figure:
+        """A bar for each stage and for your loop: working, waiting for input, and held back.
+
+        A notebook shows it at once. Elsewhere, `save` the result as .svg or .html.
+        """
+        drawing = self._drawing()
+        html = markup.block(drawing + markup.note(self.advice))
+        return Figure("the time in each stage", html, {".svg": drawing.encode})._drawn()
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write what each thread did, as JSON for Perfetto. It has the latest 50,000 records."""
+        detail: _Detail | None = getattr(self, "_detail", None)
+        if detail is None:
+            raise ValueError(
+                "a copy of stats has no trace: call save_trace on what loader.stats() returns"
+            )
+        events = trace(detail.recording, detail.started, detail.gathers)
+        Path(path).expanduser().write_text(json.dumps(events, separators=(",", ":")), "utf-8")
+
+    def _drawing(self) -> str:
+        elapsed, bars = self.elapsed_seconds, []
+        for name, stage in self.stages.items():
+            waits = stage.input_wait_seconds, stage.output_wait_seconds
+            working = max(0.0, elapsed - sum(waits))
+            if name == "fetch":  # it may have finished early, which neither wait counts
+                detail: _Detail | None = getattr(self, "_detail", None)
+                working = min(working, detail.fetching_seconds if detail else stage.busy_seconds)
+            seconds = (working, *waits) if stage.items or name == "fetch" else None
+            bars.append(plot.Bar(name, seconds, name == self.bottleneck))
+        waited = self.first_batch_seconds + self.consumer_wait_seconds if self.batches else elapsed
+        yours = max(0.0, elapsed - waited), waited, 0.0
+        bars.append(plot.Bar("your loop", yours, self.bottleneck == "consumer" and elapsed > 0))
+        return plot.svg(bars, elapsed)
+
+    def _headline(self) -> str:
         failed = f", {self.failures:,} failed" if self.failures else ""
-        lines = [
+        return (
             f"{self.samples:,} samples in {self.batches:,} batches{failed}, "
             f"{self.elapsed_seconds:.2f} s, {self.samples_per_second:,.0f} samples/s "
-            f"({self.workers} workers, concurrency {self.concurrency})",
+            f"({self.workers} workers, concurrency {self.concurrency})"
+        )
+
+    def _repr_html_(self) -> str:
+        rows = [["stage", "items", "busy s", "input wait s", "output wait s"]]
+        for name, stage in self.stages.items():
+            seconds = stage.busy_seconds, stage.input_wait_seconds, stage.output_wait_seconds
+            rows.append([markup.escaped(name), f"{stage.items:,}", *(f"{s:.2f}" for s in seconds)])
+        verdict = f"<b>bottleneck: {markup.escaped(self.bottleneck)}.</b>"
+        return markup.block(
+            f"<div>{self._headline()}</div>{markup.table(rows, numeric=True)}"
+            f"<div>{verdict} {markup.escaped(self.advice)}</div>"
+        )
+
+    def __repr__(self) -> str:
+        lines = [
+            self._headline(),
             f"{'stage':<10}{'items':>11}{'busy s':>10}{'input wait s':>15}{'output wait s':>15}",
         ]
         lines += (
@@ -92,7 +163,7 @@ def summarise(meters: Meters | None, settings: Settings) -> Stats:
     else:
         bottleneck = max(on_workers, key=on_workers.__getitem__)
 
-    return Stats(
+    stats = Stats(
         stages=stages,
         bottleneck=bottleneck,
         advice=_advise(bottleneck, meters, settings, elapsed, load),
@@ -105,6 +176,12 @@ def summarise(meters: Meters | None, settings: Settings) -> Stats:
         workers=settings.workers,
         concurrency=settings.workers if meters.gathers else meters.concurrency,
     )
+    gathering = on_workers.get("fetch", 0.0) / settings.workers
+    detail = _Detail(
+        meters.recording(now), meters.started, meters.gathers, fetching * elapsed + gathering
+    )
+    object.__setattr__(stats, "_detail", detail)
+    return stats
 
 
 def _advise(

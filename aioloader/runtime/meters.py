@@ -1,16 +1,23 @@
 """The raw measurements of one iteration, from which `Stats` are made."""
 
+import functools
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
 
+from aioloader.runtime.timeline import ACTIVITIES, Recording, Span, Timeline
+
 STAGES = ("fetch", "decode", "transform", "collate")
+
+_WAITING = ACTIVITIES.index("waiting")
 
 
 class Stopwatch:
     """Adds up the time for which it ran. One thread sets it, and any may read it."""
 
-    def __init__(self) -> None:
+    def __init__(self, record: Callable[[float, float], None] | None = None) -> None:
+        self._record = record
         self._state: tuple[float, float | None] = 0.0, None
 
     def set(self, running: bool) -> None:
@@ -18,7 +25,14 @@ class Stopwatch:
         if running and since is None:
             self._state = total, perf_counter()
         elif not running and since is not None:
-            self._state = total + perf_counter() - since, None
+            now = perf_counter()
+            self._state = total + now - since, None
+            if self._record is not None:
+                self._record(now, now - since)
+
+    @property
+    def running_since(self) -> float | None:
+        return self._state[1]
 
     def seconds(self, now: float) -> float:
         total, since = self._state
@@ -27,6 +41,7 @@ class Stopwatch:
 
 @dataclass(slots=True)
 class StageMeter:
+    record: Callable[[float, float, int], None]
     items: int = 0
     busy_seconds: float = 0.0
     working: Stopwatch = field(default_factory=Stopwatch)
@@ -35,6 +50,7 @@ class StageMeter:
 
     def add(self, items: int, seconds: float) -> None:
         """From the workers themselves, so that the counts never lag behind a delivered batch."""
+        self.record(perf_counter(), seconds, items)
         with self._lock:
             self.items += items
             self.busy_seconds += seconds
@@ -42,9 +58,8 @@ class StageMeter:
 
 @dataclass(slots=True)
 class Meters:
-    stages: dict[str, StageMeter] = field(
-        default_factory=lambda: {name: StageMeter() for name in STAGES}
-    )
+    stages: dict[str, StageMeter] = field(init=False)
+    timeline: Timeline = field(default_factory=Timeline)
     started: float = field(default_factory=perf_counter)
     ended: float | None = None
     samples: int = 0
@@ -61,10 +76,31 @@ class Meters:
     callers_loop_blocked_seconds: float = 0.0
     memory_was_full: bool = False
 
+    def __post_init__(self) -> None:
+        def recorder(activity: str) -> Callable[..., None]:
+            return functools.partial(self.timeline.add, ACTIVITIES.index(activity))
+
+        self.stages = {name: StageMeter(recorder(name)) for name in STAGES}
+        # Fetches overlap, so only these two say when that stage was at work.
+        self.stages["fetch"].working = Stopwatch(recorder("fetching"))
+        self.stages["fetch"].held_back = Stopwatch(recorder("held back"))
+
     def handed_over(self, samples: int, asked: float, now: float) -> None:
+        self.timeline.add(_WAITING, now, now - asked, samples)
         if self.batches:
             self.consumer_wait_seconds += now - asked
         else:
             self.first_batch_seconds = now - self.started
         self.samples += samples
         self.batches += 1
+
+    def recording(self, now: float) -> Recording:
+        """With what fetch is in the middle of, since a stall is just what one looks for."""
+        recording, fetch = self.timeline.snapshot(), self.stages["fetch"]
+        states = {"fetching": fetch.working, "held back": fetch.held_back}
+        unfinished = (
+            Span(name, 0, since, now, 0)
+            for name, watch in states.items()
+            if (since := watch.running_since) is not None and since < now
+        )
+        return recording._replace(unfinished=tuple(unfinished))
