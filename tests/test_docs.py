@@ -17,6 +17,8 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_example_runs(name, tmp_path, monkeypatch):
+    if "torch" in EXAMPLES[name]:
+        pytest.importorskip("torch", reason="torch is not installed")
     write_photos(tmp_path / "photos", 2)
     monkeypatch.chdir(tmp_path)
     exec(compile(EXAMPLES[name], name, "exec"), {"__name__": "example"})

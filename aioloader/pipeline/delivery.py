@@ -14,7 +14,7 @@ from aioloader.pipeline.work import Batch
 logger = logging.getLogger("aioloader")
 
 STALL_SECONDS = 60.0
-_CHECK_SECONDS = 1.0
+_CHECK_SECONDS = 0.25  # a notebook's interrupt is noticed only when its loop wakes
 _LONG_STEP_SECONDS = 0.001
 _LONGEST_UNSUSPENDED_SECONDS = 0.001
 _QUIET_TURNS = 4  # a reply takes three turns of the loop to leave the fetch stage

@@ -198,7 +198,7 @@ def _advise(
         return f"The workers were only {load:.0%} busy: raise {limit} to give them more at once."
     remedy = {
         "decode": "store smaller files, or put crops and resizes first so that they fuse into it",
-        "transform": "prefer built-in steps, or NumPy calls that release the GIL, to Python loops",
+        "transform": 'prefer built-in steps to Python loops, which need executor="process"',
         "collate": "use larger batches, or do less in collate_fn and batch_transform",
     }[bottleneck]
     return f"The workers were {load:.0%} busy: raise num_workers if cores are free, or {remedy}."
