@@ -14,8 +14,8 @@ from aioloader import arguments
 from aioloader.datasets.adapter import as_dataset
 from aioloader.datasets.streams.stream import Stream
 from aioloader.errors import SampleError
+from aioloader.outputs import lightning
 from aioloader.outputs.choice import choose_output
-from aioloader.outputs.lightning import calling_trainer
 from aioloader.pipeline.delivery import END, Delivery
 from aioloader.pipeline.engine import Shared
 from aioloader.pipeline.epochs import Epochs
@@ -175,11 +175,19 @@ class DataLoader:
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON-safe record of the place after the last batch that was handed over."""
-        self._require_order("saved")
-        return self._epochs.save()
+        try:
+            self._require_order("saved")
+            return self._epochs.save()
+        except ValueError:
+            if lightning.is_checkpointing():
+                return dict(lightning.NO_STATE)
+            raise
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration go on from `state`. This ends an iteration in progress."""
+        if state == lightning.NO_STATE:
+            warnings.warn("This loader had no state to save, so its epoch restarts.", stacklevel=2)
+            return
         self._require_order("resumed")
         self._follow_ranks()
         place = self._epochs.load(state)
@@ -254,7 +262,7 @@ class DataLoader:
     def _begin_epoch(self, callers_loop: Loop) -> Delivery:
         self._end_iteration()
         self._follow_ranks()
-        trainer = calling_trainer()
+        trainer = lightning.calling_trainer()
         if trainer.epoch is None:
             self._warn_of_break()
         else:

@@ -33,7 +33,7 @@ def against_alternatives(folder: Path, rounds: int) -> Iterator[Row]:
     kernel = compile_kernel(
         [al.ToTensor(), al.Normalize(al.IMAGENET_MEAN, al.IMAGENET_STD)], images[0]
     )
-    scale, offset = kernel.image_affine
+    scale, offset = kernel.byte_affine
 
     def with_numexpr() -> None:
         values = {"x": np.stack(images).transpose(0, 3, 1, 2), "a": scale, "b": offset}

@@ -1,5 +1,6 @@
 """The default collation: the samples' structure, with the sample axis first."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ from aioloader.sample import Array, Audio, Path, is_array_like, rebuild_sequence
 Stacker: TypeAlias = Callable[[Sequence[Any], Allocate], Any]
 
 _PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float32}
+_ONLY_IN_TORCH = ("torch.bfloat16", "torch.float8")
 _RAGGED_ADVICE = " Resize or crop them alike, or pad them with collate_fn=al.PadCollate()."
 
 
@@ -75,9 +77,13 @@ class Collator:
                 return self._stack_arrays(values, types, path)
         return list(values)
 
-    def _stack_arrays(self, values: Sequence[Any], types: set[type], path: Path) -> Array:
+    def _stack_arrays(self, values: Sequence[Any], types: set[type], path: Path) -> Any:
         if len(types) == 1 and isinstance(values[0], np.number | np.bool_):
             return np.array(values)
+        if types != {np.ndarray} and str(getattr(values[0], "dtype", "")).startswith(
+            _ONLY_IN_TORCH
+        ):
+            return _stack_in_torch(values, path)
         arrays = values if types == {np.ndarray} else [as_array(value) for value in values]
         _require_same(path, "has shape", [array.shape for array in arrays], _RAGGED_ADVICE)
         if all(array.dtype.kind in "SU" for array in arrays):  # their dtypes differ by length
@@ -109,7 +115,15 @@ def _kind(value: Any) -> str:
 
 
 def as_array(value: Any) -> Array:
+    if getattr(value, "requires_grad", False):
+        value = value.detach()
     return np.asarray(value, _PYTHON_NUMBERS.get(type(value)))
+
+
+def _stack_in_torch(tensors: Sequence[Any], path: Path) -> Any:
+    _require_same(path, "has shape", [np.shape(tensor) for tensor in tensors], _RAGGED_ADVICE)
+    _require_same(path, "has dtype", [getattr(tensor, "dtype", None) for tensor in tensors])
+    return sys.modules["torch"].stack(list(tensors)).detach()
 
 
 def _stack_numbers(values: Sequence[Any], types: set[type], path: Path) -> Array:

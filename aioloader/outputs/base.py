@@ -50,11 +50,16 @@ def map_leaves(batch: Any, change: Callable[[Any], Any], whole: tuple[type, ...]
             return changed
         if isinstance(value, list | tuple):
             plain = _PLAIN.issuperset(map(type, value))
-            return value if plain else rebuild_sequence(value, map(visit, value))
+            if plain or isinstance(value, tuple):
+                return value if plain else rebuild_sequence(value, map(visit, value))
+            listed = copy.copy(value)
+            listed[:] = map(visit, value)
+            return listed
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             twin = copy.copy(value)  # `replace` would run its __post_init__ again
             for field in dataclasses.fields(value):
-                object.__setattr__(twin, field.name, visit(getattr(value, field.name)))
+                if hasattr(value, field.name):
+                    object.__setattr__(twin, field.name, visit(getattr(value, field.name)))
             return twin
         return change(value)
 

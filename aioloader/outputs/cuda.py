@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from aioloader.outputs.base import map_leaves
-from aioloader.outputs.torch import TorchOutput, as_tensor
+from aioloader.outputs.torch import MOVE_THEMSELVES, TorchOutput, as_tensor
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array
 from aioloader.transforms.kernel import ScaledBytes
@@ -37,9 +37,9 @@ class CudaOutput(TorchOutput):
             return None
         return f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0"
 
-    def _pinned(self, shape: Any, dtype: Any) -> Any:
+    def _pinned(self, count: int, dtype: Any) -> Any:
         with torch.cuda.device(self._device):  # or each rank would make a context on GPU 0
-            return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
+            return torch.empty(count, dtype=dtype, device="cpu", pin_memory=True)
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size = math.prod(shape) * dtype.itemsize
@@ -49,28 +49,31 @@ class CudaOutput(TorchOutput):
         return block.view(dtype).reshape(shape)
 
     def convert(self, batch: Any) -> _Shipment:
-        return _Shipment(map_leaves(batch, self._pin))
+        return _Shipment(map_leaves(batch, self._pin, MOVE_THEMSELVES))
 
     def _pin(self, value: Any) -> Any:
         tensor = as_tensor(value)
-        if not torch.is_tensor(tensor) or not tensor.is_cpu or tensor.layout != torch.strided:
+        if not (_is_dense(tensor) and tensor.is_cpu):
             return tensor
         if (block := _block_filled_by(value, tensor)) is not None:
             return block.view(tensor.dtype).view(tensor.shape)
-        return self._pinned(tensor.shape, tensor.dtype).copy_(tensor)
+        strides = torch.empty_like(tensor, device="meta").stride()  # keeps channels_last
+        pinned = self._pinned(tensor.numel(), tensor.dtype).as_strided(tensor.shape, strides)
+        return pinned.copy_(tensor)
 
     def send(self, converted: _Shipment) -> None:
         if converted.arrived is None:
             stream = _side_stream(self._device)
             with torch.cuda.stream(stream):
-                converted.batch = map_leaves(converted.batch, self._copy, (ScaledBytes,))
+                whole = (ScaledBytes, *MOVE_THEMSELVES)
+                converted.batch = map_leaves(converted.batch, self._copy, whole)
             converted.arrived = stream.record_event()
 
     def _copy(self, value: Any) -> Any:
         if isinstance(value, ScaledBytes):
             scale, offset = self._copy(value.scale), self._copy(value.offset)
             return self._copy(value.values).to(scale.dtype).mul_(scale).add_(offset)
-        return value.to(self._device, non_blocking=True) if torch.is_tensor(value) else value
+        return value.to(self._device, non_blocking=True) if _is_dense(value) else value
 
     def receive(self, converted: _Shipment) -> Any:
         self.send(converted)
@@ -78,13 +81,18 @@ class CudaOutput(TorchOutput):
         stream.wait_event(converted.arrived)
 
         def adopt(value: Any) -> Any:
-            if not torch.is_tensor(value) or value.layout != torch.strided:
+            if not _is_dense(value):
                 return self._moved(value)
             # Or, once freed, its memory could take the next copy while the step still reads it.
             value.record_stream(stream)
             return value
 
-        return map_leaves(converted.batch, adopt)
+        return map_leaves(converted.batch, adopt, MOVE_THEMSELVES)
+
+
+def _is_dense(value: Any) -> bool:
+    """Anything else is moved on the consumer's own stream."""
+    return bool(torch.is_tensor(value) and value.layout == torch.strided)
 
 
 @functools.cache

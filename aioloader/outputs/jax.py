@@ -1,5 +1,6 @@
 """Batches as JAX arrays. This module imports JAX, so it is imported only when needed."""
 
+import contextlib
 from typing import Any
 
 import jax
@@ -7,7 +8,10 @@ import numpy as np
 
 from aioloader.outputs.base import Output, map_leaves
 from aioloader.runtime.buffers import Allocate, aligned_empty
-from aioloader.sample import Array, is_plain_array
+from aioloader.sample import Array, Audio, is_plain_array
+
+with contextlib.suppress(ValueError):  # the user's program has done it
+    jax.tree_util.register_dataclass(Audio, data_fields=["samples"], meta_fields=["sample_rate"])
 
 
 class JaxOutput(Output):
@@ -30,12 +34,16 @@ class JaxOutput(Output):
         return map_leaves(batch, self._put)
 
     def _put(self, value: Any) -> Any:
-        if not is_plain_array(value) or value.dtype.kind not in "biufc":
+        if not is_plain_array(value) or not _is_numeric(value.dtype):
             return value
-        array = np.asarray(value, value.dtype.newbyteorder("="))
+        array = np.asarray(value, None if value.dtype.isnative else value.dtype.newbyteorder())
         _require_fit(array, jax.dtypes.canonicalize_dtype(array.dtype))
         device = self._platform and jax.local_devices(backend=self._platform)[self._index]
         return jax.device_put(array, device)
+
+
+def _is_numeric(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" or jax.dtypes.issubdtype(dtype, np.floating)  # as bfloat16 is
 
 
 def _require_fit(array: Array, dtype: np.dtype[Any]) -> None:

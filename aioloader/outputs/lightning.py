@@ -11,6 +11,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+NO_STATE = {"version": 1, "kind": "none"}
+"""Stands in a checkpoint for a loader that can't be resumed."""
 
 
 class Trainer(NamedTuple):
@@ -30,6 +32,11 @@ def calling_trainer() -> Trainer:
     for name in ("epoch_progress", "current", "processed"):
         progress = getattr(progress, name, None)
     return Trainer(progress, getattr(fetcher, "length", 0) is None)
+
+
+def is_checkpointing() -> bool:
+    """It asks every loader for a state, and would lose its checkpoint to a refusal."""
+    return any(type(caller).__name__ == "CombinedLoader" for caller in _lightning_callers())
 
 
 def _lightning_callers() -> Iterator[Any]:

@@ -9,6 +9,7 @@ from aioloader.outputs.base import Output, map_leaves
 from aioloader.sample import is_plain_array
 
 _DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD"))
+MOVE_THEMSELVES = (torch.nn.utils.rnn.PackedSequence,)  # it is a tuple, but keeps a part on the CPU
 
 
 def as_tensor(value: Any) -> Any:
@@ -30,7 +31,9 @@ class TorchOutput(Output):
         return map_leaves(batch, as_tensor)
 
     def receive(self, converted: Any) -> Any:
-        return converted if self._device is None else map_leaves(converted, self._moved)
+        if self._device is None:
+            return converted
+        return map_leaves(converted, self._moved, MOVE_THEMSELVES)
 
     def _moved(self, value: Any) -> Any:
         """Graph batches and the like move themselves."""

@@ -81,7 +81,7 @@ def calls(monkeypatch):
     side = SimpleNamespace(record_event=object)
     current = SimpleNamespace(wait_event=lambda _: calls.append("wait"))
     monkeypatch.setattr(cuda, "_side_stream", lambda _: side)
-    monkeypatch.setattr(cuda.CudaOutput, "_pinned", lambda _, s, dtype: torch.empty(s, dtype=dtype))
+    monkeypatch.setattr(cuda.CudaOutput, "_pinned", lambda _, n, dtype: torch.empty(n, dtype=dtype))
     monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: current)
     monkeypatch.setattr(torch.Tensor, "to", to)
@@ -111,3 +111,10 @@ async def test_copies_run_one_batch_ahead_and_no_further(calls):
     calls.clear()
     await anext(batches)
     assert calls == ["wait", "keep", "keep", copy]
+
+
+def test_a_collate_fns_tensors_keep_their_layout(calls):
+    images = torch.rand(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    batch = al.DataLoader([0], collate_fn=lambda _: (images, images[:, ::2])).peek()
+    assert batch[0].stride() == images.stride()
+    assert batch[1].tolist() == images[:, ::2].tolist()

@@ -182,3 +182,24 @@ def test_a_missing_framework_names_its_extra(name, monkeypatch):
     monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(ImportError, match=rf"aioloader\[{name}\]"):
         al.DataLoader([1], output=name)
+
+
+def test_a_packed_sequence_keeps_its_sizes_on_the_cpu(torch):
+    pack = torch.nn.utils.rnn.pack_sequence
+    loader = al.DataLoader([torch.ones(2)], collate_fn=pack, output="torch", device="meta")
+    assert (loader.peek().data.device.type, loader.peek().batch_sizes.tolist()) == ("meta", [1, 1])
+
+
+def test_embeddings_in_bfloat16_or_with_gradients_are_collated(torch):
+    rows = torch.rand(4, 3, requires_grad=True)
+    dataset = torch.utils.data.TensorDataset(rows.bfloat16(), rows)
+    batch = al.DataLoader(dataset, 4, output="torch").peek()
+    torch.testing.assert_close(batch, (rows.detach().bfloat16(), rows.detach()), rtol=0, atol=0)
+
+
+def test_jax_takes_audio_and_bfloat16_into_a_compiled_function():
+    jax = pytest.importorskip("jax", reason="jax is not installed")
+    sample = al.Audio(np.ones((1, 4), np.float32), 8), np.full(2, 3, jax.numpy.bfloat16)
+    batch = al.DataLoader([sample], output="jax").peek()
+    assert isinstance(batch[1], jax.Array)
+    assert jax.jit(lambda b: b[0].samples.sum() * b[0].sample_rate + b[1].sum())(batch) == 38

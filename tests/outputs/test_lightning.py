@@ -147,3 +147,18 @@ def test_a_loader_made_before_lightning_starts_its_ranks_is_split_among_them(put
     subprocess.run(command, cwd=tmp_path, check=True, timeout=100)
     seen = [(tmp_path / f"rank{rank}").read_text() for rank in range(2)]
     assert seen == ["[0, 2, 4, 6]", "[1, 3, 5, 0]"]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: al.DataLoader(al.TensorDataset([1, 2]), ordered=False, output="torch"),
+        lambda: al.DataLoader(al.Stream(iter([(1,), (2,)])), output="torch"),
+    ],
+)
+def test_a_loader_that_has_no_state_costs_no_checkpoint(make, tmp_path):
+    assert len(fit(make(), tmp_path, saving={"every_n_train_steps": 1}, max_epochs=1)) == 2
+    with pytest.warns(UserWarning, match="its epoch restarts"):
+        fit(make(), tmp_path, checkpoint=tmp_path / "step=01.ckpt", max_epochs=1)
+    with pytest.raises(ValueError, match="save"):
+        make().state_dict()

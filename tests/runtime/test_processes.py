@@ -279,3 +279,33 @@ def test_a_module_that_was_put_on_the_path_later_is_found(tmp_path, monkeypatch)
 def test_an_unknown_executor_is_refused():
     with pytest.raises(ValueError, match="executor must be one of 'thread', 'process'"):
         al.DataLoader([1], executor="fork")
+
+
+def test_a_scripts_own_classes_are_left_as_they_are_and_its_cached_functions_travel():
+    source = """
+        import enum, functools
+        FACTOR = 1
+        class Side(enum.Enum):
+            LEFT = 1
+            def scaled(self): return FACTOR
+        class Box:
+            def scaled(self): return FACTOR
+        @functools.cache
+        def fibonacci(n): return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+        data = al.as_dataset([Side.LEFT]).transform(lambda side: (side, Box(), fibonacci(30)))
+        [([side], [box], number)] = al.DataLoader(data, executor="process")
+        FACTOR = 100
+        print(side is Side.LEFT, side.scaled(), box.scaled(), number)
+    """
+    assert run_script(source) == "True 100 100 [832040]\n"
+
+
+def test_a_row_of_a_tensor_travels_without_the_rest(torch):
+    rows = torch.utils.data.TensorDataset(torch.arange(4000.0).reshape(1000, 4))
+    data = al.as_dataset(rows)[1:2].transform(lambda s: (s[0], s[0].untyped_storage().nbytes()))
+    assert epoch(in_processes(data)) == [[[[4, 5, 6, 7]], [16]]]
+
+
+def test_an_exception_that_a_map_returns_is_a_sample():
+    [[sample]] = in_processes(al.Stream(["why"]).map(KeyError))
+    assert (type(sample), sample.args) == (KeyError, ("why",))

@@ -187,12 +187,12 @@ class _OnWorkers(_Calling):
             self._call_here(call, elements, abandoned)
         elif call and (due := [element for element in elements if element.error is None]):
             calls = [(self._global_seed("map", e), self._arguments(e)) for e in due]
-            results = processes.map(self._node, call, calls, abandoned)
+            results = processes.map(self._node, functools.partial(_boxed, call), calls, abandoned)
             for element, result in zip(due, results, strict=True):
                 if isinstance(result, Exception):
                     element.fail(result, "transform")
                 else:
-                    self._store(element, result)
+                    self._store(element, *result)
         seconds = perf_counter() - started
         self._scope.meters.stages["transform"].add(len(elements), seconds)
         return seconds
@@ -217,6 +217,11 @@ class _OnWorkers(_Calling):
 
 def _call(function: Callable[..., Any], sample: Any, rng: Rng) -> Any:
     return function(sample) if rng is None else function(sample, rng=rng)
+
+
+def _boxed(call: Callable[..., Any], *given: Any) -> tuple[Any]:
+    """So that an exception which is returned isn't taken for one that was raised."""
+    return (call(*given),)
 
 
 def _call_plain(function: Callable[..., Any], filters: bool, sample: Any, rng: Rng) -> Any:

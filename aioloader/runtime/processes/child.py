@@ -11,10 +11,10 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 
 from aioloader.errors import describe
+from aioloader.runtime.processes import pickling
 from aioloader.runtime.processes.exchange import NO_CALL, Exchange, Parcel
 
 
@@ -40,7 +40,8 @@ class Request(NamedTuple):
 def serve(connection_descriptor: int, exchange_descriptor: int) -> None:
     """Replies with a parcel for each call, or with the reason that the function won't load."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    connection, exchange = Connection(connection_descriptor), Exchange(exchange_descriptor)
+    connection = Connection(connection_descriptor)
+    exchange = Exchange(exchange_descriptor, in_worker=True)
     functions: dict[bytes, Callable[..., Any]] = {}
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
@@ -98,7 +99,7 @@ def _portable(error: Exception) -> Exception:
     """Pickling drops a traceback, and fails for an error whose constructor is unusual."""
     trace = "".join(traceback.format_exception(error)).rstrip()
     try:
-        copied: Exception = pickle.loads(cloudpickle.dumps(error))
+        copied: Exception = pickle.loads(pickling.dumps(error, in_worker=True))
         error = copied if str(copied) == str(error) else RuntimeError(describe(error))
     except Exception:
         error = RuntimeError(describe(error))

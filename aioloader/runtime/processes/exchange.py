@@ -10,8 +10,9 @@ import struct
 import tempfile
 from typing import Any, TypeAlias
 
-import cloudpickle
 import numpy as np
+
+from aioloader.runtime.processes import pickling
 
 Span: TypeAlias = tuple[int, int]
 Parcel: TypeAlias = list[Span]
@@ -30,8 +31,8 @@ def new_descriptor() -> int:
 
 
 class Exchange:
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
+    def __init__(self, descriptor: int, in_worker: bool = False) -> None:
+        self.descriptor, self._in_worker = descriptor, in_worker
         self.end = START
         """Where the next value goes."""
 
@@ -46,7 +47,7 @@ class Exchange:
 
     def put(self, value: Any) -> Parcel:
         arrays: list[pickle.PickleBuffer] = []
-        pickled = cloudpickle.dumps(value, protocol=5, buffer_callback=arrays.append)
+        pickled = pickling.dumps(value, self._in_worker, arrays.append)
         return [self._write(part) for part in (memoryview(pickled), *(a.raw() for a in arrays))]
 
     def take(self, parcel: Parcel) -> Any:

@@ -8,9 +8,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-import cloudpickle
-
 from aioloader.errors import UnusableFunctionError, describe
+from aioloader.runtime.processes import pickling
 from aioloader.runtime.processes.child import Code
 from aioloader.runtime.processes.exchange import NO_CALL, START, Parcel
 from aioloader.runtime.processes.worker import PATIENCE_SECONDS, Abandoned, Worker, WorkerDied
@@ -77,8 +76,8 @@ class ProcessPool:
 
 
 class Session:
-    """One iteration's use of the pool. It pickles each function once, so that the workers see
-    what was changed between epochs, as threads would."""
+    """One iteration's use of the pool. It pickles each function anew, so that the workers see
+    what was changed in it between epochs."""
 
     def __init__(self, pool: ProcessPool) -> None:
         self._pool = pool
@@ -107,7 +106,8 @@ class Session:
         with self._pickling:
             if key not in self._pickled:
                 try:
-                    code = Code(cloudpickle.dumps(function), list(sys.path), os.getcwd())
+                    pickled = pickling.dumps(function, in_worker=False)
+                    code = Code(pickled, list(sys.path), os.getcwd())
                 except Exception as error:
                     raise _unsendable("pickled", describe(error)) from error
                 digest = hashlib.sha256(code.pickled + os.fsencode(code.folder)).digest()

@@ -1,0 +1,1 @@
+"""Random loaders under random abuse, checked against a plain serial run."""
