@@ -10,6 +10,7 @@ from pathlib import Path
 
 import aioloader as al
 from aioloader.cli.main import main
+from tests.support import run_script
 
 COMMANDS = ["profile", "inspect", "ingest", "cache info", "cache clear"]
 FLAG = r"(?<![\w-])--?[a-z][a-z-]*"
@@ -74,6 +75,18 @@ def interface():
 def test_the_public_names_and_signatures_are_those_pinned():
     pinned = (Path(__file__).parent / "public_interface.txt").read_text().splitlines()
     assert list(interface()) == pinned
+
+
+def test_each_name_is_loaded_only_when_used_and_no_subpackage_hides_one():
+    source = """
+        print("aioloader.loader" in sys.modules)
+        import aioloader.cli.main, aioloader.ingest.run
+        from aioloader import *
+        print([name for name in al.__all__ if type(globals()[name]) is type(sys)])
+        optional = "torch jax pyarrow h5py msgpack ray obstore google.protobuf aiohttp".split()
+        print([name for name in optional if name in sys.modules])
+    """
+    assert run_script(source).splitlines() == ["False", "['synthetic']", "[]"]
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aioloader import synthetic
 from aioloader.collate.padding import PadCollate
-from aioloader.datasets import synthetic
 from aioloader.datasets.base import Cached, Dataset, View
 from aioloader.datasets.concat import Concatenation, concat
 from aioloader.datasets.selections import Listed, Share, Slice, checked_share
