@@ -12,6 +12,7 @@ from benchmarks import (
     formats,
     image_steps,
     ingestion,
+    interpreter,
     memory,
     photos,
     processes,
@@ -22,6 +23,11 @@ from benchmarks import (
 
 WORKLOADS = {
     "photos": photos.throughput,
+    "large-photos": photos.large_photos,
+    "gil": interpreter.gil_share,
+    "busy-consumer": interpreter.busy_consumer,
+    "cores": interpreter.cores,
+    "import": lambda _, rounds: interpreter.importing(rounds),
     "first-batch": photos.first_batch,
     "image-steps": image_steps.against_alternatives,
     "gather": lambda _, rounds: arrays.gather(rounds),

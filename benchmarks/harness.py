@@ -3,13 +3,16 @@
 import contextlib
 import functools
 import gc
+import os
 import statistics
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from multiprocessing import get_context
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import psutil
 
 
 class Row(NamedTuple):
@@ -28,7 +31,7 @@ class Row(NamedTuple):
         if self.target is None:
             return " | "
         met = self.result <= self.target if self.at_most else self.result >= self.target
-        return f"{'<=' if self.at_most else '>='} {self.target:g} | {'met' if met else 'MISSED'}"
+        return f"{'<=' if self.at_most else '>='} {self.target:.3g} | {'met' if met else 'MISSED'}"
 
 
 def timed(work: Callable[[], object]) -> Callable[[], float]:
@@ -58,29 +61,85 @@ def contender(make, *arguments, fresh=False):
     return functools.partial(_epoch, make, *arguments, fresh=fresh)
 
 
-def alternate(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
+class Rounds(list[float]):
+    """A contender's seconds in each round, with what else it cost."""
+
+    def __init__(self) -> None:
+        self.cpu_seconds: list[float] = []
+        self.peak_bytes: int | None = None
+
+
+class Timed(NamedTuple):
+    """For a contender that does more than is timed, and so must say what CPU time counts."""
+
+    seconds: float
+    cpu_seconds: float
+
+
+def _tree(process: psutil.Process) -> list[psutil.Process]:
+    return [process, *process.children(recursive=True)]
+
+
+def tree_cpu_seconds(process: psutil.Process) -> float:
+    return sum(sum(member.cpu_times()[:4]) for member in _tree(process))
+
+
+def tree_bytes(process: psutil.Process) -> int:
+    """Proportional, so that pages which processes share count once."""
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for member in _tree(process):
+            total += member.memory_full_info().pss
+    return total
+
+
+def _with_cpu(work: Callable[[], float | Timed]) -> Timed:
+    before, taken = tree_cpu_seconds(psutil.Process()), work()
+    if isinstance(taken, Timed):
+        return taken
+    return Timed(taken, tree_cpu_seconds(psutil.Process()) - before)
+
+
+def alternate(contenders: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, Rounds]:
     """Each contender's seconds in each round, after one round to warm up."""
-    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    seconds = {name: Rounds() for name in contenders}
     for round_number in range(rounds + 1):
         for name in list(contenders)[:: -1 if round_number % 2 else 1]:
             gc.collect()
             taken = contenders[name]()
-            if round_number:
+            if round_number and isinstance(taken, Timed):
+                seconds[name].append(taken.seconds)
+                seconds[name].cpu_seconds.append(taken.cpu_seconds)
+            elif round_number:
                 seconds[name].append(taken)
     return seconds
 
 
 def alternate_in_processes(
-    contenders: Mapping[str, Callable[[], float]], rounds: int
-) -> dict[str, list[float]]:
+    contenders: Mapping[str, Callable[[], Any]], rounds: int
+) -> dict[str, Rounds]:
     """As `alternate`, with a process each. A peer that forks would make all others' memory
     copy-on-write, and one that starts thread pools would leave them spinning."""
     with contextlib.ExitStack() as stack:
-        remote = {}
-        for name, contender in contenders.items():
-            process = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"), _quieten))
-            remote[name] = lambda process=process, work=contender: process.submit(work).result()
-        return alternate(remote, rounds)
+        pools = {
+            name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"), _quieten))
+            for name in contenders
+        }
+        # Reading memory maps is slow, so the warm-up is watched in place of a timed round.
+        peaks: dict[str, int] = {}
+
+        def run(name: str) -> Timed:
+            process = psutil.Process(pools[name].submit(os.getpid).result())
+            running, watched = pools[name].submit(_with_cpu, contenders[name]), name not in peaks
+            while watched:
+                watched = bool(wait([running], 0.1).not_done)
+                peaks[name] = max(peaks.get(name, 0), tree_bytes(process))
+            return running.result()
+
+        seconds = alternate({name: functools.partial(run, name) for name in contenders}, rounds)
+    for name, peak in peaks.items():
+        seconds[name].peak_bytes = peak
+    return seconds
 
 
 def _quieten() -> None:
@@ -107,8 +166,13 @@ def ratio_row(
     ratios = [ours / theirs if at_most else theirs / ours for ours, theirs in pairs]
 
     def figure(name: str) -> str:
-        median = statistics.median(seconds[name])
-        return f"{name}: " + (f"{samples / median:,.0f}/s" if samples else f"{median * 1e3:.1f} ms")
+        rounds, median = seconds[name], statistics.median(seconds[name])
+        parts = [f"{samples / median:,.0f}/s" if samples else f"{median * 1e3:.1f} ms"]
+        if samples and getattr(rounds, "cpu_seconds", None):
+            parts.append(f"{statistics.median(rounds.cpu_seconds) / samples * 1e3:.3g} ms of CPU")
+        if samples and getattr(rounds, "peak_bytes", None):
+            parts.append(f"{rounds.peak_bytes / 2**20:,.0f} MiB")
+        return f"{name}: {', '.join(parts)}"
 
     figures = f"{figure('aioloader')}; {figure(peer)}"
     return Row(

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import psutil
 
-from benchmarks.harness import Row, alternate, best, ratio_row
+from benchmarks.harness import Row, alternate, best, ratio_row, tree_bytes
 from benchmarks.server import Conditions, serving
 
 _CORES = len(os.sched_getaffinity(0))
@@ -28,15 +28,6 @@ class _Cost(NamedTuple):
     peak_bytes: int
 
 
-def _tree_bytes(process: psutil.Process) -> int:
-    """Proportional, so that pages which processes share count once."""
-    total = 0
-    with contextlib.suppress(psutil.Error):
-        for member in (process, *process.children(recursive=True)):
-            total += member.memory_full_info().pss
-    return total
-
-
 def _run(command: list, enough: Callable[[], bool] = lambda: False) -> _Cost:
     environment = os.environ | {"NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled"}
     silence = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -46,7 +37,7 @@ def _run(command: list, enough: Callable[[], bool] = lambda: False) -> _Cost:
             with contextlib.suppress(psutil.TimeoutExpired):
                 assert process.wait(0.25) == 0, command
                 break
-            peak = max(peak, _tree_bytes(process))
+            peak = max(peak, tree_bytes(process))
         else:
             process.kill()
     seconds, after = time.perf_counter() - started, os.times()

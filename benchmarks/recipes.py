@@ -1,6 +1,11 @@
 """The ImageNet training recipe, as each library's own documentation writes it."""
 
+import random
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 import aioloader as al
 
@@ -37,11 +42,28 @@ def torchvision_steps():
 
 
 def torch_classic(folder: Path, workers: int):
-    import torch
     from torchvision import datasets
 
+    return _torch_loader(datasets.ImageFolder(folder, torchvision_steps()), workers)
+
+
+def torch_v2(folder: Path, workers: int):
+    """As torchvision advises for speed: uint8 tensors from the start, and floats last."""
+    import torch
+    from torchvision import datasets, io
+    from torchvision.transforms import v2
+
+    steps = [v2.RandomResizedCrop(224, antialias=True), v2.RandomHorizontalFlip()]
+    steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
+    decode = partial(io.decode_image, mode="RGB")
+    return _torch_loader(datasets.ImageFolder(folder, v2.Compose(steps), loader=decode), workers)
+
+
+def _torch_loader(dataset, workers: int):
+    import torch
+
     return torch.utils.data.DataLoader(
-        datasets.ImageFolder(folder, torchvision_steps()),
+        dataset,
         BATCH,
         shuffle=True,
         num_workers=workers,
@@ -50,12 +72,56 @@ def torch_classic(folder: Path, workers: int):
     )
 
 
-def dali_on_cpu(folder: Path, threads: int, prefetch: int):
+def _with_pillow(path: Path, rng: np.random.Generator) -> np.ndarray:
+    from PIL import Image
+
+    image = Image.open(path).convert("RGB")
+    left, top, across, down = random_crop(*image.size)
+    image = image.resize(
+        (224, 224), Image.Resampling.BILINEAR, (left, top, left + across, top + down)
+    )
+    if rng.random() < 0.5:
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    pixels = np.asarray(image).transpose(2, 0, 1).astype(np.float32, order="C")
+    pixels -= 255 * np.float32(MEAN).reshape(3, 1, 1)
+    pixels /= 255 * np.float32(STD).reshape(3, 1, 1)
+    return pixels
+
+
+def random_crop(width: int, height: int) -> tuple[int, int, int, int]:
+    """For the libraries that have none: left, top, width and height."""
+    for _ in range(10):
+        area, aspect = width * height * random.uniform(0.08, 1), (4 / 3) ** random.uniform(-1, 1)
+        across, down = round((area * aspect) ** 0.5), round((area / aspect) ** 0.5)
+        if 0 < across <= width and 0 < down <= height:
+            return random.randint(0, width - across), random.randint(0, height - down), across, down
+    return 0, 0, width, height
+
+
+def grain_batches(folder: Path, threads: int, processes: int) -> Iterator:
+    """Without end, since Grain would start its processes again for each epoch."""
+    import grain
+    from absl import flags
+
+    flags.FLAGS.mark_as_parsed()  # its workers read flags, as under absl's `app.run`
+    files = grain.MapDataset.source(sorted(folder.glob("*/*"))).seed(0).shuffle().repeat()
+    reading = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=BATCH if threads else 0)
+    batches = files.random_map(_with_pillow).to_iter_dataset(reading).batch(BATCH)
+    if processes:
+        batches = batches.mp_prefetch(grain.MultiprocessingOptions(num_workers=processes))
+    return iter(batches)
+
+
+def dali_batches(folder: Path, threads: int) -> Iterator:
+    pipeline = _dali_on_cpu(folder, threads)
+    while True:
+        yield pipeline.run()[0]
+
+
+def _dali_on_cpu(folder: Path, threads: int):
     from nvidia.dali import fn, pipeline_def, types
 
-    @pipeline_def(
-        batch_size=BATCH, num_threads=threads, device_id=None, prefetch_queue_depth=prefetch
-    )
+    @pipeline_def(batch_size=BATCH, num_threads=threads, device_id=None, prefetch_queue_depth=2)
     def recipe():
         files, labels = fn.readers.file(file_root=str(folder), random_shuffle=True)
         images = fn.decoders.image_random_crop(

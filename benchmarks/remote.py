@@ -48,7 +48,7 @@ def throughput(folder: Path, rounds: int) -> Iterator[Row]:
         for threads in (_CORES, 2 * _CORES):
             contenders[f"SPDL, {threads} threads"] = _epoch(remote_recipes.Spdl, urls, threads, 64)
         seconds = alternate_in_processes(contenders, rounds)
-    for peer, target in (("torch", 2.5), ("SPDL", 2), ("local disk", 0.8), ("as a stream", 0.9)):
+    for peer, target in (("torch", 3.5), ("SPDL", 2), ("local disk", 0.8), ("as a stream", 0.9)):
         yield ratio_row("photos over HTTP", seconds, best(seconds, peer), target, samples=_SAMPLES)
 
 

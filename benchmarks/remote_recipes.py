@@ -5,12 +5,13 @@ import io
 import random
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
 
 import aioloader as al
-from benchmarks.recipes import BATCH, MEAN, STD, our_steps, torchvision_steps
+from benchmarks.recipes import BATCH, MEAN, STD, our_steps, random_crop, torchvision_steps
 
 
 def ours(urls: Sequence[str]) -> al.DataLoader:
@@ -59,9 +60,9 @@ def torch_classic(urls: Sequence[str], workers: int):
 
 class Spdl:
     """As in SPDL's ImageNet example: async fetches, FFmpeg for decoding, cropping and scaling, and
-    batches in completion order, which is its default and its fastest."""
+    batches in completion order, which is its default and its fastest. Files are read by FFmpeg."""
 
-    def __init__(self, urls: Sequence[str], threads: int, fetches: int) -> None:
+    def __init__(self, urls: Sequence[str | Path], threads: int, fetches: int) -> None:
         import torch
 
         torch.set_num_threads(1)
@@ -83,11 +84,13 @@ class Spdl:
                 await sessions[0].close()
             return data, index
 
+        order = random.sample(range(len(self.urls)), len(self.urls))
+        if self.fetches:
+            encoded = PipelineBuilder().add_source(order).pipe(fetch, concurrency=self.fetches)
+        else:
+            encoded = PipelineBuilder().add_source([(str(self.urls[n]), n) for n in order])
         pipeline = (
-            PipelineBuilder()
-            .add_source(random.sample(range(len(self.urls)), len(self.urls)))
-            .pipe(fetch, concurrency=self.fetches)
-            .pipe(_spdl_decode, concurrency=self.threads)
+            encoded.pipe(_spdl_decode, concurrency=self.threads)
             .aggregate(BATCH)
             .pipe(_spdl_collate)
             .add_sink(2)
@@ -97,21 +100,12 @@ class Spdl:
             yield from pipeline.get_iterator(timeout=60)
 
 
-def _random_crop(width: int, height: int) -> str:
-    for _ in range(10):
-        area, aspect = width * height * random.uniform(0.08, 1), (4 / 3) ** random.uniform(-1, 1)
-        across, down = round((area * aspect) ** 0.5), round((area / aspect) ** 0.5)
-        if 0 < across <= width and 0 < down <= height:
-            left, top = random.randint(0, width - across), random.randint(0, height - down)
-            return f"crop={across}:{down}:{left}:{top}"
-    return "null"
-
-
 def _spdl_decode(sample: tuple[bytes, int]):
     import spdl.io
 
     packets = spdl.io.demux_image(sample[0])
-    steps = [_random_crop(packets.width, packets.height), "scale=w=224:h=224:flags=bilinear"]
+    left, top, across, down = random_crop(packets.width, packets.height)
+    steps = [f"crop={across}:{down}:{left}:{top}", "scale=w=224:h=224:flags=bilinear"]
     steps += ["hflip"] * (random.random() < 0.5) + ["format=pix_fmts=rgb24"]
     return spdl.io.decode_packets(packets, filter_desc=",".join(steps)), sample[1]
 
