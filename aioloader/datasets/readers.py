@@ -24,6 +24,7 @@ from aioloader.sample import map_values
 
 _BLOCKING_READ_SECONDS = 0.025
 _LARGEST_READ = 64
+_CACHED_FILE_SECONDS = 150e-6  # for a photo, beside busy workers
 
 
 class Wanted(Protocol):
@@ -113,7 +114,7 @@ class _ThreadReader(Reader):
     def __init__(self, source: Any, pool: ThreadPool, one_by_one: bool) -> None:
         self._source = source
         self._pool = pool
-        self._turns = Turns()
+        self._turns = Turns(_CACHED_FILE_SECONDS) if isinstance(source, FileDataset) else Turns()
         self._sizer = None if one_by_one else ChunkSizer(_BLOCKING_READ_SECONDS, _LARGEST_READ)
 
     async def fetch(self, items: Sequence[Wanted]) -> None:

@@ -33,7 +33,8 @@ class Turns:
     """For one kind of work. Its best recent time says whether it is light, since waiting for the
     GIL can only add to that."""
 
-    def __init__(self) -> None:
+    def __init__(self, light_seconds: float = _LIGHT_SECONDS) -> None:
+        self._light_seconds = light_seconds
         self._best = math.inf
 
     @contextlib.contextmanager
@@ -42,7 +43,7 @@ class Turns:
             yield
             return
         turn = _turn
-        held = self._best < _LIGHT_SECONDS and turn.acquire(timeout=_PATIENCE_SECONDS)
+        held = self._best < self._light_seconds and turn.acquire(timeout=_PATIENCE_SECONDS)
         started = perf_counter()
         try:
             yield
