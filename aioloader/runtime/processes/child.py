@@ -15,7 +15,7 @@ import numpy as np
 
 from aioloader.errors import describe
 from aioloader.runtime.processes import pickling
-from aioloader.runtime.processes.exchange import NO_CALL, Exchange, Parcel
+from aioloader.runtime.processes.exchange import NO_CALL, Exchange
 
 
 class Code(NamedTuple):
@@ -32,16 +32,22 @@ class Request(NamedTuple):
     """None if the worker has it already."""
     kept: frozenset[bytes]
     """The functions that may be asked for again."""
-    calls: list[tuple[int, Parcel]]
-    """Each with its seed and its arguments."""
-    end: int
+    sizes: list[int]
+    """Of the calls in the exchange."""
+
+
+class Reply(NamedTuple):
+    sizes: list[int] | None = None
+    """Of the results in the exchange."""
+    unloadable: str | None = None
+    """Why the function won't load."""
+    unpicklable: str | None = None
+    """Why the arguments or the results can't cross."""
 
 
 def serve(connection_descriptor: int, exchange_descriptor: int) -> None:
-    """Replies with a parcel for each call, or with the reason that the function won't load."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    connection = Connection(connection_descriptor)
-    exchange = Exchange(exchange_descriptor, in_worker=True)
+    connection, exchange = Connection(connection_descriptor), Exchange(exchange_descriptor)
     functions: dict[bytes, Callable[..., Any]] = {}
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
@@ -51,16 +57,12 @@ def serve(connection_descriptor: int, exchange_descriptor: int) -> None:
                 if request.code is not None:
                     functions[request.digest] = _load(request.code)
             except Exception as error:
-                connection.send(describe(error))
+                connection.send(Reply(unloadable=describe(error)))
                 continue
-            exchange.end, replies = request.end, []
-            for number, (seed, parcel) in enumerate(request.calls):
-                exchange.progress = number
-                replies.append(_call(functions[request.digest], seed, parcel, exchange))
-            exchange.progress = NO_CALL
+            reply = _answer(functions[request.digest], request.sizes, exchange)
             with contextlib.suppress(OSError, AttributeError):  # it will be ended by SIGKILL
                 sys.stdout.flush()
-            connection.send(replies)
+            connection.send(reply)
 
 
 def _end_with_parent() -> None:
@@ -75,24 +77,30 @@ def _load(code: Code) -> Any:
     return pickle.loads(code.pickled)
 
 
-def _call(function: Callable[..., Any], seed: int, parcel: Parcel, exchange: Exchange) -> Parcel:
+def _answer(function: Callable[..., Any], sizes: list[int], exchange: Exchange) -> Reply:
     try:
-        arguments = exchange.take(parcel)
-        seeded_torch = _seed_globals(seed)
-        result = function(*arguments)
-        if not seeded_torch and "torch" in sys.modules:  # the function has just imported it
-            return _call(function, seed, parcel, exchange)
-        return exchange.put(result)
+        calls, results = pickling.unpack(exchange.take(sizes)), []
+        torch = sys.modules.get("torch")
+        for number, (seed, arguments) in enumerate(calls):
+            exchange.progress = number
+            _seed_globals(seed, torch)
+            try:
+                results.append(function(*arguments))
+            except Exception as error:
+                results.append(_portable(error))
+            if torch is not sys.modules.get("torch"):  # it was imported too late to be seeded
+                return _answer(function, sizes, exchange)
+        exchange.progress = NO_CALL
+        return Reply(exchange.put(pickling.pack(results, in_worker=True)))
     except Exception as error:
-        return exchange.put(_portable(error))
+        return Reply(unpicklable=describe(error))
 
 
-def _seed_globals(seed: int) -> bool:
+def _seed_globals(seed: int, torch: Any) -> None:
     random.seed(seed)
-    np.random.seed([seed & 0xFFFFFFFF, seed >> 32, 1])  # or it would draw what `random` draws
-    if (torch := sys.modules.get("torch")) is not None:
+    np.random.seed(seed >> 32)  # wider seeds take twice as long
+    if torch is not None:
         torch.default_generator.manual_seed(seed)
-    return torch is not None
 
 
 def _portable(error: Exception) -> Exception:

@@ -4,23 +4,16 @@ It is a file with no name, so the kernel frees it with the last descriptor, howe
 end. The two sides take turns, and each copies out what it is given.
 """
 
+import itertools
 import os
-import pickle
 import struct
 import tempfile
-from typing import Any, TypeAlias
 
 import numpy as np
 
-from aioloader.runtime.processes import pickling
-
-Span: TypeAlias = tuple[int, int]
-Parcel: TypeAlias = list[Span]
-"""Where a value lies: its pickle, and then each of its arrays."""
-
 _PROGRESS = struct.Struct("q")
 NO_CALL = -1
-START = _PROGRESS.size
+_START = _PROGRESS.size
 
 
 def new_descriptor() -> int:
@@ -31,10 +24,8 @@ def new_descriptor() -> int:
 
 
 class Exchange:
-    def __init__(self, descriptor: int, in_worker: bool = False) -> None:
-        self.descriptor, self._in_worker = descriptor, in_worker
-        self.end = START
-        """Where the next value goes."""
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
 
     @property
     def progress(self) -> int:
@@ -45,21 +36,17 @@ class Exchange:
     def progress(self, call: int) -> None:
         os.pwrite(self.descriptor, _PROGRESS.pack(call), 0)
 
-    def put(self, value: Any) -> Parcel:
-        arrays: list[pickle.PickleBuffer] = []
-        pickled = pickling.dumps(value, self._in_worker, arrays.append)
-        return [self._write(part) for part in (memoryview(pickled), *(a.raw() for a in arrays))]
+    def put(self, parts: list[memoryview]) -> list[int]:
+        """In place of what was there. Gives the sizes that `take` needs."""
+        end = _START
+        for rest in parts:
+            while rest:  # one call moves at most 2 GiB
+                written = os.pwrite(self.descriptor, rest, end)
+                rest, end = rest[written:], end + written
+        return list(map(len, parts))
 
-    def take(self, parcel: Parcel) -> Any:
-        pickled, *arrays = (self._read(*span) for span in parcel)
-        return pickle.loads(pickled, buffers=arrays)
-
-    def _write(self, data: memoryview) -> Span:
-        span = self.end, len(data)
-        while data:  # one call moves at most 2 GiB
-            written = os.pwrite(self.descriptor, data, self.end)
-            data, self.end = data[written:], self.end + written
-        return span
+    def take(self, sizes: list[int]) -> list[memoryview]:
+        return list(map(self._read, itertools.accumulate(sizes, initial=_START), sizes))
 
     def _read(self, start: int, size: int) -> memoryview:
         whole, done = np.empty(size, np.uint8).data, 0

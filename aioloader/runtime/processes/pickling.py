@@ -10,19 +10,35 @@ from typing import Any
 
 import cloudpickle
 
+_SMALLEST_APART = 32 * 1024
 _CACHED_FUNCTION = type(functools.cache(len))
 
 _from_parent: "weakref.WeakSet[type]" = weakref.WeakSet()
 """In a worker, the classes that arrived by value."""
 
 
-def dumps(
-    value: Any, in_worker: bool, set_aside: Callable[[pickle.PickleBuffer], None] | None = None
-) -> bytes:
-    pickler = _Pickler(file := io.BytesIO(), protocol=5, buffer_callback=set_aside)
+def dumps(value: Any, in_worker: bool, keep: Callable[[Any], bool] | None = None) -> bytes:
+    """`keep` says whether an array's bytes go into the pickle."""
+    pickler = _Pickler(file := io.BytesIO(), protocol=5, buffer_callback=keep)
     pickler.in_worker = in_worker
     pickler.dump(value)
     return file.getvalue()
+
+
+def pack(value: Any, in_worker: bool) -> list[memoryview]:
+    """Its pickle, and then its large arrays, which are not copied."""
+    arrays: list[memoryview] = []
+
+    def keep(array: pickle.PickleBuffer) -> bool:
+        if not (small := array.raw().nbytes < _SMALLEST_APART):
+            arrays.append(array.raw())
+        return small
+
+    return [memoryview(dumps(value, in_worker, keep)), *arrays]
+
+
+def unpack(parts: list[memoryview]) -> Any:
+    return pickle.loads(parts[0], buffers=parts[1:])
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

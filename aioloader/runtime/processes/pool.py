@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from aioloader.errors import UnusableFunctionError, describe
 from aioloader.runtime.processes import pickling
 from aioloader.runtime.processes.child import Code
-from aioloader.runtime.processes.exchange import NO_CALL, START, Parcel
+from aioloader.runtime.processes.exchange import NO_CALL
 from aioloader.runtime.processes.worker import PATIENCE_SECONDS, Abandoned, Worker, WorkerDied
 
 Call: TypeAlias = tuple[int, tuple[Any, ...]]
@@ -44,7 +44,7 @@ class ProcessPool:
             try:
                 yield worker
             finally:
-                self._idle.append(worker) if worker.alive else self._retire(worker)
+                (self._idle.append if worker.alive else self._retire)(worker)
         finally:
             self._slots.release()
 
@@ -92,15 +92,10 @@ class Session:
         abandoned: Callable[[], bool],
     ) -> list[Any]:
         """Each call's result or exception. `key` is the same whenever `function` is."""
-        results: dict[int, Any] = {}
         try:
-            digest, code = self._pickle(key, function)
-            while len(results) < len(calls):
-                with self._pool.borrow(abandoned) as worker:
-                    self._attempt(worker, digest, code, calls, results, abandoned)
+            return self._results(self._pickle(key, function), calls, abandoned)
         except (Abandoned, UnusableFunctionError) as error:
             return [error] * len(calls)
-        return [results[place] for place in range(len(calls))]
 
     def _pickle(self, key: object, function: Callable[..., Any]) -> tuple[bytes, Code]:
         with self._pickling:
@@ -114,42 +109,45 @@ class Session:
                 self._pickled = {**self._pickled, key: (digest, code)}
             return self._pickled[key]
 
-    def _attempt(
-        self,
-        worker: Worker,
-        digest: bytes,
-        code: Code,
-        calls: Sequence[Call],
-        results: dict[int, Any],
-        abandoned: Callable[[], bool],
-    ) -> None:
-        """Fill in all that is missing or, if the worker dies, the call that it died of."""
-        exchange = worker.exchange
-        exchange.end = START
-        sent: dict[int, tuple[int, Parcel]] = {}
-        for place, (seed, arguments) in enumerate(calls):
-            try:
-                if place not in results:
-                    sent[place] = seed, exchange.put(arguments)
-            except Exception as error:
-                results[place] = error
-        kept = frozenset(digest for digest, _ in self._pickled.values())
+    def _results(
+        self, function: tuple[bytes, Code], calls: Sequence[Call], abandoned: Callable[[], bool]
+    ) -> list[Any]:
+        """Calls that can't cross together go one by one, which shows whose fault it is."""
         try:
-            replies = worker.run(digest, code, kept, list(sent.values()), abandoned)
-        except WorkerDied as death:
-            between_calls = exchange.progress == NO_CALL
-            if between_calls and not worker.has_replied:
-                raise _unsendable("loaded in a worker process", str(death)) from None
-            if not between_calls:
-                results[list(sent)[exchange.progress]] = death.with_traceback(None)
-            return
-        if isinstance(replies, str):
-            raise _unsendable("loaded in a worker process", replies)
-        for place, parcel in zip(sent, replies, strict=True):
+            return self._send(function, calls, abandoned)
+        except (Abandoned, UnusableFunctionError):
+            raise
+        except Exception as error:
+            failure = error.with_traceback(None)
+        if isinstance(failure, WorkerDied) and (place := failure.call) != NO_CALL:
+            others = [*calls[:place], *calls[place + 1 :]]
+            results = self._results(function, others, abandoned) if others else []
+            return [*results[:place], failure, *results[place:]]
+        if len(calls) == 1:
+            return [failure]
+        return [self._results(function, [call], abandoned)[0] for call in calls]
+
+    def _send(
+        self, function: tuple[bytes, Code], calls: Sequence[Call], abandoned: Callable[[], bool]
+    ) -> list[Any]:
+        packed = pickling.pack(calls, in_worker=False)
+        kept = frozenset(digest for digest, _ in self._pickled.values())
+        for last_try in (False, True):  # an idle worker may have been killed a moment ago
             try:
-                results[place] = exchange.take(parcel)
-            except Exception as error:
-                results[place] = error
+                with self._pool.borrow(abandoned) as worker:
+                    reply = worker.run(*function, kept, packed, abandoned)
+                    results = worker.exchange.take(reply.sizes or [])
+                break
+            except WorkerDied as death:
+                if death.call != NO_CALL:
+                    raise
+                if last_try:
+                    raise _unsendable("loaded in a worker process", str(death)) from None
+        if reply.unloadable:
+            raise _unsendable("loaded in a worker process", reply.unloadable)
+        if reply.unpicklable:
+            raise TypeError(f"the sample can't pass between processes: {reply.unpicklable}")
+        return list(pickling.unpack(results))
 
 
 def _unsendable(verb: str, reason: str) -> UnusableFunctionError:

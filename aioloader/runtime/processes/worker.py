@@ -14,8 +14,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Pipe
 from typing import Any
 
-from aioloader.runtime.processes.child import Code, Request
-from aioloader.runtime.processes.exchange import NO_CALL, Exchange, Parcel, new_descriptor
+from aioloader.runtime.processes.child import Code, Reply, Request
+from aioloader.runtime.processes.exchange import NO_CALL, Exchange, new_descriptor
 
 PATIENCE_SECONDS = 0.25
 
@@ -30,6 +30,9 @@ _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREAD
 class WorkerDied(RuntimeError):
     """Users meet it as the cause of a `SampleError`."""
 
+    call = NO_CALL
+    """Its place in the request."""
+
 
 class Abandoned(Exception):
     """Nobody waits for the results any more."""
@@ -40,7 +43,6 @@ class Worker:
         self._connection, theirs = Pipe()
         self.exchange = Exchange(new_descriptor())
         self._known: frozenset[bytes] = frozenset()
-        self.has_replied = False
         descriptors = theirs.fileno(), self.exchange.descriptor
         self._free_memory = weakref.finalize(self, os.close, self.exchange.descriptor)
         with theirs:
@@ -69,22 +71,23 @@ class Worker:
         digest: bytes,
         code: Code,
         kept: frozenset[bytes],
-        calls: list[tuple[int, Parcel]],
+        calls: list[memoryview],
         abandoned: Callable[[], bool],
-    ) -> list[Parcel] | str:
-        """After `WorkerDied`, the exchange's progress says which call it was making."""
+    ) -> Reply:
         self.exchange.progress = NO_CALL
         needed = None if digest in self._known else code
+        request = Request(digest, needed, kept, self.exchange.put(calls))
         with contextlib.suppress(EOFError, OSError):
-            self._connection.send(Request(digest, needed, kept, calls, self.exchange.end))
-            reply: list[Parcel] | str = self._receive(abandoned)
-            self._known = self._known & kept | (set() if isinstance(reply, str) else {digest})
-            self.has_replied = True
+            self._connection.send(request)
+            reply: Reply = self._receive(abandoned)
+            self._known = self._known & kept | (set() if reply.unloadable else {digest})
             return reply
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(4 * PATIENCE_SECONDS)  # for its own exit code
         self.kill()
-        raise WorkerDied(f"the worker process died {_how(self._process.returncode)}")
+        death = WorkerDied(f"the worker process died {_how(self._process.returncode)}")
+        death.call = self.exchange.progress
+        raise death
 
     def _receive(self, abandoned: Callable[[], bool]) -> Any:
         while not self._connection.poll(PATIENCE_SECONDS):
