@@ -1,5 +1,6 @@
 """Checks that turn a bad argument into an error that names it."""
 
+import inspect
 import math
 import operator
 import re
@@ -65,6 +66,11 @@ def function(name: str, value: T) -> T:
     if not callable(value):
         raise TypeError(f"{name} must be callable, not {value!r}")
     return value
+
+
+def is_async(function: Any) -> bool:
+    """An object with an `async def __call__` too."""
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
 def byte_size(name: str, value: Any) -> int:

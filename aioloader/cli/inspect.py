@@ -12,7 +12,7 @@ import aioloader as al
 from aioloader.cli import sources
 from aioloader.codecs.decode import decode_sample
 from aioloader.errors import describe
-from aioloader.formats.detection import FORMATS
+from aioloader.formats.detection import name_of_format
 from aioloader.runtime import loops
 from aioloader.runtime.threads import shared_pool
 from aioloader.sample import measure
@@ -41,7 +41,7 @@ def _run(options: argparse.Namespace) -> None:
     first = list(_samples(dataset, range(min(length, options.rows))))
     good = [sample for sample in first if isinstance(sample, Mapping)]
     report: dict[str, Any] = {
-        "format": next(name for name, kind in FORMATS.items() if type(dataset) is kind),
+        "format": name_of_format(dataset),
         "class": type(dataset).__name__,
         "length": length,
         "fields": {str(name): _kind([row.get(name) for row in good]) for name in fields},

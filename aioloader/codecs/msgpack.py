@@ -23,7 +23,8 @@ def decode_msgpack(data: bytes, deepest: int) -> Any:
     except msgpack.StackError:
         raise TooDeep from None
     except (ValueError, TypeError, OverflowError) as error:  # a list as a key is a TypeError
-        raise ValueError(f"it is not valid MessagePack: {error or type(error).__name__}") from None
+        reason = str(error) or type(error).__name__
+        raise ValueError(f"it is not valid MessagePack: {reason}") from None
     if len(data) > deepest and len(data.translate(None, _NOT_CONTAINERS)) > deepest:
         level = [value]
         for _ in range(deepest + 1):

@@ -83,10 +83,14 @@ def _resize_with_pillow(
     if image.dtype == np.uint8 and image.shape[2] in (2, 3, 4):
         return resample(image)
     planes = np.stack([resample(plane.astype(np.float32)) for plane in image.transpose(2, 0, 1)], 2)
-    if image.dtype.kind in "iu":
-        limits = np.iinfo(image.dtype)
-        planes = planes.round().clip(limits.min, limits.max)
-    return planes.astype(image.dtype, copy=False)
+    return restore_dtype(planes, image.dtype)
+
+
+def restore_dtype(levels: Array, dtype: np.dtype[Any]) -> Array:
+    """Floats as the nearest values of an image's own dtype."""
+    if dtype.kind in "iu":
+        levels = levels.round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return levels.astype(dtype, copy=False)
 
 
 def own_copy(image: Array) -> Array:

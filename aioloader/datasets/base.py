@@ -232,8 +232,7 @@ class Derived(Dataset):
             raise
 
     async def close(self) -> None:
-        for parent in self._parents:
-            await parent.close()
+        await loops.close_all(parent.close for parent in self._parents)
 
     async def get(self, index: int) -> Any:
         """The finished sample, with the random draws of seed 0, epoch 0 and no shuffle."""

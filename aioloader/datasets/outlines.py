@@ -17,7 +17,7 @@ from aioloader.datasets.concat import Concatenation
 from aioloader.datasets.selections import Listed, Selection, Share, Slice
 from aioloader.datasets.subclassing import is_ours
 from aioloader.datasets.synthetic.dataset import Synthetic
-from aioloader.datasets.tensor import ArrayDataset, _named
+from aioloader.datasets.tensor import ArrayDataset, columns_by_name
 from aioloader.display.outline import Outline, value_text
 
 _CONTAINERS = (list, tuple, range, dict, np.ndarray, np.memmap)
@@ -81,7 +81,7 @@ def _of_indexable(dataset: Indexable) -> Outline:
 
 @known_of.register
 def _of_arrays(dataset: ArrayDataset) -> Outline:
-    columns = _named(dataset._columns)
+    columns = columns_by_name(dataset._columns)
     fields = [f"{name}: {array.dtype} {array.shape[1:]}" for name, array in columns.items()]
     if type(dataset) is ArrayDataset:
         return Outline("as_dataset", "ndarray", dataset._length, [fields[0].removeprefix("0: ")])

@@ -19,7 +19,7 @@ class ArrayDataset(BlockingDataset):
 
     def __init__(self, columns: Any) -> None:
         self._columns = columns
-        named = _named(columns)
+        named = columns_by_name(columns)
         for name, column in named.items():
             if column.ndim == 0:
                 raise ValueError(f"array {name!r} is 0-d, so it has no rows to be samples")
@@ -93,7 +93,7 @@ def as_column(values: Any) -> Array:
     return values if isinstance(values, np.memmap) else np.asarray(values)
 
 
-def _named(columns: Any) -> dict[Any, Array]:
+def columns_by_name(columns: Any) -> dict[Any, Array]:
     if isinstance(columns, dict):
         return columns
     return dict(enumerate(columns if isinstance(columns, tuple) else [columns]))

@@ -4,10 +4,10 @@ import math
 import mmap
 import re
 import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Unpack
 
+import cachetools
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -136,7 +136,7 @@ class _Maps:
     """The memory maps of the files that were read last."""
 
     def __init__(self) -> None:
-        self._maps: OrderedDict[File, mmap.mmap] = OrderedDict()
+        self._maps = cachetools.LRUCache[File, mmap.mmap](_MOST_MAPS)
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -145,12 +145,10 @@ class _Maps:
     def of(self, file: File) -> mmap.mmap:
         file.check_unchanged()  # touching a page that was cut off would kill the process
         with self._lock:
-            if (mapped := self._maps.pop(file, None)) is None:
+            if (mapped := self._maps.get(file)) is None:
                 with local.translated("map", file.location), open(file.location, "rb") as opened:
                     mapped = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
-            self._maps[file] = mapped
-            if len(self._maps) > _MOST_MAPS:
-                self._maps.popitem(last=False)
+                self._maps[file] = mapped
             return mapped
 
 

@@ -141,3 +141,7 @@ def _by_content(files: Files, location: str) -> str:
     raise FormatError(
         f"can't tell the format of {file.name} from its name or its content. {_ADVICE}"
     )
+
+
+def name_of_format(dataset: object) -> str:
+    return next(name for name, kind in FORMATS.items() if type(dataset) is kind)

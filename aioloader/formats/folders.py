@@ -69,7 +69,7 @@ class ClassFolder(Remembering, FileDataset[FolderIndex]):
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({locations.shown(self.root)!r})"
+        return f"{type(self).__name__}({location_text([self.root])})"
 
     @property
     def classes(self) -> list[str]:

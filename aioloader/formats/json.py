@@ -10,7 +10,7 @@ from aioloader import arguments
 from aioloader.formats.records.content import Content
 from aioloader.formats.records.dataset import HEAD_BYTES, MAX_RECORD_BYTES, RecordDataset
 from aioloader.formats.records.lines import TextRecords, decode, without_blanks
-from aioloader.formats.records.records import Cut, Limits, Records, as_sample
+from aioloader.formats.records.records import MAX_DEPTH, Cut, Limits, Records, as_sample
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.dataset import Source, TableOptions
 from aioloader.formats.shared.part import Place
@@ -45,7 +45,7 @@ class JsonDataset(RecordDataset):
         array: bool | None = None,
         encoding: str = "utf-8",
         max_record_bytes: int | str = MAX_RECORD_BYTES,
-        max_depth: int = 100,
+        max_depth: int = MAX_DEPTH,
         **options: Unpack[TableOptions],
     ) -> None:
         limits: Any = {"max_record_bytes": max_record_bytes, "max_depth": max_depth}

@@ -8,7 +8,7 @@ from aioloader.codecs.msgpack import TooDeep, decode_msgpack, library
 from aioloader.errors import FormatError
 from aioloader.formats.records.content import Content
 from aioloader.formats.records.dataset import HEAD_BYTES, MAX_RECORD_BYTES, RecordDataset
-from aioloader.formats.records.records import Cut, Limits, Records, as_sample
+from aioloader.formats.records.records import MAX_DEPTH, Cut, Limits, Records, as_sample
 from aioloader.formats.shared.dataset import Source, TableOptions
 from aioloader.formats.shared.part import Place
 
@@ -31,7 +31,7 @@ class MsgpackDataset(RecordDataset):
         *,
         array: bool | None = None,
         max_record_bytes: int | str = MAX_RECORD_BYTES,
-        max_depth: int = 100,
+        max_depth: int = MAX_DEPTH,
         **options: Unpack[TableOptions],
     ) -> None:
         library()

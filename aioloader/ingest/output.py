@@ -16,6 +16,7 @@ from aioloader.ingest.settings import Settings
 from aioloader.runtime.threads import shared_pool
 from aioloader.storage import locations, staging
 from aioloader.storage.local import translated
+from aioloader.storage.patterns import list_all
 from aioloader.storage.router import Storage
 
 VERSION = 1
@@ -93,7 +94,7 @@ class Output:
         """Check this run against the manifest, and write it."""
         names: list[str] = []
         with contextlib.suppress(SourceNotFoundError):
-            names = [name async for page in self.storage.list(self._folder, 1) for name in page]
+            names = await list_all(self.storage, self._folder, 1)
         found = Found(set(), set(), set())
         kinds = {_LEDGER: found.done, _RETRYING: found.retrying, "": found.with_samples}
         for match in filter(None, map(_NAME.fullmatch, names)):

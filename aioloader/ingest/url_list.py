@@ -39,7 +39,7 @@ class UrlList:
         if self._lines and (len(texts) > 1 or recipe.keep):
             raise ValueError('a text file has only URLs. If it has columns, give the format "csv"')
         if not self._lines:
-            kind = next(name for name, known in detection.FORMATS.items() if known is type(dataset))
+            kind = detection.name_of_format(dataset)
             given = {
                 **options,
                 "format": kind,

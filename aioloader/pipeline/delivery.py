@@ -10,6 +10,7 @@ from aioloader.pipeline.failures import FailureLog
 from aioloader.pipeline.listeners import Listener
 from aioloader.pipeline.run import Run
 from aioloader.pipeline.work import Batch
+from aioloader.runtime.loops import being_cancelled
 
 logger = logging.getLogger("aioloader")
 
@@ -21,11 +22,6 @@ _QUIET_TURNS = 4  # a reply takes three turns of the loop to leave the fetch sta
 
 END: Any = object()
 _LEFT_OUT: Any = object()
-
-
-def _being_cancelled() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
 
 
 class Delivery:
@@ -49,7 +45,7 @@ class Delivery:
         while not self._over:
             # Without a real suspension, Ctrl-C is never delivered. One gives up the GIL, though,
             # which for the smallest batches costs more than making them.
-            if perf_counter() > self._suspend_after or _being_cancelled():
+            if perf_counter() > self._suspend_after or being_cancelled():
                 await asyncio.sleep(0)
                 self._suspend_after = perf_counter() + _LONGEST_UNSUSPENDED_SECONDS
             if step_seconds > _LONG_STEP_SECONDS:

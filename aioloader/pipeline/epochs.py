@@ -1,6 +1,7 @@
 """What the loader needs of a dataset or a stream."""
 
 import asyncio
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from aioloader.datasets.base import Dataset
 from aioloader.pipeline.engine import Shared
 from aioloader.pipeline.run import Run
 from aioloader.pipeline.work import Batch, Settings
+from aioloader.runtime import loops
 from aioloader.runtime.loops import Loop
 from aioloader.sampling.cursor import Cursor
 from aioloader.sampling.plan import Planner
@@ -74,8 +76,8 @@ class Epochs:
             await guards.hold(source, self._holder, asyncio.get_running_loop())
 
     async def release(self) -> None:
-        for source in self._sources:
-            await guards.lifecycle(source).release(self._holder)
+        releases = (guards.lifecycle(source).release for source in self._sources)
+        await loops.close_all(functools.partial(release, self._holder) for release in releases)
 
     def release_soon(self) -> None:
         self.stop_reading_ahead()

@@ -1,4 +1,4 @@
-"""The two long-lived event loops, and ways to call from one loop or thread into another."""
+"""Long-lived event loops, and ways to call from one loop or thread into another."""
 
 import asyncio
 import atexit
@@ -6,7 +6,7 @@ import concurrent.futures
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeAlias, TypeVar
 
 T = TypeVar("T")
@@ -95,10 +95,14 @@ def is_alive(loop: Loop) -> bool:
     return loop.is_running() or is_ours(loop)
 
 
+def being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
 def is_own_cancellation(error: BaseException) -> bool:
     """False for a `CancelledError` that only leaked from something that this task awaited."""
-    task = asyncio.current_task()
-    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+    return isinstance(error, asyncio.CancelledError) and being_cancelled()
 
 
 def call_soon(loop: Loop, callback: Callable[..., object], *args: Any) -> None:
@@ -148,6 +152,13 @@ async def run_to_the_end_on(loop: Loop, coroutine: Coroutine[Any, Any, T]) -> T:
         await asyncio.gather(outcome, return_exceptions=True)
         raise
     return outcome.result()
+
+
+async def close_all(closers: Iterable[Callable[[], Awaitable[object]]]) -> None:
+    """In order, and each even if an earlier one raises."""
+    async with contextlib.AsyncExitStack() as stack:
+        for close in reversed(list(closers)):
+            stack.push_async_callback(close)
 
 
 def run_apart(coroutine: Coroutine[Any, Any, T]) -> "concurrent.futures.Future[T]":

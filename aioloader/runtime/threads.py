@@ -160,7 +160,7 @@ class ThreadPool:
 _pools: "weakref.WeakSet[ThreadPool]" = weakref.WeakSet()
 
 shared_pool = ThreadPool("aioloader-shared", max_threads=32, long_lived=True)
-"""For work outside an epoch: scans, `get` and `read`."""
+"""For blocking work that belongs to no stage."""
 
 
 @atexit.register

@@ -53,7 +53,7 @@ class SequentialSampler(ComputedSampler):
 
 
 class RandomSampler(ComputedSampler):
-    """0 to `n - 1`, each once, in the order that `shuffle=True` gives for this seed and epoch."""
+    """0 to `n - 1`, each once, as `shuffle="full"` orders them for this seed and epoch."""
 
     def __init__(self, n: int, seed: int = 0) -> None:
         super().__init__(arguments.integer("n", n, minimum=0), seed)

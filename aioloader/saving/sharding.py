@@ -9,6 +9,7 @@ from aioloader.errors import SourceNotFoundError, UnsavableError
 from aioloader.saving.writers import Record, Writer
 from aioloader.storage import locations, staging
 from aioloader.storage.local import translated
+from aioloader.storage.patterns import list_all
 from aioloader.storage.router import Storage
 from aioloader.storage.staging import StagedFile
 
@@ -41,7 +42,7 @@ class ShardNames:
 
     async def existing(self, storage: Storage) -> list[str]:
         with contextlib.suppress(SourceNotFoundError):
-            found = [name async for page in storage.list(self.folder, 1) for name in page]
+            found = await list_all(storage, self.folder, 1)
             return [
                 locations.join(self.folder, name)
                 for name in sorted(found)

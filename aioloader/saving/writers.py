@@ -19,6 +19,7 @@ from aioloader.formats.tar.members import BLOCK
 from aioloader.sample import Stored, as_fields, is_array_like, measure
 
 _KEY = "__key__"
+_LARGEST_READABLE = arguments.byte_size("max_record_bytes", MAX_RECORD_BYTES)
 _NUMBERED = re.compile(r"[0-9]{9,}(-[0-9]+)*")
 _ROW_GROUP_BYTES = 32 * 1024 * 1024
 
@@ -94,7 +95,7 @@ class TarWriter:
                 f'two samples have the "{_KEY}" {key!r}, and a tar would merge them. Leave that '
                 "field out with al.Select, or give it another name with al.Rename"
             )
-        if record.size > arguments.byte_size("", MAX_RECORD_BYTES):
+        if record.size > _LARGEST_READABLE:
             warnings.warn(
                 f"A sample is over {MAX_RECORD_BYTES}, so al.load will need max_record_bytes.",
                 stacklevel=1,

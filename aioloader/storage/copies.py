@@ -1,12 +1,12 @@
 """Temporary copies of files whose server ignores Range, so that each is downloaded once."""
 
 import tempfile
-import threading
 import weakref
 from collections import OrderedDict
 
 from aioloader.runtime.threads import shared_pool
 from aioloader.storage.interface import Info
+from aioloader.storage.local import read_at
 
 _MOST_FILES, _MOST_BYTES = 64, 8 * 1024**3
 
@@ -17,7 +17,6 @@ class Copy:
     def __init__(self, version: str | None) -> None:
         self.info = Info(0, version)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._seeking = threading.Lock()
         weakref.finalize(self, self._file.close)
 
     async def append(self, data: bytes) -> None:
@@ -33,9 +32,8 @@ class Copy:
 
     def _read(self, start: int, stop: int | None) -> bytes:
         size = self.info.size or 0
-        with self._seeking:
-            self._file.seek(start)
-            return self._file.read(max(0, (size if stop is None else min(stop, size)) - start))
+        end = size if stop is None else min(stop, size)
+        return read_at(self._file.fileno(), start, end) if start < end else b""
 
 
 class Copies:

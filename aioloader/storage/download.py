@@ -11,7 +11,6 @@ import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from aioloader import arguments
 from aioloader.errors import StorageError
@@ -77,8 +76,7 @@ class _Places(NamedTuple):
 
 
 def _choose_places(location: str, dest: Any, extract: bool) -> _Places:
-    parts = locations.split(location)
-    path = unquote(parts.path) if parts.scheme in locations.WEB_SCHEMES else parts.path
+    path = locations.split(location).plain_path
     name = re.split(r"[/\\]", path.rstrip("/"))[-1].replace("\0", "").lstrip(".") or "download"
     if dest is None:
         target, is_folder = default_folder() / "downloads" / _digest(location), True

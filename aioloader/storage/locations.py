@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from aioloader.errors import StorageError
 
@@ -27,6 +27,11 @@ class Parts(NamedTuple):
     path: str
     query: str
     """With its question mark. Only web addresses have one: in an object's key, `?` is a letter."""
+
+    @property
+    def plain_path(self) -> str:
+        """Only a web address has escapes."""
+        return unquote(self.path) if self.scheme in WEB_SCHEMES else self.path
 
     @property
     def origin(self) -> str:

@@ -16,7 +16,7 @@ from aioloader.storage.remote import RemoteStore
 class Storage:
     """Connects on first need, and stays on that loop until `close`. It can then be used again.
 
-    Datasets use it on the background loop, where no training step can make a deadline pass.
+    Datasets use it on one of our own loops, where no training step can make a deadline pass.
     """
 
     def __init__(self, options: Options, cache: DiskCache | None = None) -> None:

@@ -58,7 +58,8 @@ async def write(storage: Storage, location: str, data: bytes) -> None:
 def discard_all(folder: Path) -> None:
     """What killed writers left. Nobody may be writing there."""
     for path in folder.glob(".aioloader-*.part"):
-        path.unlink(missing_ok=True)
+        if not path.is_dir():  # that is an unfinished download
+            path.unlink(missing_ok=True)
 
 
 async def remove(storage: Storage, location: str) -> None:

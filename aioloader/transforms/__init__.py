@@ -1,1 +1,1 @@
-"""Arithmetic on samples and batches. No I/O and no event loop."""
+"""Arithmetic on samples and batches. But for `fitting`, no I/O and no event loop."""

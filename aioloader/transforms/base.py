@@ -153,7 +153,7 @@ def takes_rng(function: Callable[..., Any]) -> bool:
 def plain_function(name: str, function: Any) -> Callable[..., Any]:
     """Refuse what can't be called for its result on a worker thread."""
     arguments.function(name, function)
-    if inspect.iscoroutinefunction(function):
+    if arguments.is_async(function):
         raise TypeError(
             f"{name} runs on a worker thread, so it must be a plain function, and {function!r} is "
             "async. Await things in the dataset's `get`."

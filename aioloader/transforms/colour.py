@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from aioloader import arguments
+from aioloader.codecs.resize import restore_dtype
 from aioloader.sample import Array
 from aioloader.transforms import checks
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.fields import IMAGE
-from aioloader.transforms.layouts import as_image, restore_dtype, white_of
+from aioloader.transforms.layouts import as_image, white_of
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)[:, None, None]
 _PRIMARIES = np.array([0, 2, 4])[:, None, None]

@@ -15,7 +15,7 @@ def looks_channels_last(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and shape[2] <= 4 < shape[0]
 
 
-def channels_come_first(shape: tuple[int, ...]) -> bool:
+def has_fewest_channels_first(shape: tuple[int, ...]) -> bool:
     """For steps that take both layouts: an image has fewer channels than rows or columns."""
     return len(shape) == 3 and shape[0] < shape[2] > 4
 
@@ -56,10 +56,3 @@ def pixel_of(levels: Any, image: Array) -> Array:
         if not limits.min <= pixel.min() <= pixel.max() <= limits.max:
             raise ValueError(f"the fill {levels} doesn't fit in an image of {image.dtype}")
     return np.broadcast_to(pixel.astype(image.dtype), image.shape[2:])
-
-
-def restore_dtype(levels: Array, dtype: np.dtype[Any]) -> Array:
-    """Floats as the nearest values of an image's own dtype."""
-    if dtype.kind in "iu":
-        levels = levels.round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return levels.astype(dtype, copy=False)

@@ -12,7 +12,7 @@ from aioloader.transforms.base import Transform
 from aioloader.transforms.elementwise import as_numbers
 from aioloader.transforms.fields import IMAGE, LABELS, NUMERIC, Test, find_field
 from aioloader.transforms.geometry import MovesMasks
-from aioloader.transforms.layouts import channels_come_first
+from aioloader.transforms.layouts import has_fewest_channels_first
 from aioloader.transforms.numeric import one_hot
 
 
@@ -125,7 +125,7 @@ class CutMix(_Mixing, MovesMasks):
 def _channels_last(images: Array) -> Array:
     if images.ndim not in (3, 4):
         raise ValueError(f"CutMix needs a batch of images, not the shape {images.shape}")
-    return images.transpose(0, 2, 3, 1) if channels_come_first(images.shape[1:]) else images
+    return images.transpose(0, 2, 3, 1) if has_fewest_channels_first(images.shape[1:]) else images
 
 
 def _span(length: int, share: float, rng: Any) -> slice:

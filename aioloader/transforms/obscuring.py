@@ -7,16 +7,16 @@ from typing import Any, Literal
 import numpy as np
 
 from aioloader import arguments
+from aioloader.codecs.resize import restore_dtype
 from aioloader.sample import Array
 from aioloader.transforms import checks
 from aioloader.transforms.base import Transform
 from aioloader.transforms.fields import IMAGE
 from aioloader.transforms.layouts import (
     as_image,
-    channels_come_first,
+    has_fewest_channels_first,
     in_either_layout,
     pixel_of,
-    restore_dtype,
     white_of,
 )
 
@@ -93,7 +93,7 @@ class RandomErasing(Transform):
 
     def _change(self, value: Any, rng: Any) -> Any:
         image = in_either_layout(value, self).copy()
-        planar = channels_come_first(image.shape)
+        planar = has_fewest_channels_first(image.shape)
         pixels = image.transpose(1, 2, 0) if planar else np.atleast_3d(image)
         hole = self._draw_hole(pixels, rng) if rng.random() < self.p else None
         if hole is None:

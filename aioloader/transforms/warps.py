@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aioloader.codecs.resize import restore_dtype
 from aioloader.sample import Array
-from aioloader.transforms.layouts import pixel_of, restore_dtype
+from aioloader.transforms.layouts import pixel_of
 
 WARP_INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
 

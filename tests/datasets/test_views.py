@@ -104,3 +104,26 @@ def test_a_failure_in_a_bulk_getitems_lands_on_the_right_sample():
         *range(150),
         *range(151, 200),
     ]
+
+
+async def test_a_part_that_fails_to_close_leaves_no_other_open():
+    closed = []
+
+    class Closing(Numbers):
+        async def close(self):
+            closed.append(self.length)
+            raise OSError("can't close")
+
+    with pytest.raises(OSError, match="can't close"):
+        async with al.concat([Closing(1), Closing(2)]):
+            pass
+    assert closed == [1, 2]
+
+
+def test_an_object_that_must_be_awaited_is_no_transform():
+    class Awaited:
+        async def __call__(self, sample):
+            return sample
+
+    with pytest.raises(TypeError, match="must be a plain function"):
+        al.as_dataset([1]).transform(Awaited())

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from aioloader import arguments
 from aioloader.datasets.readers import Reader, make_tuner
 from aioloader.datasets.streams.flow import NO_STEPS, Buffer, Element, Flow, Mark
 from aioloader.datasets.streams.node import Node, Pass
@@ -52,7 +53,7 @@ class Mapped(Node):
     """The function sees decoded and transformed samples. Without one, that is all this does."""
 
     has_buffer = True
-    remote = False
+    remote: bool
     """The function runs only our own storage code, which may step aside while it queues. It caps
     its own downloads, so one large result doesn't cut how many may be in flight."""
 
@@ -67,7 +68,7 @@ class Mapped(Node):
         super().__init__(upstream)
         self.defers_steps, self.remote = False, remote
         self.function, self.filters, self._background = function, filters, background
-        self._awaits = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self._awaits = arguments.is_async(function)
         self.needs_callers_loop = self._awaits and not background
 
     def describe(self) -> str:

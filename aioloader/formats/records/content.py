@@ -21,8 +21,10 @@ class Content:
         self._encoding = None if encoding is None or contents.is_utf8(encoding) else encoding
         self._copy: Copy | None = None
         self._copying = threading.Lock()
-        named_gzip = contents.SUFFIX.search(file.name) and not self._compression
-        if named_gzip and any(magic.startswith(file.head) for magic in (b"\x1f\x8b", b"(\xb5/")):
+        named_compressed = contents.SUFFIX.search(file.name) and not self._compression
+        if named_compressed and any(
+            magic.startswith(file.head) for magic in (b"\x1f\x8b", b"(\xb5/")
+        ):
             raise FormatError(f"{file.name} is truncated: it is cut short at byte {file.size}")
 
     @property

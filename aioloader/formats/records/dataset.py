@@ -9,7 +9,7 @@ from typing import Any
 from aioloader import arguments
 from aioloader.formats.records.content import Content
 from aioloader.formats.records.part import RecordPart
-from aioloader.formats.records.records import Limits, Records
+from aioloader.formats.records.records import MAX_DEPTH, Limits, Records
 from aioloader.formats.shared.dataset import FormatDataset, Source
 from aioloader.formats.shared.projection import listed
 from aioloader.storage import contents
@@ -38,7 +38,7 @@ class RecordDataset(FormatDataset):
         source: Source,
         *,
         max_record_bytes: int | str,
-        max_depth: int = Limits(0).depth,
+        max_depth: int = MAX_DEPTH,
         encoding: str | None = None,
         **options: Any,
     ) -> None:
@@ -52,7 +52,7 @@ class RecordDataset(FormatDataset):
                 f"max_record_bytes must be under 4GiB, and max_depth at most {_DEEPEST_LIMIT}"
             )
         if encoding is not None:
-            contents.is_utf8(encoding)
+            contents.is_utf8(encoding)  # raises for an unknown one
         self._encoding = encoding
         self._spool = Spool(_REMOTE_BYTES_COPIED)
 

@@ -13,10 +13,12 @@ from aioloader.formats.shared.projection import Choice
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices
 
+MAX_DEPTH = 100
+
 
 class Limits(NamedTuple):
     record_bytes: int
-    depth: int = 100
+    depth: int = MAX_DEPTH
 
     def too_large(self) -> str:
         return (

@@ -84,7 +84,7 @@ class FormatDataset(Remembering, BlockDataset):
         self._opened: _Opened | None = None
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({sources.shown(self._entries)!r})"
+        return f"{type(self).__name__}({location_text(self._entries)})"
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy opens the files again, which a cached index makes quick."""

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
-from urllib.parse import unquote
 
 from aioloader.errors import SourceNotFoundError, StorageError
 from aioloader.runtime.threads import shared_pool
@@ -41,8 +40,7 @@ def shown(entries: Sequence[str]) -> str:
 
 def name_of(location: str) -> str:
     """In lower case, and without the ending of a compression."""
-    parts = locations.split(location)
-    path = unquote(parts.path) if parts.scheme in locations.WEB_SCHEMES else parts.path
+    path = locations.split(location).plain_path
     return contents.SUFFIX.sub("", path.replace(os.sep, "/").rpartition("/")[2].lower())
 
 

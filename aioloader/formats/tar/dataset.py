@@ -11,7 +11,7 @@ from aioloader.errors import ColumnError
 from aioloader.formats.records.content import Content
 from aioloader.formats.records.dataset import MAX_RECORD_BYTES, RecordDataset
 from aioloader.formats.records.part import RecordPart
-from aioloader.formats.records.records import Cut, Limits, Records
+from aioloader.formats.records.records import MAX_DEPTH, Cut, Limits, Records
 from aioloader.formats.shared.dataset import FileOptions, Source
 from aioloader.formats.tar import saved
 from aioloader.formats.tar.fields import decode_member
@@ -52,7 +52,7 @@ class TarDataset(RecordDataset):
         rename: Mapping[str, str] | None = None,
         image_mode: str | None = "auto",
         max_record_bytes: int | str = MAX_RECORD_BYTES,
-        max_depth: int = 100,
+        max_depth: int = MAX_DEPTH,
         **options: Unpack[FileOptions],
     ) -> None:
         super().__init__(source, max_record_bytes=max_record_bytes, max_depth=max_depth, **options)
