@@ -25,5 +25,22 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
 
 
 def test_every_public_name_is_in_the_manual():
-    manual = "".join(page.read_text() for page in PAGES)
+    manual = "".join(page.read_text() for page in PAGES if page.name != "api.md")
     assert [name for name in al.__all__ if name not in manual] == []
+
+
+def test_the_reference_has_every_public_name_with_its_pinned_signature():
+    pinned = (ROOT / "tests" / "public_interface.txt").read_text().splitlines()
+    blocks = re.findall(r"```text\n(.*?)```", (ROOT / "docs" / "api.md").read_text(), re.DOTALL)
+    listed = "".join(blocks).replace("\n    ", " ").splitlines()
+    assert [line for line in listed if line not in pinned] == []
+    assert {re.search(r"al\.(\w+)", line)[1] for line in listed} == set(al.__all__)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings_that_exist(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = (page.parent / path if path else page).read_text()
+        headings = re.findall(r"^#+ (.*)", target.lower(), re.MULTILINE)
+        anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+        assert anchor in ["", *anchors], f"{path}#{anchor}"
