@@ -67,6 +67,9 @@ def arithmetic(rounds: int) -> Iterator[Row]:
         return timed(lambda: [step(batch).shape for _ in range(10)])() / 10
 
     steps = {"aioloader": fused, "four NumPy steps": four_steps, "NumPy in one line": one_line}
+    kept = np.empty_like(batch)
+    steps["floor: a copy"] = lambda x: np.copyto(kept, x) or kept
     seconds = alternate({name: partial(per_call, step) for name, step in steps.items()}, rounds)
     for peer in ("four NumPy steps", "NumPy in one line"):
         yield ratio_row("four operations on 38 MB", seconds, peer, 2.5)
+    yield ratio_row("four operations on 38 MB", seconds, "floor: a copy")
