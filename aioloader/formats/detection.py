@@ -127,17 +127,16 @@ async def _some_files(storage: Storage, entry: str) -> list[str]:
 def _by_content(files: Files, location: str) -> str:
     file = files.open(location, 4096)
     file.refuse_pointer()
-    heads = [file.head]
-    if compression := contents.compression_of(file.head):
-        heads.append(
-            contents.first_bytes(contents.decompressed(file.chunks(), compression, file.name), 4096)
+    head = file.head
+    if compression := contents.compression_of(head):
+        head = contents.first_bytes(
+            contents.decompressed(file.chunks(), compression, file.name), 4096
         )
-    for head in heads:
-        for kind, magic in _MAGIC.items():
-            if magic.match(head):
-                return kind
-        if head[5:8] == bytes(3) and tfrecord.starts_with_record(head):
-            return "tfrecord"
+    for kind, magic in _MAGIC.items():
+        if magic.match(head):
+            return kind
+    if head[5:8] == bytes(3) and tfrecord.starts_with_record(head):
+        return "tfrecord"
     raise FormatError(
         f"can't tell the format of {file.name} from its name or its content. {_ADVICE}"
     )

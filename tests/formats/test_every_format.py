@@ -247,7 +247,7 @@ def test_a_resumed_stream_seeks(ending, serve):
     resumed = al.load_stream(server.urls).batch(10, collate_fn=list)
     resumed.load_state_dict(state)
     assert [number_of(sample) for sample in flat(resumed)] == list(range(780, 800))
-    assert server.sent < 1_000_000
+    assert server.sent < sum(map(len, server.files.values())) / 6  # their heads, and the rest
 
 
 def test_a_stream_state_is_refused_for_other_files(put):

@@ -51,7 +51,7 @@ def test_what_is_in_doubt_asks_for_the_format(put, tmp_path):
 @pytest.mark.parametrize("ending", ["parquet", "npy", "h5", "tar", "jsonl", "tfrecord"])
 def test_a_file_without_an_ending_is_known_by_its_content(ending, put, serve):
     data = numbered(ending, range(3))
-    data = gzip.compress(data) if ending in ("tar", "tfrecord") else data
+    data = gzip.compress(data, mtime=0) if ending in ("tar", "tfrecord") else data
     path = put("train-00000-of-00001", data)
     for source in (path, path.parent, serve({"download": data}).urls[0] + "?signature=a,b"):
         assert numbers(al.load(source)) == [0, 1, 2]
