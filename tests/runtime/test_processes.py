@@ -113,6 +113,11 @@ def test_workers_last_across_epochs_and_see_what_changed_between_them():
     assert (before, epoch(loader)) == ([1], [[[5], worker]])
 
 
+def test_a_function_may_use_aioloader_itself():
+    data = al.as_dataset([np.ones(2)]).transform(lambda values: al.Add(1)(values))
+    assert epoch(in_processes(data)) == [[[2, 2]]]
+
+
 def test_a_filters_verdict_need_not_pickle():
     stream = al.Stream(["ab", "cd", "eb"]).filter(lambda text: re.search("b", text))
     assert list(in_processes(stream)) == [["ab", "eb"]]

@@ -1,3 +1,4 @@
+import copy
 import itertools
 import threading
 
@@ -85,8 +86,9 @@ def test_a_resume_reads_no_block_that_is_finished_with(groups):
     dataset, requests = groups
     loader = dataset.batch(100, shuffle=True)
     states = [loader.state_dict() for _ in loader]
-    requests.clear()
+    loader = copy.deepcopy(dataset).batch(100, shuffle=True)  # which has none of them in memory
     loader.load_state_dict(states[39])
+    requests.clear()
     assert len(column(loader)) == 1000
     assert 20 <= len(requests) <= 25
 
