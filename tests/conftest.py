@@ -51,8 +51,9 @@ def serve():
         yield lambda *given, **options: stack.enter_context(Server(*given, **options))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def s3(tmp_path_factory):
+    """One that served the whole run was seen to keep a core busy long after its last test."""
     if not shutil.which("rclone"):
         pytest.skip("rclone, which serves S3 to these tests, is not installed")
     pytest.importorskip("obstore", reason="the `cloud` extra is not installed")
