@@ -314,3 +314,12 @@ def test_a_row_of_a_tensor_travels_without_the_rest(torch):
 def test_an_exception_that_a_map_returns_is_a_sample():
     [[sample]] = in_processes(al.Stream(["why"]).map(KeyError))
     assert (type(sample), sample.args) == (KeyError, ("why",))
+
+
+@pytest.mark.parametrize("executor", ["thread", "process"])
+def test_a_map_may_be_an_empty_container_of_steps(executor):
+    class Steps(list):
+        def __call__(self, sample):
+            return sample + 1
+
+    assert epoch(al.DataLoader(al.Stream([1]).map(Steps()), executor=executor)) == [[2]]

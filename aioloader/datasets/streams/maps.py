@@ -183,7 +183,8 @@ class _OnWorkers(_Calling):
         ]
         for chain in {element.chain for element in together}:
             self._finish([element for element in together if element.chain is chain], abandoned)
-        call = function and functools.partial(_call_plain, function, self._node.filters)
+        filters = self._node.filters
+        call = None if function is None else functools.partial(_call_plain, function, filters)
         if processes is None:
             self._call_here(call, elements, abandoned)
         elif call and (due := [element for element in elements if element.error is None]):
