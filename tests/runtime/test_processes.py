@@ -56,6 +56,16 @@ def shared_memory():
     return [link for link in links if "memfd:aioloader" in link], set(Path("/dev/shm").glob("*"))
 
 
+async def no_workers_left():
+    """An earlier test's may still be ending, and must not count as what was there before."""
+
+    def gone():
+        gc.collect()
+        return not (workers() or shared_memory()[0])
+
+    await eventually(gone)
+
+
 @every_kind
 def test_lambdas_run_elsewhere_and_give_what_threads_give(kind):
     data = KINDS[kind](range(30), lambda n, rng: (n, rng.random(3), os.getpid()))
@@ -196,7 +206,7 @@ def killed():
 @every_kind
 @pytest.mark.parametrize(("how", "said"), [(killed, "signal 9"), (lambda: os._exit(3), "code 3")])
 async def test_a_dead_worker_names_its_sample_and_leaves_nothing_behind(kind, how, said):
-    gc.collect()
+    await no_workers_left()
     before = shared_memory(), workers()
     async with in_processes(KINDS[kind](range(60), dying(how))) as loader:
         with pytest.raises(
@@ -227,7 +237,7 @@ async def test_break_ends_a_stuck_worker_and_dropping_the_loader_ends_the_rest(k
             time.sleep(3600)
         return n
 
-    gc.collect()
+    await no_workers_left()
     before, loader = workers(), in_processes(KINDS[kind](range(3), stick), 1)
     batches = aiter(loader)
     waiting = asyncio.ensure_future(anext(batches))
