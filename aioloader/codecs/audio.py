@@ -27,6 +27,16 @@ def decode_audio(encoded: EncodedAudio) -> Audio:
     return _decode_plain_wav(encoded.data) or _decode_with_libsndfile(encoded.data)
 
 
+def audio_nbytes(encoded: EncodedAudio) -> int:
+    """The most that decoding holds at once: the file, and its samples in both layouts."""
+    if encoded.data.startswith(b"RIFF"):
+        return 5 * len(encoded.data)
+    import soundfile
+
+    info = soundfile.info(io.BytesIO(encoded.data))
+    return len(encoded.data) + 8 * int(info.frames * info.channels) * (info.frames < 2**40)
+
+
 def _decode_plain_wav(data: bytes) -> Audio | None:
     """16-bit samples behind the usual 44 bytes. For a short clip, opening libsndfile costs ten
     times this, most of it under the GIL."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import struct
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,8 @@ EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp"),
     *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2"),
 )
+# Its image, a converted one, and the array, which it builds from pieces.
+_PILLOW_BYTES_PER_PIXEL = 14
 
 
 class TooManyPixels(FormatError):
@@ -45,6 +48,21 @@ def decode_image(encoded: EncodedImage) -> Array:
     if pixels is None:
         pixels = _decode_with_pillow(encoded, header.orientation if header else None)
     return pixels if pixels.flags.c_contiguous and pixels.flags.writeable else own_copy(pixels)
+
+
+def image_nbytes(encoded: EncodedImage) -> int:
+    """The most that decoding holds at once, with the copy that turning or resizing makes."""
+    data = encoded.data
+    if header := open_jpeg(encoded):
+        # libjpeg keeps every coefficient of a file with several scans, at two bytes each.
+        coefficients = 0 if header.single_scan else 2 * header.channels
+        return header.height * header.width * (2 * len(encoded.mode or "RGB") + coefficients)
+    if data.startswith(b"\x89PNG"):  # Pillow takes 90 us to open one
+        width, height = struct.unpack_from(">II", data, 16)
+        _check_size(height, width)
+    else:
+        height, width = upright_size(encoded)
+    return height * width * _PILLOW_BYTES_PER_PIXEL
 
 
 def _check_size(height: int, width: int) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aioloader.codecs.decode import decode_sample
+from aioloader.codecs.decode import decode_sample, decoded_nbytes
 from aioloader.codecs.image import decode_image, open_jpeg
 from aioloader.codecs.resize import own_copy
 from aioloader.runtime.buffers import Allocate
@@ -66,6 +66,10 @@ class Chain:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Chain.__init__(self, state["steps"])
+
+    def decode_nbytes(self, sample: Any) -> int:
+        """About how many bytes decoding a sample for these steps needs. It never raises."""
+        return decoded_nbytes(sample)
 
     def plan_decode(self, sample: Any, rng: Rng) -> Callable[[], tuple[Any, int]]:
         """A function that gives the decoded sample, and how many steps were done on the way.
