@@ -22,7 +22,6 @@ class Apply(Transform):
     """
 
     _kind, _may_encode = IMAGE, True
-    seed_torch: bool = False  # for older pickles
 
     def __init__(
         self,
@@ -38,9 +37,6 @@ class Apply(Transform):
         self._field = on
         self._takes_rng = takes_rng(fn)
         self._random = self._takes_rng or self.seed_torch
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_takes_rng": state["_random"], **state})  # older pickles lack it
 
     def _repeats(self, trust_functions: bool) -> bool:
         return trust_functions and not self._random

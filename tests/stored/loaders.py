@@ -19,3 +19,63 @@ LOADERS = {
     "buckets": lambda _: al.DataLoader(range(12), batch_sampler=al.BucketSampler([1, 2] * 6, 4)),
     "file stream": lambda lines: al.DataLoader(al.load_stream(lines).shuffle(8), 4),
 }
+
+
+class Rotating:
+    """A sampler, or a stream's source, whose order depends on the epoch that it is told."""
+
+    epoch = 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        return ((n + 5 * self.epoch) % 12 for n in range(12))
+
+
+def _sampled(sampler):
+    return al.DataLoader(range(12), 3, seed=7, sampler=sampler)
+
+
+def _batched(sampler):
+    return al.DataLoader(range(12), seed=7, batch_sampler=sampler)
+
+
+# Those of `states-v1-seeds.json`, which also has the epoch after the one that was cut.
+SEEDED = {
+    "random": lambda: _sampled(al.RandomSampler(12)),
+    "random, own seed": lambda: _sampled(al.RandomSampler(12, seed=3)),
+    "weighted": lambda: _sampled(al.WeightedRandomSampler([1, 2, 3] * 4, 12)),
+    "batches": lambda: _batched(al.BatchSampler(al.RandomSampler(12), 3)),
+    "buckets": lambda: _batched(al.BucketSampler([1, 2] * 6, 4)),
+    "cycled sampler": lambda: al.DataLoader(
+        range(12), 2, seed=7, sampler=al.RandomSampler(12), steps_per_epoch=4
+    ),
+    "own sampler": lambda: _sampled(Rotating()),
+    "shuffled stream": lambda: al.Stream(range(12)).shuffle(5).batch(3, seed=7),
+    "mix": lambda: al.mix([range(6), range(10, 16)]).batch(3, seed=7),
+    "cycled source": lambda: al.Stream(Rotating()).batch(5, seed=7, steps_per_epoch=4),
+}
+
+
+def _seeded(torch):
+    return torch.Generator().manual_seed(3)
+
+
+# These had no order of their own beyond the epoch that was cut, which is the first for torch's.
+FOREIGN = {
+    "source": lambda _: al.Stream(Rotating()).shuffle(8).batch(3, seed=7),
+    "loader": lambda _: al.Stream(al.DataLoader(range(12), shuffle=True)).batch(3, seed=7),
+    "torch random": lambda torch: _sampled(
+        torch.utils.data.RandomSampler(range(12), generator=_seeded(torch))
+    ),
+    "torch weighted": lambda torch: _sampled(
+        torch.utils.data.WeightedRandomSampler([1] * 12, 12, generator=_seeded(torch))
+    ),
+    "torch, global seed": lambda torch: (
+        torch.manual_seed(3) and _sampled(torch.utils.data.SubsetRandomSampler(range(12)))
+    ),
+    "torch distributed": lambda torch: _sampled(
+        torch.utils.data.DistributedSampler(range(12), 1, 0)
+    ),
+}

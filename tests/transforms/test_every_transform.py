@@ -1,7 +1,6 @@
 """What holds for every built-in transform, and for recipes that combine them."""
 
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -166,12 +165,6 @@ def test_torchvisions_random_transforms_draw_from_the_samples_generator(tv, torc
     assert_same(first, second)
     assert len({image.tobytes() for image in first}) == 24
     assert torch.equal(before, torch.get_rng_state())
-
-
-def test_a_pipeline_pickled_by_an_earlier_release_still_runs():
-    dataset = pickle.loads((Path(__file__).parent / "released_pipeline.pickle").read_bytes())
-    [batch] = dataset.batch(2, collate_fn=al.PadCollate())
-    assert_same(batch["image"], np.full((2, 3, 4, 4), 4, "f4"))
 
 
 def test_a_function_that_seeds_torch_itself_is_left_to_it(torch):
