@@ -1,10 +1,32 @@
-"""The errors that aioloader raises, one for each cause."""
+"""The errors that aioloader raises, one for each cause, and their text."""
 
+import logging
+import re
 from typing import Any
+
+# Controls but for the line feed, marks that reorder text, and the bytes of undecodable names.
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text with escapes for whatever could steer a terminal, as a name or a reply might."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _escape_log(record: logging.LogRecord) -> bool:
+    if _UNPRINTABLE.search(message := record.getMessage()):
+        record.msg, record.args = printable(message), None
+    return True
+
+
+logging.getLogger("aioloader").addFilter(_escape_log)
 
 
 class AioloaderError(Exception):
     """Base of every error about data. Bad arguments raise `ValueError` or `TypeError`."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class FormatError(AioloaderError):
@@ -89,7 +111,7 @@ def sample_error(
 
 def describe(error: BaseException) -> str:
     """An error as a clause for use inside another message."""
-    text = str(error).rstrip(".")
+    text = printable(str(error)).rstrip(".")
     if isinstance(error, AioloaderError):
         return text
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -5,6 +5,7 @@ import dataclasses
 import json
 
 import aioloader as al
+from aioloader.errors import printable
 from aioloader.formats.records import index_cache
 
 SUMMARY = "show or empty a disk cache"
@@ -38,7 +39,7 @@ def _info(options: argparse.Namespace) -> None:
         figures = {"folder": str(cache.folder), **dataclasses.asdict(totals)}
         print(json.dumps({**figures, "hit_rate": totals.hit_rate}, indent=2))
         return
-    print(f"{cache.folder}: {totals.entries:,} entries, {totals.bytes:,} bytes")
+    print(printable(f"{cache.folder}: {totals.entries:,} entries, {totals.bytes:,} bytes"))
     print(
         f"{totals.hits:,} hits, {totals.misses:,} misses (hit rate {totals.hit_rate:.0%}), "
         f"{totals.evictions:,} evictions"
@@ -49,6 +50,6 @@ def _clear(options: argparse.Namespace) -> None:
     cache = _cache(options)
     totals = cache._totals()
     cache.clear()
-    print(f"{cache.folder}: removed {totals.entries:,} entries, {totals.bytes:,} bytes")
+    print(printable(f"{cache.folder}: removed {totals.entries:,} entries, {totals.bytes:,} bytes"))
     if cache.folder == al.DiskCache().folder and (indexes := index_cache.remove()):
-        print(f"{index_cache.folder()}: removed {indexes:,} indexes")
+        print(printable(f"{index_cache.folder()}: removed {indexes:,} indexes"))

@@ -7,6 +7,7 @@ from typing import Any
 
 import aioloader as al
 from aioloader.cli import sources
+from aioloader.errors import printable
 
 SUMMARY = "download a list of image URLs into training shards; run it again to resume"
 
@@ -82,7 +83,7 @@ def _run(options: argparse.Namespace) -> None:
     except (TypeError, ValueError) as error:
         if isinstance(error, al.AioloaderError):
             raise
-        options.refuse(sources.printable(str(error)))
+        options.refuse(printable(str(error)))
     print(report)
     if report.counts["private_address"]:
         print(

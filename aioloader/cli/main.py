@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import aioloader
 from aioloader.cli import cache, ingest, inspect, profile
-from aioloader.cli.sources import printable
+from aioloader.errors import printable
 
 _FAILED, _INTERRUPTED = 1, 130
 _EXIT_CODES: dict[type, int] = {aioloader.OutageError: 3, aioloader.OutputMismatchError: 4}

@@ -86,15 +86,21 @@ def folder_of(location: str) -> str:
     )
 
 
+def without_user(url: str) -> str:
+    """Without the user and the password, and otherwise as it was written."""
+    scheme, _, rest = url.partition("://")
+    user, _, host = split(url).authority.rpartition("@")
+    if "@" in url and not _HOST.fullmatch(host):  # a password with an unescaped / or #
+        return f"{scheme}://{url.rpartition('@')[2]}"
+    return f"{scheme}://{rest[len(user) :].removeprefix('@')}"
+
+
 def shown(location: str) -> str:
     """Without the user, the password and the query, where signatures and tokens live."""
-    parts = split(location)
-    if parts.scheme in ("", HUB_SCHEME):
+    if split(location).scheme in ("", HUB_SCHEME):
         return location
-    host = parts.authority.rpartition("@")[2]
-    if "@" in location and not _HOST.fullmatch(host):  # a password with an unescaped / or #
-        return shown(f"{parts.scheme}://{location.rpartition('@')[2]}")
-    return f"{parts.scheme}://{host}{parts.path}{'?...' if parts.query else ''}"
+    parts = split(without_user(location))
+    return f"{parts.origin}{parts.path}{'?...' if parts.query else ''}"
 
 
 def shown_as_url(text: str) -> str:

@@ -3,7 +3,7 @@
 import socket
 from typing import NamedTuple, Protocol
 
-from aioloader.errors import SourceNotFoundError, StorageError
+from aioloader.errors import SourceNotFoundError, StorageError, printable
 from aioloader.storage import locations
 from aioloader.storage.interface import Info
 
@@ -69,7 +69,7 @@ class Failure(Exception):
         retry_after: float | None = None,
     ) -> None:
         wish = f", with Retry-After {retry_after:g} s" if retry_after else ""
-        super().__init__(locations.scrubbed(reason) + wish)
+        super().__init__(printable(locations.scrubbed(reason)) + wish)
         self.code = code
         """The kind of cause, as a ledger names it."""
         self.transient = transient
