@@ -1,5 +1,6 @@
 """The default collation: the samples' structure, with the sample axis first."""
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from aioloader.sample import Array, Audio, Path, is_array_like, rebuild_sequence
 
 Stacker: TypeAlias = Callable[[Sequence[Any], Allocate], Any]
 
-_PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float32}
+_PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64}
 _ONLY_IN_TORCH = ("torch.bfloat16", "torch.float8")
 _RAGGED_ADVICE = " Resize or crop them alike, or pad them with collate_fn=al.PadCollate()."
 
@@ -36,6 +37,7 @@ class MismatchError(ValueError):
 def default_collate(samples: Iterable[Any]) -> Any:
     """Stack arrays, tensors, Pillow images, numbers and `Audio`, field by field.
 
+    Python's ints become int64, and its floats float64.
     Strings, bytes, lists, other objects and fields that hold a None stay lists.
     """
     return Collator().collate(list(samples))
@@ -59,6 +61,8 @@ class Collator:
         if types.issubset(_PYTHON_NUMBERS):
             return _stack_numbers(values, types, path)
         if len(types) > 1:
+            if types == {str, float} and all(type(v) is str or math.isnan(v) for v in values):
+                return list(values)  # pandas marks a gap in text with NaN
             _require_same(path, "is", [_kind(value) for value in values])
         match _kind(values[0]):
             case "a dict":

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Number
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -29,8 +28,6 @@ class PadCollate:
     `multiple_of`, and any other grows to its largest size. `values` gives a field's padding, which
     is 0 otherwise.
     """
-
-    axes: Mapping[Any, int] = MappingProxyType({})  # for older pickles
 
     def __init__(
         self,

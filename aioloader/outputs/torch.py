@@ -9,6 +9,7 @@ from aioloader.outputs.base import Output, map_leaves
 from aioloader.sample import is_plain_array
 
 _DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD"))
+_NARROWER = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 MOVE_THEMSELVES = (torch.nn.utils.rnn.PackedSequence,)  # it is a tuple, but keeps a part on the CPU
 
 
@@ -26,6 +27,7 @@ def as_tensor(value: Any) -> Any:
 class TorchOutput(Output):
     def __init__(self, device: Any = None) -> None:
         self._device = device
+        self._narrows = device is not None and _lacks_float64(device)
 
     def convert(self, batch: Any) -> Any:
         return map_leaves(batch, as_tensor)
@@ -37,4 +39,17 @@ class TorchOutput(Output):
 
     def _moved(self, value: Any) -> Any:
         """Graph batches and the like move themselves."""
+        if self._narrows and torch.is_tensor(value):
+            value = value.to(_NARROWER.get(value.dtype, value.dtype))
         return value.to(self._device) if callable(getattr(value, "to", None)) else value
+
+
+def _lacks_float64(device: Any) -> bool:
+    """As Apple's "mps" does. A CUDA device isn't asked, since that would make a context on it."""
+    if torch.device(device).type in ("cpu", "cuda"):
+        return False
+    try:
+        torch.ones(1, dtype=torch.float64, device=device)
+    except (TypeError, RuntimeError):
+        return True
+    return False

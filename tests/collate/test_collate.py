@@ -14,7 +14,9 @@ Pair = collections.namedtuple("Pair", "x y")
     ("values", "expected"),
     [
         ([1, 2], np.int64([1, 2])),
-        ([1, 2.5], np.float32([1, 2.5])),
+        ([1, 2.5], np.float64([1, 2.5])),
+        ([1700000001.5, 1700000042.5], np.float64([1700000001.5, 1700000042.5])),
+        ([np.float64(1), 2.5], np.float64([1, 2.5])),
         ([True, False], np.array([True, False])),
         ([np.float64(1), np.float64(2)], np.float64([1, 2])),
         ([np.int64(1), 2], np.int64([1, 2])),
@@ -84,3 +86,16 @@ def test_padding_fills_ragged_fields_and_reports_their_lengths():
     lengths = {name: value.tolist() for name, value in batch.items() if name.endswith("_lengths")}
     assert lengths == {"labels_lengths": [0, 3], "boxes_lengths": [0, 3], "audio_lengths": [1, 4]}
     assert (batch["id"].tolist(), batch["text"]) == ([0, 3], ["t", "t"])
+
+
+def test_padding_keeps_every_digit_of_python_floats():
+    batch = al.PadCollate()([{"t": [1700000001.5, 2], "w": 0.1}, {"t": [1700000042.5], "w": 1}])
+    expected = np.float64([[1700000001.5, 2], [1700000042.5, 0]])
+    np.testing.assert_array_equal(batch["t"], expected, strict=True)
+    np.testing.assert_array_equal(batch["w"], np.float64([0.1, 1]), strict=True)
+
+
+def test_text_with_the_gaps_of_pandas_stays_a_list():
+    assert repr(al.default_collate(["m", float("nan")])) == "['m', nan]"
+    with pytest.raises(ValueError, match="not numeric"):
+        al.default_collate(["m", 0.5])

@@ -203,3 +203,15 @@ def test_jax_takes_audio_and_bfloat16_into_a_compiled_function():
     batch = al.DataLoader([sample], output="jax").peek()
     assert isinstance(batch[1], jax.Array)
     assert jax.jit(lambda b: b[0].samples.sum() * b[0].sample_rate + b[1].sum())(batch) == 38
+
+
+def test_a_device_without_float64_gets_float32(torch, monkeypatch):
+    def first(**options):
+        return next(iter(al.DataLoader([(0.5, 1)] * 2, 2, output="torch", **options)))
+
+    def ones_as_on_mps(*size, dtype, device):
+        raise TypeError("Cannot convert a MPS Tensor to float64 dtype")
+
+    assert first()[0].dtype == first(device="meta")[0].dtype == torch.float64
+    monkeypatch.setattr(torch, "ones", ones_as_on_mps)
+    assert [part.dtype for part in first(device="meta")] == [torch.float32, torch.int64]
