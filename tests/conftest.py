@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--uvloop", action="store_true", help="for every loop, aioloader's own too")
+    parser.addoption("--thorough", action="store_true", help="repeat the random trials in full")
 
 
 def pytest_configure(config):

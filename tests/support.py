@@ -89,7 +89,7 @@ async def settled(read, quiet=0.15):
 
 
 def epoch_threads():
-    names = ("aioloader-worker", "aioloader-reader")
+    names = ("aioloader-worker", "aioloader-reader", "aioloader-decoder")
     return [thread for thread in threading.enumerate() if thread.name in names]
 
 
@@ -137,7 +137,7 @@ def run_script(source, **environment):
     result = subprocess.run(
         script(source), capture_output=True, text=True, timeout=60, env=os.environ | environment
     )
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
     return result.stdout
 
 

@@ -10,6 +10,7 @@ from aioloader.pipeline.failures import FailureLog
 from aioloader.pipeline.listeners import Listener
 from aioloader.pipeline.run import Run
 from aioloader.pipeline.work import Batch
+from aioloader.runtime import activity
 from aioloader.runtime.loops import being_cancelled
 
 logger = logging.getLogger("aioloader")
@@ -38,6 +39,7 @@ class Delivery:
         self._over = False
         self.on_stop: Callable[[], object] = lambda: None
         self._suspend_after = 0.0
+        self._forks = activity.forks
 
     async def next(self) -> Any:
         """The next batch, or END."""
@@ -80,6 +82,8 @@ class Delivery:
 
     def _begin_waiting(self) -> float:
         """Gives how long the consumer kept the previous batch."""
+        if not self._over:
+            activity.refuse_if_forked(self._forks)
         if self._waiting_since is not None or self._over:  # the previous wait was cancelled
             return 0.0
         self._waiting_since = now = perf_counter()

@@ -19,6 +19,7 @@ from aioloader.pipeline.sample_stages import SampleStages
 from aioloader.pipeline.stages import PoolStage
 from aioloader.pipeline.work import Batch, Item, Settings
 from aioloader.runtime.buffers import BufferPool, warm_up_malloc
+from aioloader.runtime.decode_budget import DecodeBudget
 from aioloader.runtime.meters import Meters
 from aioloader.runtime.threads import ThreadPool
 from aioloader.runtime.watch import Watch
@@ -36,7 +37,9 @@ class Shared:
         self.buffers = buffers
         self.meters = Meters()
         self.outbox = Outbox()
-        self.read_ahead = ReadAhead(settings.memory_limit, settings.prefetch, settings.workers)
+        limit, workers = settings.memory_limit, settings.workers
+        self.decoding = DecodeBudget(limit, workers, settings.node)
+        self.read_ahead = ReadAhead(limit, settings.prefetch, workers, self.decoding)
         self.progress = Watch()
         """Notified whenever `read_ahead` may have more room."""
         self.workers = ThreadPool("aioloader-worker", settings.workers, node=settings.node)
@@ -100,6 +103,7 @@ class Engine:
                 await self._feed_collate()
         finally:
             self._shared.workers.close()
+            self._shared.decoding.close()
             self._clear()
 
     async def _feed_collate(self) -> None:

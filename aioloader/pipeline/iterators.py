@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from aioloader.pipeline.delivery import END, Delivery
 from aioloader.runtime.loops import Loop
+from aioloader.runtime.user_errors import FALSE_ENDS, wrapped
 
 
 class _Batches:
@@ -42,6 +43,8 @@ class AsyncBatches(_Batches):
     async def __anext__(self) -> Any:
         try:
             batch = END if self._closed else await self._begun(asyncio.get_running_loop).next()
+        except FALSE_ENDS as error:
+            raise wrapped(error) from error
         finally:
             del self  # a stored traceback would keep the iterator, and so its work, alive
         if batch is END:
@@ -66,6 +69,8 @@ class BlockingBatches(_Batches):
     def __next__(self) -> Any:
         try:
             batch = END if self._closed else self._begun(self._loop).next_blocking()
+        except FALSE_ENDS as error:
+            raise wrapped(error) from error
         finally:
             del self  # as in `__anext__`
         if batch is END:

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from aioloader.pipeline.work import Batch, Item
+from aioloader.runtime.decode_budget import DecodeBudget
 from aioloader.sample import MOST_PARKED, SIZE_MEMORY, UNKNOWN_SAMPLE_BYTES
 
 _BOOKKEEPING_BYTES = 512
@@ -37,10 +38,13 @@ class _RecentTotal:
 
 
 class ReadAhead:
-    def __init__(self, memory_limit: int, prefetch: int, workers: int) -> None:
+    def __init__(
+        self, memory_limit: int, prefetch: int, workers: int, decoding: DecodeBudget
+    ) -> None:
         self._limit = memory_limit
         self._prefetch = prefetch
         self._workers = workers
+        self.decoding = decoding
         self._sizes_known = False
         # A small share at first: a stalled sample keeps what it was charged.
         self.sample_bytes = max(1, min(UNKNOWN_SAMPLE_BYTES, memory_limit // 16))
@@ -107,8 +111,9 @@ class ReadAhead:
         # Collate copies samples into memory of its own, which must fit under the limit as well.
         for_collate = (self._prefetch + 2) * self.batch_size * self.sample_bytes
         for_collate = min(for_collate, self._limit // 3)
-        room = (self._limit - for_collate - self.held_bytes) // self.sample_bytes
-        if room < self.batch_size:
+        free = self._limit - for_collate - self.held_bytes - self.decoding.reserved
+        room = free // self.sample_bytes
+        if room < self.batch_size or self.decoding.was_full:
             self.memory_was_full = True
         return room
 

@@ -56,7 +56,8 @@ class Run:
 
     @property
     def idle(self) -> bool:
-        return not (self._tasks.running or self.shared.workers.busy or self.shared.readers.busy)
+        pools = self.shared.workers, self.shared.readers, self.shared.decoding
+        return not (self._tasks.running or any(pool.busy for pool in pools))
 
     async def wait_until_idle(self) -> None:
         deadline, pause = perf_counter() + _CLOSE_PATIENCE_SECONDS, 0.0

@@ -1,6 +1,7 @@
 """Decode and transform: the stages that work sample by sample, and the routing between them."""
 
 import functools
+from collections import deque
 from collections.abc import Callable, Iterator
 from operator import attrgetter
 from time import perf_counter
@@ -13,6 +14,7 @@ from aioloader.pipeline.work import Item, Settings
 from aioloader.runtime.meters import Meters
 from aioloader.runtime.threads import ThreadPool
 from aioloader.runtime.turns import Turns
+from aioloader.runtime.user_errors import USER_ERRORS
 from aioloader.sample import bytes_behind_views, measure
 from aioloader.sampling.seeds import global_seed, sample_generator
 from aioloader.transforms.base import Rng
@@ -58,7 +60,7 @@ class SampleStages:
         """Send fetched or decoded samples to whatever they need next."""
         to_decode, to_transform, finished = [], [], []
         for item in items:
-            if item.error is not None:
+            if item.error is not None or item.stage == "transform":  # by `_finish_large`
                 finished.append(item)
             elif item.encoded:
                 item.stage = "decode"
@@ -107,6 +109,22 @@ class SampleStages:
         return item.rng
 
     def _decode(self, items: list[Item]) -> Iterator[None]:
+        budget = self._read_ahead.decoding
+        needs = [(item, item.route.chain.decode_nbytes(item.value)) for item in items]
+        if small := [item for item, need in needs if not budget.is_large(need)]:
+            yield from self._decode_all(small)
+        for item, need in needs:
+            if budget.is_large(need):
+                yield budget.run(need, functools.partial(self._finish_large, item))
+
+    def _finish_large(self, item: Item) -> None:
+        """It is transformed at once, so that it never waits in a queue at its full size."""
+        deque(self._decode_all([item]), maxlen=0)
+        if item.error is None and self._needs_transform(item):
+            item.stage = "transform"
+            deque(self._transform([item]), maxlen=0)
+
+    def _decode_all(self, items: list[Item]) -> Iterator[None]:
         started = perf_counter()
         planned = []
         for item in items:
@@ -133,7 +151,7 @@ class SampleStages:
                 if kernels and not self._fuse_into_collate:
                     sample, kernels = finish_sample(sample, kernels, np.empty), None
                 item.value, item.kernels = sample, kernels
-            except Exception as error:
+            except USER_ERRORS as error:
                 item.fail(error)
             yield
         self._measure(items, "transform", started)

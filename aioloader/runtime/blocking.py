@@ -19,7 +19,7 @@ T = TypeVar("T")
 io = loops.LoopThread("aioloader-files")
 
 # Not the shared pool: requests need its threads, which must not all be waiting for requests.
-_pool = ThreadPool("aioloader-file", max_threads=64, long_lived=True)
+_pool = ThreadPool("aioloader-file", max_threads=64)
 _exiting = threading.Event()
 atexit.register(_exiting.set)
 

@@ -4,17 +4,18 @@ import asyncio
 import atexit
 import concurrent.futures
 import contextlib
-import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeAlias, TypeVar
+
+from aioloader.runtime import activity
 
 T = TypeVar("T")
 Loop: TypeAlias = asyncio.AbstractEventLoop
 
 LONGEST_TURN_SECONDS = 0.002
 """For which code that never suspends may keep a loop to itself."""
-_EXIT_GRACE_SECONDS = 1.0
+_EXIT_GRACE_SECONDS = 0.5
 
 _spawned: set["asyncio.Task[None]"] = set()
 
@@ -25,13 +26,19 @@ class LoopThread:
     def __init__(self, name: str) -> None:
         self._name = name
         self._forget()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget)
+        activity.after_fork(self._forget)
+        activity.pause_at_fork(self._call_if_running)
         atexit.register(self._wind_down)
 
     def _forget(self) -> None:
         self._lock = threading.Lock()
         self._loop: Loop | None = None
+        self._thread_id: int | None = None
+
+    def _call_if_running(self, callback: Callable[[], None]) -> int | None:
+        if self._loop is not None:
+            self._loop.call_soon_threadsafe(callback)
+        return self._thread_id
 
     @property
     def loop(self) -> Loop:
@@ -40,9 +47,10 @@ class LoopThread:
                 loop = asyncio.new_event_loop()
                 running = threading.Event()
                 loop.call_soon(running.set)
-                threading.Thread(target=_serve, args=(loop,), name=self._name, daemon=True).start()
+                thread = threading.Thread(target=_serve, args=(loop,), name=self._name, daemon=True)
+                thread.start()
                 running.wait()
-                self._loop = loop
+                self._loop, self._thread_id = loop, thread.ident
             return self._loop
 
     def runs(self, loop: Loop | None) -> bool:
@@ -52,6 +60,7 @@ class LoopThread:
         if self._loop is not None:
             finished = asyncio.run_coroutine_threadsafe(_end_all_work(), self._loop)
             concurrent.futures.wait([finished], _EXIT_GRACE_SECONDS)
+            activity.wait_while_computing(lambda: not finished.done())
 
 
 def _serve(loop: Loop) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from aioloader.runtime import loops
+from aioloader.runtime import activity, loops
 from aioloader.runtime.loops import Loop
 
 
@@ -19,6 +19,7 @@ class Tasks:
         self._loops: dict[object, Loop] = {}
         """By task, or by a token until the task exists."""
         self.cancelled = False
+        self._forks = activity.forks
 
     def start(self, loop: Loop, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         def start() -> None:
@@ -34,18 +35,25 @@ class Tasks:
 
     def cancel(self) -> None:
         self.cancelled = True
+        if self.inherited:
+            return
         for task, loop in self._loops.copy().items():
             if isinstance(task, asyncio.Task):
                 loops.call_soon(loop, _cancel_once, task)
 
     @property
+    def inherited(self) -> bool:
+        """Whether they belong to the process that this one was forked from."""
+        return self._forks != activity.forks
+
+    @property
     def running(self) -> bool:
-        return any(map(loops.is_alive, self._loops.copy().values()))
+        return not self.inherited and any(map(loops.is_alive, self._loops.copy().values()))
 
     @property
     def stranded(self) -> bool:
         """Whether some wait on a loop that nobody runs."""
-        return not all(map(loops.is_alive, self._loops.copy().values()))
+        return self.inherited or not all(map(loops.is_alive, self._loops.copy().values()))
 
     def _ended(self, task: "asyncio.Task[None]") -> None:
         del self._loops[task]

@@ -6,31 +6,32 @@ It has no priorities either.
 
 import asyncio
 import atexit
+import concurrent.futures
 import contextlib
 import functools
 import heapq
 import itertools
-import os
 import threading
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from aioloader.runtime import activity
 from aioloader.runtime.loops import call_soon
 from aioloader.runtime.numa import Node
+from aioloader.runtime.user_errors import as_failure
 
 T = TypeVar("T")
 
 _IDLE_SECONDS = 10.0
-_EXIT_GRACE_SECONDS = 0.5
 
 
 class _Job(NamedTuple):
     priority: int
     ticket: int
     run: Callable[[], None]
+    drop: Callable[[], object] | None
 
 
 def _run_for(future: "asyncio.Future[Any]", function: Callable[..., Any], *args: Any) -> None:
@@ -39,6 +40,8 @@ def _run_for(future: "asyncio.Future[Any]", function: Callable[..., Any], *args:
     outcome: tuple[Any, BaseException | None]
     try:
         outcome = function(*args), None
+    except asyncio.CancelledError as error:  # it would cancel the task that waits
+        outcome = None, as_failure(error)
     except BaseException as error:
         outcome = None, error
     call_soon(future.get_loop(), _settle, future, outcome)
@@ -67,8 +70,6 @@ class ThreadPool:
         self._closed = False
         self._reset()
         _pools.add(self)
-        if long_lived and hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self._changed = threading.Condition()
@@ -86,6 +87,20 @@ class ThreadPool:
         if error is not None:
             raise error
         return result
+
+    def submit(self, function: Callable[[], T]) -> "concurrent.futures.Future[T]":
+        """For a caller that is a thread."""
+        future: concurrent.futures.Future[T] = concurrent.futures.Future()
+
+        def run() -> None:
+            try:
+                future.set_result(function())
+            except BaseException as error:
+                future.set_exception(error)
+
+        if not self._submit(run, 0, future.cancel):
+            future.cancel()
+        return future
 
     def share(self, work: Callable[[int], None], count: int) -> None:
         """From one of the pool's threads: do `work` for `range(count)`, with any that come free.
@@ -112,11 +127,13 @@ class ThreadPool:
         if errors:
             raise errors[0]
 
-    def _submit(self, run: Callable[[], None], priority: int) -> bool:
+    def _submit(
+        self, run: Callable[[], None], priority: int, drop: Callable[[], object] | None = None
+    ) -> bool:
         with self._changed:
             if self._closed:
                 return False
-            heapq.heappush(self._jobs, _Job(priority, next(self._tickets), run))
+            heapq.heappush(self._jobs, _Job(priority, next(self._tickets), run, drop))
             if len(self._jobs) > self._idle and len(self._threads) != self._max_threads:
                 thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
                 thread.start()
@@ -128,7 +145,9 @@ class ThreadPool:
         if self._node is not None:
             self._node.pin()
         while (job := self._next_job()) is not None:
+            activity.begin_job()
             job.run()
+            activity.end_job()
             del job  # or the thread would keep the job's samples alive while it waits
 
     def _next_job(self) -> _Job | None:
@@ -149,26 +168,31 @@ class ThreadPool:
         """Drop the waiting jobs. Each thread leaves when its current job returns."""
         with self._changed:
             self._closed = True
-            self._jobs.clear()
+            while self._jobs:
+                if drop := self._jobs.pop().drop:
+                    drop()
             self._changed.notify_all()
-
-    def join(self, deadline: float) -> None:
-        for thread in tuple(self._threads):
-            thread.join(max(0.0, deadline - time.monotonic()))
 
 
 _pools: "weakref.WeakSet[ThreadPool]" = weakref.WeakSet()
 
-shared_pool = ThreadPool("aioloader-shared", max_threads=32, long_lived=True)
+shared_pool = ThreadPool("aioloader-shared", max_threads=32)
 """For blocking work that belongs to no stage."""
+
+
+def _forget_the_parents_threads() -> None:
+    for pool in tuple(_pools):
+        pool._reset()
+
+
+activity.after_fork(_forget_the_parents_threads)
 
 
 @atexit.register
 def _wind_down() -> None:
-    # A daemon thread that returns from C++ or Rust into a finalised interpreter can abort it.
+    # A daemon thread crashes the process if its library is unloaded under it, or if it returns
+    # from C++ or Rust into a finalised interpreter.
     pools = tuple(_pools)
     for pool in pools:
         pool.close()
-    deadline = time.monotonic() + _EXIT_GRACE_SECONDS
-    for pool in pools:
-        pool.join(deadline)
+    activity.wait_while_computing(lambda: any(pool.busy for pool in pools))

@@ -7,10 +7,11 @@ two of them together are slower than one after the other.
 
 import contextlib
 import math
-import os
 import threading
 from collections.abc import Iterator
 from time import perf_counter
+
+from aioloader.runtime import activity
 
 _LIGHT_SECONDS = 40e-6
 _FEWEST_ENTRIES = 8
@@ -25,8 +26,7 @@ def _forget_the_parents_turn() -> None:
     _turn = threading.Lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_the_parents_turn)
+activity.after_fork(_forget_the_parents_turn)
 
 
 class Turns:

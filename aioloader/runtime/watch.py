@@ -6,7 +6,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterator
 
-from aioloader.runtime import loops
+from aioloader.runtime import activity, loops
 
 
 class Watch:
@@ -48,7 +48,8 @@ class Watch:
         woken = threading.Event()
         with self._registered(woken.set, condition):
             if not condition():
-                woken.wait(timeout)
+                with activity.resting():
+                    woken.wait(timeout)
 
     @contextlib.contextmanager
     def _registered(

@@ -5,9 +5,10 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from tests.support import run_script, script
+from tests.support import encode, picture, run_script, script
 
 HOUR_LONG = """
 class Slow(al.Dataset):
@@ -95,16 +96,65 @@ def test_a_stuck_thread_does_not_block_exit(where):
     assert output == "[0]\n"
 
 
-def test_exit_in_the_middle_of_native_work_is_clean():
-    for _ in range(3):
-        output = run_script("""
-            from tests.support import encode, picture
-            photos = al.as_dataset([al.EncodedImage(encode(picture(900, 900)))] * 999)
-            steps = [al.RandomResizedCrop(200), al.ToTensor(), al.Expression("sin(x)")]
-            batches = iter(al.DataLoader(photos.transform(al.Compose(steps)), 8))
-            print(next(batches).shape)
+def long_clips(folder):
+    import soundfile
+
+    noise = np.random.default_rng(0).integers(-200, 200, (44100 * 600, 2), np.int16)
+    soundfile.write(folder / "0.flac", noise, 44100)
+    return ".flac", "al.load(folder).transform(al.ToMono()), 1"
+
+
+def huge_images(folder):
+    (folder / "0.png").write_bytes(encode(picture(4000, 5000), "PNG", compress_level=1))
+    steps = "al.Compose([al.Resize(2000), al.ToTensor(), al.Expression('sin(x)')])"
+    return ".png", f"al.load(folder).transform({steps}), 1"
+
+
+def large_row_groups(folder):
+    parquet = pytest.importorskip("pyarrow.parquet", reason="pyarrow is not installed")
+    import pyarrow
+
+    numbers = np.random.default_rng(0).integers(0, 10**6, (8, 10**6))
+    table = pyarrow.table({f"column {n}": values for n, values in enumerate(numbers)})
+    parquet.write_table(table, folder / "0.parquet", compression="gzip", compression_level=1)
+    return ".parquet", "al.load(folder), 4096, shuffle='blocks'"
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("write", [long_clips, huge_images, large_row_groups])
+def test_exit_in_the_middle_of_heavy_decoding_is_clean(write, tmp_path, request):
+    ending, arguments = write(tmp_path)
+    for number in range(1, 24):
+        (tmp_path / f"{number}{ending}").hardlink_to(tmp_path / f"0{ending}")
+    delays = np.random.default_rng(0).uniform(0, 0.3, 50 if request.config.option.thorough else 1)
+    for delay in delays:
+        output = run_script(f"""
+            folder = {str(tmp_path)!r}
+            for batch in al.DataLoader({arguments}, num_workers=4):
+                time.sleep({delay})
+                break
+            print("ended")
         """)
-        assert output == "(8, 3, 200, 200)\n"
+        assert output == "ended\n"
+
+
+def test_exit_waits_for_a_thread_that_is_still_computing():
+    output = run_script("""
+        import threading
+        computing = threading.Event()
+        def compute(index):
+            if index == 1:
+                computing.set()
+                until = time.thread_time() + 2
+                while time.thread_time() < until:
+                    np.sort(np.arange(10**5)[::-1])
+                print("finished")
+            return index
+        batches = iter(al.DataLoader(al.as_dataset(range(2)).transform(compute), num_workers=2))
+        next(batches)
+        computing.wait()
+    """)
+    assert output == "finished\n"
 
 
 def test_import_starts_no_thread_and_loads_nothing_heavy():
@@ -114,22 +164,3 @@ def test_import_starts_no_thread_and_loads_nothing_heavy():
         print(threading.active_count(), heavy & set(sys.modules))
     """)
     assert output == "1 set()\n"
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
-def test_a_forked_child_can_load():
-    output = run_script("""
-        import os, warnings
-        warnings.simplefilter("ignore")
-        class Opened(al.Dataset):
-            def __len__(self): return 4
-            async def open(self): pass
-            async def get(self, index): return index
-        dataset = Opened().transform(lambda n: n + 1)
-        dataset[0]
-        if os.fork() == 0:
-            print(dataset[1], *al.DataLoader(dataset, 4), flush=True)
-            os._exit(0)
-        os.wait()
-    """)
-    assert output == "2 [1 2 3 4]\n"

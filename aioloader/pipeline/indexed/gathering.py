@@ -16,6 +16,7 @@ from aioloader.pipeline.work import Batch, Item, Settings
 from aioloader.runtime import loops
 from aioloader.runtime.blocking import Waits
 from aioloader.runtime.buffers import Allocate
+from aioloader.runtime.user_errors import USER_ERRORS
 from aioloader.sample import Indices, measure
 from aioloader.transforms.tail import Kernels
 
@@ -127,5 +128,5 @@ class _TableGather(DatasetGather):
             sample, done = self._route.chain.plan_decode(sample, None)()
             item.stage = "transform"
             item.value, item.kernels = self._route.chain.transform(sample, None, done)
-        except Exception as error:
+        except USER_ERRORS as error:
             item.fail(error)

@@ -16,6 +16,7 @@ import numpy as np
 from aioloader.errors import describe
 from aioloader.runtime.processes import pickling
 from aioloader.runtime.processes.exchange import NO_CALL, Exchange
+from aioloader.runtime.user_errors import USER_ERRORS, as_failure
 
 
 class Code(NamedTuple):
@@ -86,8 +87,8 @@ def _answer(function: Callable[..., Any], sizes: list[int], exchange: Exchange) 
             _seed_globals(seed, torch)
             try:
                 results.append(function(*arguments))
-            except Exception as error:
-                results.append(_portable(error))
+            except USER_ERRORS as error:
+                results.append(_portable(as_failure(error)))
             if torch is not sys.modules.get("torch"):  # it was imported too late to be seeded
                 return _answer(function, sizes, exchange)
         exchange.progress = NO_CALL
