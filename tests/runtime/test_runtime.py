@@ -46,17 +46,28 @@ async def test_shared_work_uses_the_free_threads_and_passes_on_errors(threads):
     assert sorted(done) == list(range(6))
 
 
+def v1_quota(folder, microseconds):
+    return {f"{folder}/cpu.cfs_quota_us": microseconds, f"{folder}/cpu.cfs_period_us": b"100000\n"}
+
+
 @pytest.mark.parametrize(
-    ("files", "cores"),
+    ("membership", "files", "cores"),
     [
-        ({"cpu.max": b"250000 100000\n"}, 3),
-        ({"cpu.max": b"max 100000\n"}, None),
-        ({"cpu/cpu.cfs_quota_us": b"200000\n", "cpu/cpu.cfs_period_us": b"100000\n"}, 2),
-        ({"cpu/cpu.cfs_quota_us": b"-1\n", "cpu/cpu.cfs_period_us": b"100000\n"}, None),
+        ("0::/", {"cpu.max": b"250000 100000\n"}, 3),
+        ("0::/", {"cpu.max": b"max 100000\n"}, None),
+        ("0::/job/step", {"job/step/cpu.max": b"400000 100000\n"}, 4),
+        ("0::/job/step", {"job/cpu.max": b"2 1\n", "job/step/cpu.max": b"max 100000\n"}, 2),
+        ("0::/job/step", {"job/cpu.max": b"2 1\n", "job/step/cpu.max": b"8 1\n"}, 2),
+        ("0::/job", {"other/cpu.max": b"2 1\n"}, None),
+        ("3:cpu,cpuacct:/docker/5f3a", v1_quota("cpu", b"200000\n"), 2),
+        ("3:cpu,cpuacct:/", v1_quota("cpu", b"-1\n"), None),
+        ("4:cpuset:/other\n3:cpu:/job\n0::/", v1_quota("cpu/job", b"500000\n"), 5),
+        ("4:cpuset:/other\n3:cpu:/job\n0::/", v1_quota("cpu/other", b"500000\n"), None),
     ],
 )
-def test_a_containers_cpu_quota_is_read(tmp_path, files, cores):
-    assert cgroup_quota(write_files(tmp_path, files)) == cores
+def test_the_tightest_cpu_quota_above_the_process_is_followed(tmp_path, membership, files, cores):
+    root = write_files(tmp_path, {**files, "membership": f"{membership}\n".encode()})
+    assert cgroup_quota(root, root / "membership") == cores
 
 
 @pytest.mark.parametrize(
