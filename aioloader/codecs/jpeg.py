@@ -3,12 +3,16 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from aioloader.codecs.jpeg_damage import END, START, left_over
 from aioloader.codecs.orientation import UPRIGHT, Orientation, read_orientation
 from aioloader.codecs.resize import Box, resize
 from aioloader.sample import Array
 
-_START, _END = b"\xff\xd8", b"\xff\xd9"
 _BASELINE, _EXTENDED, _PROGRESSIVE, _SCAN, _APP1 = 0xC0, 0xC1, 0xC2, 0xDA, 0xE1
+_RESTART_INTERVAL, _FIRST_RESTART = 0xDD, 0xD0
+_UNWRITTEN = bytes.fromhex("f10e9c37d2486ba51ec083790af45db6")  # no decoded row ends in such noise
 _COLOUR_SPACES = {"RGB": "RGB", "RGBA": "RGBA", "L": "GRAY"}
 _TALLEST_BLOCK = 32
 _SMALLEST_SHORTENED = 64  # simplejpeg picks a scale by size, which for less could be another
@@ -63,13 +67,15 @@ class Jpeg(NamedTuple):
     orientation: Orientation
     height_offset: int
     single_scan: bool
+    scan_offset: int
+    restart_interval: int
 
     @property
     def upright_size(self) -> tuple[int, int]:
         return self.orientation.size(self.height, self.width)
 
     def decode(self, mode: str | None) -> Array | None:
-        """All of the upright image, or None if Pillow should judge the file."""
+        """All of the upright image, or None if libjpeg has a complaint about the file."""
         pixels = self._decode_rows(mode, self.height, factor=1)
         return None if pixels is None else self.orientation.upright(pixels)
 
@@ -102,37 +108,66 @@ class Jpeg(NamedTuple):
     def _decode_rows(self, mode: str | None, rows: int, factor: int) -> Array | None:
         import simplejpeg
 
-        data: bytes | bytearray = self.data
-        # Without `strict`, simplejpeg accepts a truncated file. One scan that runs to the end
-        # marker isn't truncated, and then lenience gives the pixels that Pillow would.
-        whole = self.single_scan and self.data.endswith(_END)
+        mode = mode or ("L" if self.channels == 1 else "RGB")
         # Chroma upsampling looks at the next rows.
         rows = max(_SMALLEST_SHORTENED, rows + 2 * factor)
-        if whole and rows + _TALLEST_BLOCK < self.height:
-            # Told that the image ends sooner, libjpeg skips the rest of the scan undecoded.
-            data = bytearray(data)
-            data[self.height_offset : self.height_offset + 2] = rows.to_bytes(2, "big")
-        else:
-            rows = self.height
+        # A truncated file fails wherever the crop falls, so only one with its end is shortened.
+        worth_it = rows + _TALLEST_BLOCK < self.height and self.width >= len(_UNWRITTEN)
+        shortened = worth_it and self.single_scan and self.data.endswith(END)
+        height, width = -(-(rows if shortened else self.height) // factor), -(-self.width // factor)
+        buffer = np.empty(height * width * len(mode), np.uint8)
+        last = buffer.data[-len(_UNWRITTEN) :]
+        if shortened:
+            last[:] = _UNWRITTEN
         try:
-            # `fastdct` is left off: it moves pixels by a grey level on average.
+            # `fastdct` is left off: it moves pixels by a grey level on average. Without `strict`,
+            # a fatal error that follows a warning would pass, with the buffer unwritten.
             pixels: Array = simplejpeg.decode_jpeg(
-                data,
-                _COLOUR_SPACES[mode or ("L" if self.channels == 1 else "RGB")],
-                min_height=math.ceil(rows / factor) if factor > 1 else 0,
-                min_width=math.ceil(self.width / factor) if factor > 1 else 0,
-                strict=not whole,
+                self._first_rows(rows) if shortened else self.data,
+                _COLOUR_SPACES[mode],
+                min_height=height if factor > 1 else 0,
+                min_width=width if factor > 1 else 0,
+                buffer=buffer,
+                strict=True,
             )
-        except ValueError:
-            return None
+        except ValueError as error:
+            # After the last row that it was told of, libjpeg warns of the rest of the scan.
+            if not (shortened and left_over(str(error)) and last != _UNWRITTEN):
+                return None
+            return buffer.reshape(height, width, len(mode))
         return pixels
+
+    def _first_rows(self, rows: int) -> bytearray:
+        """The file, but for a header that says it ends sooner. libjpeg then skips the rest."""
+        end = self._restart_after(rows) if self.restart_interval else -1
+        data = bytearray(self.data if end < 0 else memoryview(self.data)[: end + len(END)])
+        data[self.height_offset : self.height_offset + 2] = rows.to_bytes(2, "big")
+        data[-len(END) :] = END
+        return data
+
+    def _restart_after(self, rows: int) -> int:
+        """Where the first restart marker after these rows is, or -1.
+
+        Bytes left over before a restart marker mean damage, so the rest must not hold one.
+        """
+        data, sampling = self.data, self.height_offset + 6
+        factors = data[sampling : sampling + 9 : 3] if self.channels > 1 else b"\x11"
+        across = 8 * max(1, *(factor >> 4 for factor in factors))
+        down = 8 * max(1, *(factor & 15 for factor in factors))
+        blocks = math.ceil(rows / down) * math.ceil(self.width / across)
+        rounds, number = divmod((blocks - 1) // self.restart_interval, 8)  # they count to eight
+        marker, offset = bytes([0xFF, _FIRST_RESTART + number]), self.scan_offset
+        for _ in range(rounds + 1):
+            if (offset := data.find(marker, offset + 1)) < 0:
+                break
+        return offset
 
 
 def read_header(data: bytes) -> Jpeg | None:
     """None for anything but an ordinary JPEG. simplejpeg tells neither EXIF nor offsets."""
-    if not data.startswith(_START):
+    if not data.startswith(START):
         return None
-    offset, frame, sequential, orientation = len(_START), 0, False, None
+    offset, frame, sequential, orientation, restarts = len(START), 0, False, None, 0
     while offset + 10 <= len(data) and data[offset] == 0xFF:
         marker, body = data[offset + 1], offset + 4
         end = offset + 2 + int.from_bytes(data[offset + 2 : body], "big")
@@ -142,6 +177,8 @@ def read_header(data: bytes) -> Jpeg | None:
             frame, sequential = body, marker != _PROGRESSIVE
         elif marker == _APP1 and orientation is None and data.startswith(b"Exif\0\0", body):
             orientation = _exif_orientation(data[body:end])
+        elif marker == _RESTART_INTERVAL:
+            restarts = int.from_bytes(data[body : body + 2], "big")
         elif marker == _SCAN:
             height = int.from_bytes(data[frame + 1 : frame + 3], "big")
             width = int.from_bytes(data[frame + 3 : frame + 5], "big")
@@ -149,8 +186,9 @@ def read_header(data: bytes) -> Jpeg | None:
             if not (frame and height and width and precision == 8 and channels in (1, 3)):
                 return None
             single_scan = sequential and data[body] == channels
+            orientation = orientation or UPRIGHT
             return Jpeg(
-                data, height, width, channels, orientation or UPRIGHT, frame + 1, single_scan
+                data, height, width, channels, orientation, frame + 1, single_scan, body, restarts
             )
         elif marker in (0x00, 0x01, 0xFF) or 0xD0 <= marker <= 0xD9:  # these have no length
             return None

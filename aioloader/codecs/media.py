@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from aioloader.codecs.image import MAX_PIXELS
+from aioloader.codecs.limits import MAX_PIXELS
 from aioloader.sample import Audio, Encoded, EncodedAudio, EncodedImage, Stored, is_plain_array
 
 IMAGE_STARTS = re.compile(

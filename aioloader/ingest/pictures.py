@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 
-from aioloader.codecs.image import TooManyPixels, upright_size
+from aioloader.codecs.image import upright_size
+from aioloader.codecs.limits import TooManyPixels
 from aioloader.codecs.media import IMAGE_STARTS
 from aioloader.errors import FormatError
 from aioloader.ingest.rows import OK, Attempt
