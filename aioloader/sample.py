@@ -71,7 +71,21 @@ class EncodedImage(Encoded):
 
 @dataclass(frozen=True, slots=True, repr=False)
 class EncodedAudio(Encoded):
-    """A WAV, FLAC, MP3 or Ogg file's bytes."""
+    """A WAV, FLAC, MP3 or Ogg file's bytes, to be decoded as stored or at this rate and channels.
+
+    One channel is the mean of several, and several are copies of one.
+    """
+
+    sample_rate: int | None = None
+    channels: int | None = None
+
+    def __post_init__(self) -> None:
+        Encoded.__post_init__(self)
+        if self.sample_rate is not None:
+            rate = arguments.integer("sample_rate", self.sample_rate, minimum=1)
+            object.__setattr__(self, "sample_rate", rate)
+        if self.channels is not None:
+            arguments.integer("channels", self.channels, minimum=1)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from aioloader.codecs.audio import audio_nbytes, decode_audio
+from aioloader.codecs.audio import Kept, audio_nbytes, decode_audio
 from aioloader.codecs.image import decode_image, image_nbytes
 from aioloader.sample import EncodedAudio, EncodedImage, map_values, measure
 
@@ -20,20 +20,20 @@ def _decode_value(value: Any) -> Any:
     return value
 
 
-def decoded_nbytes(sample: Any) -> int:
+def decoded_nbytes(sample: Any, kept: Kept | None = None) -> int:
     """About how many bytes decoding a sample, or one encoded value, needs at its peak.
 
     Only headers are read. What they don't tell counts as 0, and the decoder reports it.
     """
     sizes: list[int] = []
-    map_values(sample, lambda value: sizes.append(_value_nbytes(value)))
+    map_values(sample, lambda value: sizes.append(_value_nbytes(value, kept)))
     return sum(sizes)
 
 
-def _value_nbytes(value: Any) -> int:
+def _value_nbytes(value: Any, kept: Kept | None) -> int:
     try:
         if isinstance(value, EncodedImage):
             return image_nbytes(value)
-        return audio_nbytes(value) if isinstance(value, EncodedAudio) else 0
+        return audio_nbytes(value, kept) if isinstance(value, EncodedAudio) else 0
     except Exception:
         return 0

@@ -44,6 +44,17 @@ def decode_image(encoded: EncodedImage) -> Array:
     return pixels if pixels.flags.c_contiguous and pixels.flags.writeable else own_copy(pixels)
 
 
+def decode_in_mode(data: bytes, mode: str) -> Array:
+    """The upright image after Pillow's own `convert`, to any of its modes."""
+    data = jpeg_damage.checked(data) if data.startswith(jpeg_damage.START) else _for_pillow(data)
+    with pillow.opened(data) as image:
+        pillow.load(image, data)
+        pixels = np.asarray(image if image.mode == mode else image.convert(mode))
+        orientation = read_orientation(image.getexif)
+    pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+    return own_copy(orientation.upright(pixels if pixels.ndim == 3 else pixels[..., None]))
+
+
 def image_nbytes(encoded: EncodedImage) -> int:
     """The most that decoding holds at once, with the copy that turning or resizing makes."""
     data = encoded.data

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from aioloader.codecs.audio import decode_audio
 from aioloader.codecs.limits import MAX_PIXELS
 from aioloader.sample import Audio, Encoded, EncodedAudio, EncodedImage, Stored, is_plain_array
 
@@ -37,7 +38,10 @@ def ending_of(encoded: Encoded) -> str:
 def as_file(value: Any) -> Encoded | None:
     """A file that decodes to just this value, if it is a picture or sound."""
     if isinstance(value, Stored):
-        return value.encoded
+        encoded = value.encoded
+        if not (isinstance(encoded, EncodedAudio) and (encoded.sample_rate or encoded.channels)):
+            return encoded
+        value = decode_audio(encoded)  # its file alone would decode to something else
     if isinstance(value, Audio):
         return _as_wav(value)
     if not (is_plain_array(value) and value.dtype == np.uint8 and value.ndim == 3):

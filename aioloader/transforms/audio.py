@@ -1,11 +1,13 @@
 """Changes to sound as a waveform."""
 
+import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aioloader import arguments
+from aioloader.codecs.resample import frames_needed, resample
 from aioloader.sample import Array, Audio
 from aioloader.transforms import checks
 from aioloader.transforms.base import Transform
@@ -44,15 +46,6 @@ class _OnWaveform(Transform):
         raise NotImplementedError
 
 
-def _resample(samples: Array, old_rate: float, new_rate: float) -> Array:
-    if old_rate == new_rate or not samples.size:
-        return samples.copy()
-    import soxr
-
-    # soxr takes frames x channels, and silently mangles the other layout.
-    return np.ascontiguousarray(soxr.resample(samples.T, old_rate, new_rate).T)
-
-
 class Resample(Transform):
     """To `rate` frames a second, by soxr at its high quality. Channels stay apart."""
 
@@ -62,7 +55,7 @@ class Resample(Transform):
         self.rate = arguments.integer("rate", rate, minimum=1)
 
     def _change(self, value: Any, rng: Any) -> Any:
-        return Audio(_resample(samples_of(value, self), value.sample_rate, self.rate), self.rate)
+        return Audio(resample(samples_of(value, self), value.sample_rate, self.rate), self.rate)
 
 
 class ToMono(_OnWaveform):
@@ -127,4 +120,31 @@ class SpeedPerturb(_OnWaveform):
         checks.interval("factors", (min(self.factors), max(self.factors)), 0.01, 100)
 
     def _change_samples(self, samples: Array, rate: int, rng: Any) -> Array:
-        return _resample(samples, rate * self.factors[rng.integers(len(self.factors))], rate)
+        return resample(samples, rate * self.factors[rng.integers(len(self.factors))], rate)
+
+
+class Trim(NamedTuple):
+    """Leading steps that end in a `PadOrTrim`, and so need only the start of a clip."""
+
+    first: Transform
+    rates: tuple[int, ...]
+    seconds: float
+
+    def frames_kept(self, rate: int) -> int:
+        rates = (rate, *self.rates)
+        frames = round(self.seconds * rates[-1])
+        for old_rate, new_rate in reversed(list(itertools.pairwise(rates))):
+            frames = frames_needed(frames, old_rate, new_rate)
+        return frames
+
+
+def leading_trim(steps: Sequence[Transform]) -> Trim | None:
+    rates = []
+    for step in itertools.takewhile(lambda step: step._field == steps[0]._field, steps):
+        if type(step) is PadOrTrim:
+            return Trim(steps[0], tuple(rates), step.seconds)
+        if type(step) is Resample:
+            rates.append(step.rate)
+        elif type(step) not in (ToMono, RandomGain):  # these treat each frame alone
+            break
+    return None

@@ -1,7 +1,8 @@
 """A sequence of steps, split once among the stages.
 
 `reference` defines the result. The split only makes it faster: the leading crops and resizes
-happen while a JPEG is decoded, and the trailing element-wise steps in one pass over the batch.
+happen while a JPEG is decoded, no more of a clip is decoded than a leading trim keeps, and the
+trailing element-wise steps happen in one pass over the batch.
 """
 
 import contextlib
@@ -11,12 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aioloader.codecs.audio import decode_audio
 from aioloader.codecs.decode import decode_sample, decoded_nbytes
 from aioloader.codecs.image import decode_image, open_jpeg
 from aioloader.codecs.resize import own_copy
 from aioloader.runtime.buffers import Allocate
-from aioloader.sample import Array, EncodedImage, measure, replace_at, value_at
+from aioloader.sample import Array, EncodedAudio, EncodedImage, Path, measure, replace_at, value_at
 from aioloader.transforms.arranging import KeepEncoded
+from aioloader.transforms.audio import leading_trim
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.elementwise import Elementwise, ToTensor
 from aioloader.transforms.geometry import Geometric
@@ -50,6 +53,7 @@ class Chain:
         self.batched_end = max((n for n, step in enumerate(steps, 1) if step._batched), default=0)
         head = itertools.takewhile(lambda step: _joins_head(step, rest[0]), rest)
         self._head = [step for step in head if isinstance(step, Geometric)]
+        self._trim = leading_trim(rest)
         tail = itertools.takewhile(_joins_tail, reversed(steps))
         trailing = [step for step in tail if isinstance(step, Elementwise)][::-1]
         self.tail = Tail(trailing) if trailing else None
@@ -69,7 +73,16 @@ class Chain:
 
     def decode_nbytes(self, sample: Any) -> int:
         """About how many bytes decoding a sample for these steps needs. It never raises."""
-        return decoded_nbytes(sample)
+        if self._trim is None:
+            return decoded_nbytes(sample)
+        try:
+            sample, _, path = self._arrange(sample, self._trim.first)
+            if path is None:
+                return decoded_nbytes(sample)
+            clip = decoded_nbytes(value_at(sample, path), self._trim.frames_kept)
+            return clip + decoded_nbytes(replace_at(sample, path, None))
+        except Exception:
+            return 0
 
     def plan_decode(self, sample: Any, rng: Rng) -> Callable[[], tuple[Any, int]]:
         """A function that gives the decoded sample, and how many steps were done on the way.
@@ -77,15 +90,18 @@ class Chain:
         Planning is all Python and decoding all native code. A chunk's plans are made together,
         because each decode would push the interpreter out of the CPU's caches.
         """
-        arranged, path = 0, None
-        if not (self._arranged or self._head):
+        first = self._head[0] if self._head else self._trim.first if self._trim else None
+        if first is None and not self._arranged:
             return lambda: (decode_sample(sample), 0)
-        with contextlib.suppress(ValueError, TypeError):  # the step itself will report this
-            for step in self.steps[: self._arranged]:
-                sample, arranged = step._apply(sample, rng), arranged + 1
-            path = self._head[0]._find(sample) if self._head else None
+        sample, arranged, path = self._arrange(sample, first)
         encoded = None if path is None else value_at(sample, path)
-        jpeg = open_jpeg(encoded) if isinstance(encoded, EncodedImage) else None
+        if self._trim and path is not None and isinstance(encoded, EncodedAudio):
+            kept = self._trim.frames_kept
+            return lambda: (
+                decode_sample(replace_at(sample, path, decode_audio(encoded, kept))),
+                arranged,
+            )
+        jpeg = open_jpeg(encoded) if self._head and isinstance(encoded, EncodedImage) else None
         if path is None or encoded is None or jpeg is None:
             return lambda: (decode_sample(sample), arranged)
 
@@ -107,6 +123,16 @@ class Chain:
             return decode_sample(decoded) if more_to_decode else decoded, arranged + done
 
         return decode
+
+    def _arrange(self, sample: Any, first: Transform | None) -> tuple[Any, int, Path | None]:
+        """The sample after the steps that need no decoding, their number, and `first`'s field."""
+        arranged = 0
+        try:
+            for step in self.steps[: self._arranged]:
+                sample, arranged = step._apply(sample, None), arranged + 1
+            return sample, arranged, None if first is None else first._find(sample)
+        except (ValueError, TypeError):  # the step itself will report this
+            return sample, arranged, None
 
     def _draw_head(self, height: int, width: int, rng: Rng) -> tuple[list[Move], int]:
         moves: list[Move] = []
@@ -158,6 +184,8 @@ class Chain:
     def run_all(self, samples: Sequence[Any], rngs: Sequence[Rng]) -> list[Any]:
         """As `run` on each, with an exception standing for a failure."""
         pairs = zip(samples, rngs, strict=True)
+        if not self.batched_end:  # only one is held decoded at a time
+            return [_outcome(self.run, sample, rng, np.empty) for sample, rng in pairs]
         results = [_outcome(self._decoded, sample, rng) for sample, rng in pairs]
         places = [place for place, result in enumerate(results) if isinstance(result, Progress)]
         chunk = [results[place] for place in places]

@@ -1,0 +1,1 @@
+"""Audio files taken apart, to find every frame that they hold whatever their headers say."""
