@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from aioloader.codecs.containers import flac
 from aioloader.codecs.containers.clip import Clip, truncated
 from aioloader.codecs.containers.split import split
 from aioloader.codecs.limits import MAX_AUDIO_VALUES, check_audio_size
@@ -25,7 +26,8 @@ Kept: TypeAlias = Callable[[int], int]
 _PER_LEVEL = np.array(2**-15, np.float32)
 _WAV_HEADER = struct.Struct("<4sI14sHIIH6sI")
 _VALUES_A_READ = 2**22
-_SMALL_WAV_BYTES = 2**20
+_SMALL_BYTES = 2**19
+_USUAL_GROWTH = 48  # MP3 at 128 kbit/s
 
 
 def decode_audio(encoded: EncodedAudio, kept: Kept | None = None) -> Audio:
@@ -48,8 +50,13 @@ def decode_audio(encoded: EncodedAudio, kept: Kept | None = None) -> Audio:
 def audio_nbytes(encoded: EncodedAudio, kept: Kept | None = None) -> int:
     """The most that decoding holds at once: copies of the file, and the samples twice."""
     data = encoded.data
-    if len(data) < _SMALL_WAV_BYTES and data.startswith(b"RIFF") and not encoded.sample_rate:
-        return 5 * len(data)
+    if len(data) < _SMALL_BYTES and not encoded.sample_rate:  # not worth a walk over the file
+        if data.startswith(b"RIFF"):
+            return 5 * len(data)
+        if not data.startswith(flac.START):
+            return _USUAL_GROWTH * len(data)
+        if 0 < (declared := 8 * flac.declared_values(data)) < _USUAL_GROWTH * _SMALL_BYTES:
+            return 2 * len(data) + declared
     kept, values = _before_resampling(encoded, kept), 0
     for clip in split(data):
         frames = min(clip.frames, kept(clip.rate)) if kept and clip.rate else clip.frames
@@ -94,7 +101,7 @@ def _unlike(kinds: set[tuple[int, int]]) -> FormatError:
 
 def _decode_plain_wav(data: bytes) -> Audio | None:
     """16-bit samples behind the usual 44 bytes, for which even a walk over chunks is slow."""
-    if not _WAV_HEADER.size <= len(data) < _SMALL_WAV_BYTES:
+    if not _WAV_HEADER.size <= len(data) < _SMALL_BYTES:
         return None
     riff, _, start, channels, rate, _, frame_bytes, end, size = _WAV_HEADER.unpack_from(data)
     usual = (riff, start, end) == (b"RIFF", b"WAVEfmt \x10\0\0\0\x01\0", b"\x10\0data")
@@ -170,7 +177,12 @@ def _as_file(parts: Sequence[bytes | memoryview]) -> Any:
     data = b"".join(parts)
     if not hasattr(os, "memfd_create"):
         return io.BytesIO(data)
-    with open(os.memfd_create("audio"), "w+b") as file:
-        file.write(data)
-        file.seek(0)
-        return os.dup(file.fileno())  # libsndfile closes it, even when it fails to open
+    descriptor = os.memfd_create("audio")  # libsndfile closes it, even when it fails to open
+    try:
+        written = 0
+        while written < len(data):
+            written += os.pwrite(descriptor, memoryview(data)[written:], written)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor

@@ -58,7 +58,8 @@ def decode_in_mode(data: bytes, mode: str) -> Array:
 def image_nbytes(encoded: EncodedImage) -> int:
     """The most that decoding holds at once, with the copy that turning or resizing makes."""
     data = encoded.data
-    if header := open_jpeg(encoded):
+    if header := jpeg.read_header(data, exif=False):
+        check_image_size(header.height, header.width)
         # libjpeg keeps every coefficient of a file with several scans, at two bytes each.
         coefficients = 0 if header.single_scan else 2 * header.channels
         return header.height * header.width * (2 * len(encoded.mode or "RGB") + coefficients)

@@ -163,11 +163,12 @@ class Jpeg(NamedTuple):
         return offset
 
 
-def read_header(data: bytes) -> Jpeg | None:
+def read_header(data: bytes, exif: bool = True) -> Jpeg | None:
     """None for anything but an ordinary JPEG. simplejpeg tells neither EXIF nor offsets."""
     if not data.startswith(START):
         return None
-    offset, frame, sequential, orientation, restarts = len(START), 0, False, None, 0
+    offset, frame, sequential, restarts = len(START), 0, False, 0
+    orientation = None if exif else UPRIGHT
     while offset + 10 <= len(data) and data[offset] == 0xFF:
         marker, body = data[offset + 1], offset + 4
         end = offset + 2 + int.from_bytes(data[offset + 2 : body], "big")

@@ -34,6 +34,14 @@ def test_check_lists_every_sample_that_fails(run, put):
     assert [failure["index"] for failure in failures] == [98, 197]
 
 
+def test_check_finds_damage_in_the_last_rows_of_a_jpeg(run, put):
+    file = encode(picture(400, 300))
+    path = put("a.tar", tar_bytes([("0.jpg", file), ("1.jpg", file[:-300] + b"\xff\xd9")]))
+    status, out, err = run("inspect", path, "--check")
+    assert (status, err) == (1, "aioloader: 1 of 2 samples failed\n")
+    assert "the JPEG is truncated or damaged" in out
+
+
 def test_a_bad_option_or_file_is_one_line(run, put):
     path = put("a.json", "[1, 2")
     assert run("inspect", path, "-o", "x=1") == (

@@ -40,6 +40,12 @@ def read(data: bytes, start: int) -> tuple[list[Clip], int]:
     return [_clip(data, data[start + 8 : start + 42], offset, end)], end
 
 
+def declared_values(data: bytes) -> int:
+    """Frames times channels, by the header of a file that starts with it. 0 if it doesn't say."""
+    fields = int.from_bytes(data[18:26])
+    return (fields & _MOST_FRAMES) * ((fields >> 41 & 7) + 1)
+
+
 def _clip(data: bytes, info: bytes, start: int, end: int) -> Clip:
     fields = int.from_bytes(info[10:18])
     rate, channels, bits = fields >> 44, (fields >> 41 & 7) + 1, (fields >> 36 & 31) + 1

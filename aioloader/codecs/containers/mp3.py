@@ -23,7 +23,6 @@ _KBITS = {  # by whether it is MPEG-1, and by layer
 }
 _DECODER_DELAY = 529
 _FRAMES_TO_TRUST = 3
-_SILENT_FRAMES = 8  # the filter bank has then come full circle, and rounds as it would without
 
 
 class _Format(NamedTuple):
@@ -43,6 +42,7 @@ class _Header(NamedTuple):
 class _Info(NamedTuple):
     """What a Xing or VBRI frame says of the frames after it. A count of 0 is unknown."""
 
+    frame: bytes
     frames: int
     size: int
     delay: int | None = None
@@ -143,7 +143,7 @@ def _walk(data: bytes, start: int, recording: _Recording) -> int:
 def _info(data: bytes, offset: int, header: _Header) -> _Info | None:
     frame = data[offset : offset + header.size]
     if frame.startswith(b"VBRI", _VBRI_OFFSET):
-        return _Info(int.from_bytes(frame[50:54]), int.from_bytes(frame[46:50]))
+        return _Info(frame, int.from_bytes(frame[50:54]), int.from_bytes(frame[46:50]))
     place = header.info_offset
     if not frame.startswith(_INFO_NAMES, place) or any(frame[6:place]):
         return None
@@ -153,9 +153,9 @@ def _info(data: bytes, offset: int, header: _Header) -> _Info | None:
         counts.append(int.from_bytes(frame[place : place + size]))
         place += size
     if not any(frame[place : place + 1]):  # where LAME's tag would have the encoder's name
-        return _Info(counts[0], counts[1])
+        return _Info(frame, counts[0], counts[1])
     delay, padding = divmod(int.from_bytes(frame[place + 21 : place + 24]), 4096)
-    return _Info(counts[0], counts[1], delay, padding)
+    return _Info(frame, counts[0], counts[1], delay, padding)
 
 
 def _is_complete(recording: _Recording) -> bool:
@@ -163,7 +163,7 @@ def _is_complete(recording: _Recording) -> bool:
 
 
 def _clip(recording: _Recording) -> Clip:
-    info, (rate, channels, _, samples) = recording.info or _Info(0, 0), recording.format
+    info, (rate, channels, _, samples) = recording.info or _Info(b"", 0, 0), recording.format
     # Some writers count the Xing frame too. If all the bytes are there, the count is wrong.
     if recording.frames < info.frames - 1 and not 0 < info.size <= recording.size:
         raise truncated(f"{recording.frames:,} of {info.frames:,} MP3 frames are there")
@@ -174,12 +174,13 @@ def _clip(recording: _Recording) -> Clip:
             end -= max(0, info.padding - _DECODER_DELAY)
     if end <= start:
         return Clip((), rate, channels, 0)
-    # libsndfile divides the file's size by the first frame's. With the smallest first, and nothing
-    # that states a length, it expects no fewer frames than there are.
+    if info.delay is not None and _is_complete(recording) and info.size == recording.size:
+        return Clip((info.frame, *recording.parts), rate, channels, end - start)
+    # libsndfile divides the file's size by the first frame's. After a silent frame of the
+    # smallest size, with nothing that states a length, it expects no fewer than there are.
     head = next(bytes(part[:4]) for part in recording.parts if part)
     head = bytes([0xFF, head[1] | 1, 0x10 | head[2] & 12, head[3]])
     smallest = _header(head)
     assert smallest is not None
-    silence = head.ljust(smallest.size, b"\0") * _SILENT_FRAMES
-    skip = _SILENT_FRAMES * samples + start
-    return Clip((silence, *recording.parts), rate, channels, end - start, skip=skip)
+    silence = head.ljust(smallest.size, b"\0")
+    return Clip((silence, *recording.parts), rate, channels, end - start, skip=samples + start)
