@@ -1,6 +1,5 @@
 """Image files to upright HWC arrays. The format is told from the content."""
 
-import struct
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -64,7 +63,7 @@ def image_nbytes(encoded: EncodedImage) -> int:
         coefficients = 0 if header.single_scan else 2 * header.channels
         return header.height * header.width * (2 * len(encoded.mode or "RGB") + coefficients)
     if data.startswith(png_chunks.START):  # Pillow takes 90 us to open one
-        width, height = struct.unpack_from(">II", data, 16)
+        width, height = int.from_bytes(data[16:20]), int.from_bytes(data[20:24])
         check_image_size(height, width)
     else:
         height, width = upright_size(encoded)

@@ -139,7 +139,7 @@ class Trim(NamedTuple):
 
 
 def leading_trim(steps: Sequence[Transform]) -> Trim | None:
-    rates = []
+    rates: list[int] = []
     for step in itertools.takewhile(lambda step: step._field == steps[0]._field, steps):
         if type(step) is PadOrTrim:
             return Trim(steps[0], tuple(rates), step.seconds)

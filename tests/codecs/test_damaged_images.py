@@ -6,12 +6,14 @@ import platform
 import re
 import shutil
 import subprocess
+from urllib.parse import quote
 
 import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
 import aioloader as al
+from tests.ingesting import statuses, write_list
 from tests.support import decode, encode
 
 pytestmark = pytest.mark.filterwarnings(
@@ -62,6 +64,18 @@ def test_a_jpeg_with_a_piece_zeroed_missing_or_cut_off_is_an_error(kind, any_pil
                 path(al.EncodedImage(damaged))
     with pytest.raises(al.FormatError, match="truncated or damaged"):
         PATHS[2](al.EncodedImage(start + END))
+
+
+@pytest.mark.parametrize("size", [None, 64])
+async def test_ingest_finds_damage_in_the_last_rows(size, serve, tmp_path):
+    files = {f"{kind} whole": file for kind, file in JPEGS.items()}
+    files |= {f"{kind} cut": file[:-300] + END for kind, file in JPEGS.items()}
+    server = serve(files)
+    urls = [f"{server.url}/{quote(name)}" for name in files]
+    source = write_list(tmp_path / "list.csv", urls)
+    await al.ingest(source, tmp_path / "out", allow_private=True, size=size)
+    found = [status for _, status in statuses(tmp_path / "out")]
+    assert found == ["ok"] * len(JPEGS) + ["damaged_image"] * len(JPEGS)
 
 
 def test_a_crop_fails_for_damage_between_restart_markers_above_it():
