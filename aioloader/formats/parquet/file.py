@@ -28,6 +28,8 @@ class Leaves(NamedTuple):
     """By path."""
     repetitive: list[int]
     """Strings that stay a dictionary in memory, or they could take far more than `row_bytes`."""
+    with_int96: list[int]
+    """Those of the columns that hold INT96 times."""
 
 
 class ParquetFile:
@@ -81,10 +83,16 @@ class ParquetFile:
         strings = {
             f.name for f in self.schema if f.type in (pa.string(), pa.binary(), pa.large_string())
         }
+        timed = {
+            self._paths[leaf][0]
+            for leaf in numbers
+            if self.metadata.schema.column(leaf).physical_type == "INT96"
+        }
         return Leaves(
             numbers,
             {tuple(self._paths[leaf]): size // rows for leaf, size in sizes.items()},
             [leaf for leaf in sorted(repetitive) if self._paths[leaf][0] in strings],
+            [leaf for leaf in numbers if self._paths[leaf][0] in timed],
         )
 
     def _chunks(self, group: int, leaves: list[int]) -> list[Any]:
@@ -115,7 +123,7 @@ class ParquetFile:
     def _read(self, group: int, leaves: "Leaves") -> Any:
         import pyarrow.parquet as pq
 
-        with self._opened(group, leaves.numbers) as source:
+        def read(numbers: list[int], int96_unit: str) -> Any:
             # On this thread alone: Arrow's own would hang or abort at exit over a Python file,
             # and a reader that threads share aborts.
             reader = pq.ParquetReader()
@@ -125,9 +133,15 @@ class ParquetFile:
                 metadata=self.metadata,
                 pre_buffer=False,
                 read_dictionary=leaves.repetitive,
+                coerce_int96_timestamp_unit=int96_unit,
                 page_checksum_verification=True,
             )
-            table = reader.read_row_group(group, leaves.numbers, use_threads=False)
+            return reader.read_row_group(group, numbers, use_threads=False)
+
+        with self._opened(group, leaves.numbers) as source:
+            table = read(leaves.numbers, "ns")
+            if leaves.with_int96:
+                table = _without_wrapped_times(table, read(leaves.with_int96, "us"))
         if table.num_rows != self.row_counts[group]:
             raise ValueError(f"it has {table.num_rows} of its {self.row_counts[group]} rows")
         return table
@@ -171,6 +185,18 @@ class ParquetFile:
             raise
         except (pa.ArrowException, OSError, ValueError, IndexError) as error:
             raise FormatError(f"{self._file.name}: {what} is damaged: {error}".strip()) from None
+
+
+def _without_wrapped_times(table: Any, in_microseconds: Any) -> Any:
+    """As nanoseconds, times outside 1677 to 2262 wrap round. A column with one gets the others."""
+    import pyarrow as pa
+
+    for name, times in zip(in_microseconds.column_names, in_microseconds.columns, strict=True):
+        try:
+            times.cast(table[name].type)
+        except pa.ArrowInvalid:
+            table = table.set_column(table.schema.get_field_index(name), name, times)
+    return table
 
 
 class _Fetched(FileObject):

@@ -1,11 +1,14 @@
-"""What Hugging Face `datasets` writes: class names, and images and audio as `{bytes, path}`."""
+"""What Hugging Face `datasets` writes: class names, arrays, and media as `{bytes, path}`."""
 
+import functools
 import json
 import os
 import posixpath
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from aioloader.codecs import audio, image
 from aioloader.codecs.media import AUDIO_STARTS, IMAGE_STARTS
@@ -15,6 +18,9 @@ from aioloader.storage import locations
 from aioloader.storage.files import Files
 
 Finish = Callable[[Any], Any]
+
+_ARRAYS = ("Array2D", "Array3D", "Array4D", "Array5D")
+_NUMBER = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 
 
 def described_features(schema: Any) -> dict[str, Any]:
@@ -52,10 +58,51 @@ def class_names(features: dict[str, Any], label: str | None) -> list[str] | None
     return named.get(label or "label")
 
 
+def _is_array(feature: Any) -> bool:
+    """Whether it is an `Array2D` or the like, of numbers."""
+    described = isinstance(feature, dict) and feature.get("_type") in _ARRAYS
+    return described and _NUMBER.fullmatch(str(feature.get("dtype"))) is not None
+
+
+def fixed_shape(feature: Any) -> list[int] | None:
+    """The shape of an `Array2D` or the like, unless its first size varies."""
+    shape = feature.get("shape") if _is_array(feature) else None
+    return shape if isinstance(shape, list) and all(type(n) is int for n in shape) else None
+
+
+def as_fixed_lists(array: Any, shape: list[int], where: str) -> Any:
+    """Such arrays are stored as lists of any length, in an extension type."""
+    import pyarrow as pa
+
+    # The extension type is known to Arrow only once `datasets` has been imported.
+    kind = getattr(array.type, "storage_type", array.type)
+    array = pa.chunked_array([getattr(chunk, "storage", chunk) for chunk in array.chunks], kind)
+    while kind.num_fields == 1:
+        kind = kind.field(0).type
+    try:
+        for size in reversed(shape):
+            kind = pa.list_(kind, size)
+        return array.cast(kind)
+    except (pa.ArrowException, ValueError, OverflowError):
+        raise FormatError(f"{where} holds an array that lacks its declared shape {shape}") from None
+
+
 def is_file_struct(kind: Any) -> bool:
     import pyarrow as pa
 
     return pa.types.is_struct(kind) and sorted(field.name for field in kind) == ["bytes", "path"]
+
+
+def _depth(kind: Any) -> int:
+    """How many lists an Arrow type nests."""
+    kind = getattr(kind, "storage_type", kind)
+    return 1 + _depth(kind.field(0).type) if kind.num_fields == 1 else 0
+
+
+def _as_array(feature: dict[str, Any], values: Any) -> Any:
+    if values is None:
+        return None
+    return np.array(values, feature["dtype"]).reshape(len(values), *feature["shape"][1:])
 
 
 class Media(NamedTuple):
@@ -66,15 +113,28 @@ class Media(NamedTuple):
     image_mode: str | None
     name: str
 
+    def mode_of(self, feature: Any) -> str | None:
+        """The user's image mode or, under "auto", the feature's."""
+        if self.image_mode != "auto":
+            return self.image_mode
+        mode = _unwrapped(feature).get("mode")
+        return mode if isinstance(mode, str) else "RGB"
+
     def finisher(self, kind: Any, feature: Any) -> Finish | None:
-        """A function for the values of a column of this type. None if they hold no media."""
+        """A function for the values of a column of this type. None if they stay as they are."""
         import pyarrow as pa
 
-        feature = _unwrapped(feature)
+        feature, kind = _unwrapped(feature), getattr(kind, "storage_type", kind)
+        if feature.get("decode") is False:
+            return None
+        if _is_array(feature) and _depth(kind) == len(feature.get("shape") or ()):
+            return functools.partial(_as_array, feature)
+        if feature.get("_type") == "Json" and not kind.num_fields:
+            return lambda text: text and json.loads(text)
         if is_file_struct(kind):
-            described = feature.get("_type") if feature else "unknown"
-            if described in ("Image", "Audio", "unknown"):
-                return lambda value: value and self._encoded(value, described)
+            if not feature or feature.get("_type") in ("Image", "Audio"):
+                mode = self.mode_of(feature)
+                return lambda value: value and self._encoded(value, feature, mode)
         elif pa.types.is_struct(kind):
             found = {f.name: self.finisher(f.type, feature.get(f.name)) for f in kind}
             if inner := {name: finish for name, finish in found.items() if finish}:
@@ -84,11 +144,11 @@ class Media(NamedTuple):
             return each and (lambda values: values and list(map(each, values)))
         return None
 
-    def _encoded(self, value: dict[str, Any], kind: str) -> Any:
-        data, path = value["bytes"], value["path"]
+    def _encoded(self, value: dict[str, Any], feature: dict[str, Any], mode: str | None) -> Any:
+        data, path, kind = value["bytes"], value["path"], feature.get("_type")
         if data is None and not path:
             return None
-        if kind == "unknown":
+        if kind is None:
             if data is None and str(path).lower().endswith(image.EXTENSIONS + audio.EXTENSIONS):
                 data = self._read(path)
             if not isinstance(data, bytes) or not (
@@ -97,7 +157,9 @@ class Media(NamedTuple):
                 return value
             kind = "Audio" if AUDIO_STARTS.match(data) else "Image"
         data = self._read(path) if data is None else data
-        return EncodedAudio(data) if kind == "Audio" else EncodedImage(data, self.image_mode)
+        if kind == "Audio":
+            return EncodedAudio(data)
+        return EncodedImage(data, mode)
 
     def _read(self, path: str) -> bytes:
         """A file from elsewhere must not be able to name any file or host that it likes."""

@@ -9,7 +9,8 @@ from aioloader.codecs.image import decode_image
 from aioloader.codecs.png import decode_alike
 from aioloader.datasets.replies import unwrap
 from aioloader.errors import ColumnError, FormatError
-from aioloader.formats.parquet.dataset import ParquetDataset, ParquetPart, file_bytes
+from aioloader.formats.parquet.columns import file_bytes
+from aioloader.formats.parquet.dataset import ParquetDataset, ParquetPart
 from aioloader.formats.shared.arrow import as_column
 from aioloader.formats.shared.columns import Column, Values
 from aioloader.formats.shared.dataset import Source, StorageOptions

@@ -1,5 +1,6 @@
 """Arrow arrays as columns."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,12 +9,18 @@ import numpy as np
 from aioloader.errors import FormatError
 from aioloader.formats.shared.columns import Chosen, Column, Values
 from aioloader.runtime.buffers import Allocate
+from aioloader.sample import Indices
 
 _FEW = 4
 
 
-def as_column(array: Any, where: str, finish: Callable[[Any], Any] | None = None) -> Column:
-    """Numbers become NumPy's, and all else waits to become Python's. `finish` changes each."""
+def as_column(
+    array: Any, where: str, finish: Callable[[Any], Any] | None = None, nan: bool = True
+) -> Column:
+    """Numbers become NumPy's, and all else waits to become Python's. `finish` changes each.
+
+    With `nan`, a null among floats becomes NaN, so that a batch that holds one is still an array.
+    """
     import pyarrow as pa
 
     if array.num_chunks != 1:
@@ -24,24 +31,56 @@ def as_column(array: Any, where: str, finish: Callable[[Any], Any] | None = None
     array = array.chunk(0) if isinstance(array, pa.ChunkedArray) else array
     if pa.types.is_dictionary(array.type) and _is_number(array.type.value_type):
         array = array.dictionary_decode()
+    array = _with_nans(array) if nan else array
+    return _numbers(array, nan) or _Lazy(array, where, finish)
+
+
+def _with_nans(array: Any) -> Any:
+    """Floats, also those in structs, with NaN for each null."""
+    import pyarrow as pa
+
+    if pa.types.is_floating(array.type) and array.null_count:
+        return pa.array(array.to_numpy(zero_copy_only=False), array.type)
+    if pa.types.is_struct(array.type) and array.type.num_fields:
+        parts = [_with_nans(array.field(place)) for place in range(array.type.num_fields)]
+        nulls = array.is_null() if array.null_count else None
+        return pa.StructArray.from_arrays(parts, fields=list(array.type), mask=nulls)
+    return array
+
+
+def _numbers(array: Any, nan: bool) -> Values | None:
+    """None unless it holds numbers, or arrays of them that have one shape."""
+    import pyarrow as pa
+
     tensor = array.type if isinstance(array.type, pa.FixedShapeTensorType) else None
     flat, shape = array.storage if tensor else array, [len(array)]
-    while pa.types.is_fixed_size_list(flat.type) and not flat.null_count:
-        flat, shape = flat.flatten(), [*shape, flat.type.list_size]
-    if not _is_number(flat.type) or (flat.null_count and flat is not array):
-        return _Lazy(array, where, finish)
-    if not flat.null_count:
-        values = flat.to_numpy(zero_copy_only=False)
-        values = values.reshape([len(array), *tensor.shape] if tensor else shape)
-        order = tensor and tensor.permutation
-        return Values(values.transpose(0, *np.add(order, 1)) if order else values)
-    # With its nulls, Arrow would turn integers into floats.
-    bare = pa.Array.from_buffers(
-        flat.type, len(flat), [None, flat.buffers()[1]], offset=flat.offset
-    )
-    return Values(
-        bare.to_numpy(zero_copy_only=False), flat.is_null().to_numpy(zero_copy_only=False)
-    )
+    while pa.types.is_fixed_size_list(flat.type):  # `flatten` would leave out the null rows
+        size = flat.type.list_size
+        flat, shape = flat.values.slice(flat.offset * size, len(flat) * size), [*shape, size]
+    if not _is_number(flat.type):
+        return None
+    nan = nan and pa.types.is_floating(flat.type)
+    if flat.null_count and not nan:
+        if _has_inner_nulls(array.storage if tensor else array):
+            return None
+        # With its nulls, Arrow would turn integers into floats.
+        buffers = [None, flat.buffers()[1]]
+        flat = pa.Array.from_buffers(flat.type, len(flat), buffers, offset=flat.offset)
+    values = flat.to_numpy(zero_copy_only=False)
+    values = values.reshape([len(array), *tensor.shape] if tensor else shape)
+    if order := tensor and tensor.permutation:
+        values = values.transpose(0, *np.add(order, 1))
+    if not array.null_count:
+        return Values(values)
+    missing = array.is_null().to_numpy(zero_copy_only=False)
+    return Values.with_nans(values, missing) if nan else Values(values, missing)
+
+
+def _has_inner_nulls(array: Any) -> bool:
+    while hasattr(array.type, "list_size"):
+        if (array := array.flatten()).null_count:
+            return True
+    return False
 
 
 def _is_number(kind: Any) -> bool:
@@ -64,13 +103,18 @@ class _Lazy(NamedTuple):
         try:
             if isinstance(rows, slice):
                 values = _listed(array[rows])
-            elif len(rows) <= _FEW or not hasattr(array, "buffers"):
-                values = [_listed(array[row : row + 1])[0] for row in rows.tolist()]
             else:
-                values = _listed(array.take(rows))
+                values = _picked(array, rows)
             return values if self.finish is None else list(map(self.finish, values))
         except (ValueError, OverflowError) as error:
             raise FormatError(f"{self.where} holds a value that can't be read: {error}") from None
+
+
+def _picked(array: Any, rows: Indices) -> list[Any]:
+    if len(rows) > _FEW and hasattr(array, "buffers"):
+        with contextlib.suppress(NotImplementedError):  # Arrow can't `take` from a string view
+            return _listed(array.take(rows))
+    return [_listed(array[row : row + 1])[0] for row in rows.tolist()]
 
 
 def _listed(array: Any) -> list[Any]:

@@ -33,6 +33,13 @@ class Values:
         self._regular = values.dtype.isnative and values.flags.c_contiguous and values.flags.aligned
         self._row_bytes = values[:1].nbytes
 
+    @classmethod
+    def with_nans(cls, floats: Array, missing: Array) -> "Values":
+        """Floats have a value of their own for a gap, so a batch with one can stay an array."""
+        floats = floats.copy()
+        floats[missing] = np.nan
+        return cls(floats)
+
     @property
     def packable(self) -> bool:
         numeric = self.values.dtype.kind in "biufc" and self.missing is None

@@ -94,7 +94,8 @@ class Projection(NamedTuple):
             return first._replace(stored=match(first.stored, available, file))
         stored = match(self.named, available, file)
         if takes_all:
-            others = {name: name for name in available if name not in stored.values()}
+            taken = set(stored.values())
+            others = {name: name for name in available if name not in taken}
             stored = {**others, **stored}
         kept, features = self.columns or (), self.features
         if takes_all and self.label is not None:
