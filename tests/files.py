@@ -26,6 +26,23 @@ def comparable(value):
     return "NaN" if isinstance(value, float) and value != value else value
 
 
+def arrow_rows(table):
+    """Arrow's own rows, made comparable, with NaN for a null in a column or a struct of floats."""
+    types = need("pyarrow").types
+
+    def filled(value, kind):
+        if value is None:
+            return np.nan if types.is_floating(kind) else None
+        return (
+            {f.name: filled(value[f.name], f.type) for f in kind}
+            if types.is_struct(kind)
+            else value
+        )
+
+    kind = need("pyarrow").struct(table.schema)
+    return comparable([filled(row, kind) for row in table.to_pylist()])
+
+
 def samples(data, **options):
     return [
         sample for batch in al.DataLoader(data, 97, collate_fn=list, **options) for sample in batch

@@ -18,8 +18,10 @@ from aioloader.errors import ColumnError, FormatError
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.columns import Objects, Table, Values
 from aioloader.formats.shared.dataset import FileOptions, FormatDataset, Source, TableOptions
+from aioloader.formats.shared.empty import refuse_empty
 from aioloader.formats.shared.part import Part, Picked, even_edges
 from aioloader.formats.shared.projection import Choice
+from aioloader.formats.token_files import declared_layout, raw_layout
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices
 from aioloader.storage import contents, local
@@ -53,7 +55,9 @@ class NpyDataset(FormatDataset):
 class TokenDataset(FormatDataset):
     """Samples are `{"input_ids"}`: int64 runs of `sequence_length` tokens, which don't overlap.
 
-    What is left at the end of each file is dropped. A file that isn't `.npy` needs a `dtype`.
+    What is left at the end of each file is dropped. NumPy's header, llm.c's header or Megatron's
+    `.idx` gives the dtype, and any other file needs `dtype`. With `offset`, a file that isn't
+    NumPy's is plain tokens from that byte on.
     """
 
     _format = "token"
@@ -66,6 +70,9 @@ class TokenDataset(FormatDataset):
         path: Source,
         sequence_length: int,
         dtype: DTypeLike | None = None,
+        *,
+        offset: int | None = None,
+        allow_empty: bool = False,
         **options: Unpack[FileOptions],
     ) -> None:
         super().__init__(path, **options)
@@ -73,36 +80,52 @@ class TokenDataset(FormatDataset):
         self._dtype = None if dtype is None else np.dtype(dtype)
         if self._dtype is not None and self._dtype.kind not in "iu":
             raise ValueError(f"dtype must be one of integers, such as uint16, not {self._dtype}")
-        if dtype is None and sources.name_of(self._entries[0]).endswith(".bin"):
-            raise ValueError(_needs_dtype(sources.shown(self._entries)))
+        self._offset = None if offset is None else arguments.integer("offset", offset, minimum=0)
+        self._allow_empty = arguments.flag("allow_empty", allow_empty)
         self._maps = _Maps()
 
     def _open_part(self, file: File, first: Any) -> Part:
-        dtype, length = self._dtype, self.sequence_length
-        if file.head.startswith(_NPY_MAGIC) or sources.name_of(file.location).endswith(".npy"):
-            header = _read_npy_header(file)
-            if header.dtype.kind not in "iu" or (header.fortran and len(header.shape) > 1):
-                raise FormatError(f"{file.name} must hold integers in C order, not {header.dtype}")
-            if dtype is not None and dtype.name != header.dtype.name:
-                raise ColumnError(f"{file.name} holds {header.dtype}, and dtype is {dtype}")
-        elif dtype is None:
-            raise ColumnError(_needs_dtype(file.name))
-        elif contents.SUFFIX.search(file.name):
-            raise FormatError(f"{file.name} is compressed, so it can't be mapped: unpack it")
-        elif file.size % dtype.itemsize:
-            raise FormatError(
-                f"{file.name} is truncated, or its dtype is not {dtype}: it is cut short within a "
-                f"token, at byte {file.size}"
-            )
-        else:
-            header = Header((file.size // dtype.itemsize,), False, dtype, 0)
+        header, length = self._layout_of(file), self.sequence_length
         rows = header._replace(shape=(math.prod(header.shape) // length, length), fortran=False)
         choice = self._projection.bind(["input_ids"], file.name)
         return _ArrayPart(file, rows, choice, self._maps, _widen_tokens)
 
+    def _layout_of(self, file: File) -> Header:
+        dtype = self._dtype
+        if not self._allow_empty:
+            refuse_empty(file)
+        if _is_npy(file, dtype):
+            header, by = _read_npy_header(file), "its header"
+            if header.dtype.kind not in "iu" or (header.fortran and len(header.shape) > 1):
+                raise FormatError(f"{file.name} must hold integers in C order, not {header.dtype}")
+        elif contents.SUFFIX.search(file.name):
+            raise FormatError(f"{file.name} is compressed, so it can't be mapped: unpack it")
+        elif not file.size:
+            return raw_layout(file, np.dtype("u1"), 0)
+        elif self._offset is None and (declared := declared_layout(file, self._files)):
+            header, by = declared
+        else:
+            return raw_layout(file, dtype, self._offset or 0)
+        if dtype is not None and dtype.name != header.dtype.name:
+            raise ColumnError(
+                f"{file.name} holds {header.dtype}, and dtype is {dtype}. Leave out dtype=, since "
+                f"{by} gives it"
+            )
+        if header.size != file.size:
+            fault = "is truncated" if file.size < header.size else "is too long"
+            raise FormatError(
+                f"{file.name} {fault}: it ends at byte {file.size}, and by {by} at {header.size}. "
+                "To read it as plain tokens, pass offset= and dtype="
+            )
+        return header
 
-def _needs_dtype(name: str) -> str:
-    return f'{name} does not say how wide its tokens are. Pass dtype="uint16" or "uint32"'
+
+def _is_npy(file: File, dtype: np.dtype[Any] | None) -> bool:
+    """Some tools, such as Dolma, give the name `.npy` to plain tokens."""
+    if file.head and _NPY_MAGIC.startswith(file.head[: len(_NPY_MAGIC)]):
+        return len(file.head) >= len(_NPY_MAGIC) or file.name.endswith(".npy")
+    packed = contents.compression_of(file.head) or file.head.startswith(b"PK\3\4")
+    return sources.name_of(file.location).endswith(".npy") and bool(dtype is None or packed)
 
 
 def _read_npy_header(file: File) -> Header:
@@ -114,7 +137,9 @@ def _read_npy_header(file: File) -> Header:
     try:
         return read_header(file.read(0, 12 + min(length, 2**17)), file.size)
     except ValueError as error:
-        raise FormatError(f"{file.name}: {error}") from None
+        advice = ". If it is plain tokens, pass sequence_length= and dtype="
+        plain = not _NPY_MAGIC.startswith(file.head[: len(_NPY_MAGIC)])
+        raise FormatError(f"{file.name}: {error}{advice * plain}") from None
 
 
 def _split_fields(rows: Array, problems: dict[int, str]) -> dict[str, Array]:

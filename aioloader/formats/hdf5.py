@@ -1,7 +1,6 @@
 """HDF5 files, whose datasets of equal length are the fields."""
 
 import math
-import os
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, Unpack
@@ -10,21 +9,22 @@ import numpy as np
 
 from aioloader import extras
 from aioloader.errors import ColumnError, FormatError
+from aioloader.formats.hdf5_pages import Pages
+from aioloader.formats.hdf5_virtual import fault_in_sources
 from aioloader.formats.shared.columns import Column, Objects, Table, Values
 from aioloader.formats.shared.dataset import FormatDataset, Source, TableOptions
-from aioloader.formats.shared.part import Part, Picked, even_edges
+from aioloader.formats.shared.part import BLOCK_BYTES, Part, Picked, even_edges
 from aioloader.formats.shared.projection import Choice, Projection
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices
-from aioloader.storage.files import File, FileObject, Range
+from aioloader.storage.files import File
 
 T = TypeVar("T")
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 
-_PAGE_BYTES = 16 * 1024
-_MOST_PAGES_KEPT = 64
 _GUESSED_OBJECT_BYTES = 256
+_SMALLEST_LIMIT = 512 * 1024**2  # on a block, however small `block_memory` is
 _CAUSES = {
     "truncated": "is truncated",
     "unable to lock": "is locked by a program that is writing it",
@@ -47,16 +47,19 @@ class Hdf5Dataset(FormatDataset):
         super().__init__(source, **options)
 
     def _open_part(self, file: File, first: Any) -> Part:
-        return _Hdf5Part(file, self._projection, first and first.choice)
+        limit = max(self._block_memory, _SMALLEST_LIMIT)
+        return _Hdf5Part(file, self._projection, first and first.choice, limit)
 
 
 class _Stored(NamedTuple):
     length: int
+    shape: tuple[int, ...]
     row_bytes: int
-    chunk_rows: int | None
+    chunks: tuple[int, ...] | None
+    chunk_bytes: int
     ragged: bool
     elsewhere: bool
-    sources: list[str]
+    virtual: bool
 
 
 def _describe(root: Any, named: list[str]) -> dict[str, _Stored]:
@@ -69,11 +72,13 @@ def _describe(root: Any, named: list[str]) -> dict[str, _Stored]:
             size = _GUESSED_OBJECT_BYTES if item.dtype.hasobject else item.dtype.itemsize
             found[name] = _Stored(
                 len(item),
+                item.shape,
                 math.prod(item.shape[1:]) * size,
-                item.chunks and item.chunks[0],
+                item.chunks,
+                math.prod(item.chunks or [0]) * size,
                 item.dtype.hasobject and not h5py.check_string_dtype(item.dtype),
                 bool(item.external or item.is_virtual or item.file != root.file),
-                [one.file_name for one in item.virtual_sources()] if item.is_virtual else [],
+                item.is_virtual,
             )
 
     root.visititems(add)  # it follows no links, and visits an object under only one of its names
@@ -89,7 +94,9 @@ class _Hdf5Part(Part):
 
     choice: Choice
 
-    def __init__(self, file: File, projection: Projection, first: Choice | None) -> None:
+    def __init__(
+        self, file: File, projection: Projection, first: Choice | None, limit: int
+    ) -> None:
         super().__init__(file)
         self._pages: dict[int, bytes] = {}
         found = self._with_file("its structure", lambda root: _describe(root, projection.named))
@@ -104,20 +111,20 @@ class _Hdf5Part(Part):
             )
         if file.remote and (apart := [name for name, one in stored.items() if one.elsewhere]):
             raise ColumnError(f'{file.name} keeps "{apart[0]}" in another file: download them both')
-        for source in (
-            source for one in stored.values() for source in one.sources if source != "."
-        ):
-            beside = os.path.join(os.path.dirname(file.location), source)
-            if not (os.path.exists(beside) or os.path.exists(source)):  # HDF5 would give zeros
-                raise FormatError(
-                    f"{file.name} has a virtual dataset whose source {source} is missing"
-                )
+        for name in (name for name, one in stored.items() if one.virtual):
+            self._check_sources(name)
         count, row_bytes = lengths.pop(), sum(one.row_bytes for one in stored.values())
-        chunk_rows = max(stored.values(), key=lambda one: one.row_bytes).chunk_rows
-        self.nbytes, self.edges = count * row_bytes, even_edges(count, row_bytes, chunk_rows or 1)
+        _refuse_large_blocks(file.name, stored, limit)
+        chunks = max(stored.values(), key=lambda one: one.row_bytes).chunks or (1,)
+        self.nbytes, self.edges = count * row_bytes, even_edges(count, row_bytes, chunks[0])
         self.columnar = not any(one.ragged for one in stored.values())
-        if not (file.remote or any(one.chunk_rows for one in stored.values())):
+        if not (file.remote or any(one.chunks for one in stored.values())):
             self.direct = Picked(self.pick)
+
+    def _check_sources(self, name: str) -> None:
+        what = f'the sources of "{name}"'
+        if fault := self._with_file(what, lambda root: fault_in_sources(root[name])):
+            raise FormatError(f'{self.file.name} has a virtual dataset "{name}" {fault}')
 
     def block(self, number: int) -> Table:
         first, end = self.edges[number : number + 2].tolist()
@@ -145,7 +152,7 @@ class _Hdf5Part(Part):
         import h5py
 
         file = self.file
-        remote = _Pages(file, self._pages) if file.remote else None
+        remote = Pages(file, self._pages) if file.remote else None
         if remote is None:
             file.check_unchanged()
         while True:
@@ -164,6 +171,30 @@ class _Hdf5Part(Part):
             remote.fetch()
 
 
+def _refuse_large_blocks(file: str, stored: dict[str, _Stored], limit: int) -> None:
+    """A chunk is unpacked whole, so to read one row costs as much as all the rows of its chunks."""
+    name, widest = max(stored.items(), key=lambda item: item[1].row_bytes)
+    rows = min(widest.length, widest.chunks[0] if widest.chunks else 1)
+    needed = rows * sum(one.row_bytes for one in stored.values())
+    if needed <= limit:
+        name, widest = max(stored.items(), key=lambda item: item[1].chunk_bytes)
+        needed = widest.chunk_bytes if rows else 0
+    if needed <= limit:
+        return
+    size, raised = f"{needed / 2**20:,.0f} MiB", f'block_memory="{-(-needed // 2**20)}MiB"'
+    if not widest.chunks or widest.row_bytes > limit:
+        raise FormatError(
+            f'{file}: one row takes {size}, most of it in "{name}". Store smaller rows, leave that '
+            f"out by columns=, or pass {raised}"
+        )
+    chunks = (max(1, min(widest.length, BLOCK_BYTES // widest.row_bytes)), *widest.shape[1:])
+    raise FormatError(
+        f'{file}: "{name}" has chunks of {widest.chunks}, so reading one row unpacks {size}. '
+        f"Rechunk it by rows, with chunks={chunks} in h5py or `h5repack -l "
+        f"{name}:CHUNK={'x'.join(map(str, chunks))} old.h5 new.h5`, or pass {raised}"
+    )
+
+
 def _column(values: Array, dtype: Any) -> Column:
     import h5py
 
@@ -180,36 +211,3 @@ def _texts(values: Any) -> Any:
         return values.decode()
     except UnicodeDecodeError:
         return values
-
-
-class _Pages(FileObject):
-    """A remote file for h5py, which fails at a read of what has not been fetched."""
-
-    def __init__(self, file: File, kept: dict[int, bytes]) -> None:
-        super().__init__(file)
-        self._kept, self._pages, self._ahead = kept, dict(kept), 1
-        self.lacking: Range | None = None
-
-    def readinto(self, buffer: Any) -> int:
-        start, stop = self._position, min(self._position + len(buffer), self._file.size)
-        pages = range(start // _PAGE_BYTES, -(-stop // _PAGE_BYTES)) if start < stop else range(0)
-        if absent := [page for page in pages if page not in self._pages]:
-            self.lacking = self.lacking or (absent[0], absent[-1] + 1)
-            raise OSError("not fetched yet")
-        data = b"".join(self._pages[page] for page in pages)[start % _PAGE_BYTES :][
-            : max(0, stop - start)
-        ]
-        memoryview(buffer).cast("B")[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-    def fetch(self) -> None:
-        """More each time that reading goes on where it stopped, as it does from chunk to chunk."""
-        assert self.lacking is not None
-        (first, end), self.lacking = self.lacking, None
-        self._ahead = min(2 * self._ahead, 16) if first - 1 in self._pages else 1
-        data = self._file.read(first * _PAGE_BYTES, max(end, first + self._ahead) * _PAGE_BYTES)
-        for page, start in enumerate(range(0, len(data), _PAGE_BYTES), first):
-            self._pages[page] = data[start : start + _PAGE_BYTES]
-        if len(self._kept) < _MOST_PAGES_KEPT and end - first == 1:  # headers, which all reads need
-            self._kept[first] = self._pages[first]

@@ -1,38 +1,39 @@
-"""JSON Lines, and JSON arrays."""
+"""`JsonDataset`: JSON Lines, and JSON arrays."""
 
+import contextlib
+import functools
+import itertools
 import json
 import re
-from typing import Any, NamedTuple, Unpack
-
-import numpy as np
+from collections.abc import Iterator, Sequence
+from typing import Any, Unpack
 
 from aioloader import arguments
+from aioloader.errors import FormatError
+from aioloader.formats import json_floats
+from aioloader.formats.json_records import JsonArray, JsonLines, JsonSequence
+from aioloader.formats.json_structure import SPACE, find_array, structure
 from aioloader.formats.records.content import Content
 from aioloader.formats.records.dataset import HEAD_BYTES, MAX_RECORD_BYTES, RecordDataset
-from aioloader.formats.records.lines import TextRecords, decode, without_blanks
-from aioloader.formats.records.records import MAX_DEPTH, Cut, Limits, Records, as_sample
+from aioloader.formats.records.part import RecordPart
+from aioloader.formats.records.records import MAX_DEPTH, Records
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.dataset import Source, TableOptions
 from aioloader.formats.shared.part import Place
-from aioloader.sample import Indices
+from aioloader.storage.files import File
 
-_SPACE = b" \t\r\n"
-_NOT_SPACE = re.compile(rb"[^ \t\r\n]")
 _LINES_NAME = re.compile(r"\.(jsonl|ndjson|jsonlines)$")
 _LIST = re.compile(rb"\[[ \t]*[^\s{\]]")
-_STEP = 1024 * 1024
-_QUOTE, _COMMA, _OPEN, _CLOSE = 1, 2, 3, 4
-_KINDS = bytes(
-    {34: _QUOTE, 44: _COMMA, 91: _OPEN, 123: _OPEN, 93: _CLOSE, 125: _CLOSE}.get(byte, 0)
-    for byte in range(256)
-)
+_MOST_OFFERED = 5
 
 
 class JsonDataset(RecordDataset):
-    """A sample for each line, or for each item of a top-level array.
+    """A sample for each line, or for each item of an array.
 
-    Each is what `json.loads` gives, and `{"value": ...}` if that is no dict. The content tells the
-    two kinds of file apart, unless `array` does.
+    Each is what `json.loads` gives, and `{"value": ...}` if that is no dict. In a field that holds
+    floats, whole numbers are floats too, and null is NaN. The content tells lines from an array,
+    unless `array` does. Where a file is one object that holds its rows, `field` is their key, or a
+    list of the keys that lead to them.
     """
 
     _format = "JSON"
@@ -46,152 +47,115 @@ class JsonDataset(RecordDataset):
         encoding: str = "utf-8",
         max_record_bytes: int | str = MAX_RECORD_BYTES,
         max_depth: int = MAX_DEPTH,
+        field: str | Sequence[str] | None = None,
+        allow_empty: bool = False,
         **options: Unpack[TableOptions],
     ) -> None:
         limits: Any = {"max_record_bytes": max_record_bytes, "max_depth": max_depth}
-        super().__init__(source, encoding=encoding, **limits, **options)
+        super().__init__(source, encoding=encoding, allow_empty=allow_empty, **limits, **options)
         self._array = None if array is None else arguments.flag("array", array)
+        keys = [field] if isinstance(field, str) else field
+        if keys is not None and not (
+            isinstance(keys, list | tuple) and all(isinstance(key, str) for key in keys)
+        ):
+            raise TypeError(f"field must be a key or a list of keys, not {field!r}")
+        if keys and array is False:
+            raise ValueError("field names an array, so it can't go with array=False")
+        self._keys = None if keys is None else tuple(keys)
 
     def _recipe(self) -> object:
-        return self._array
+        return self._array, self._keys, self._projection
 
     def _records(self, content: Content, first: Any) -> Records:
         name, head = content.file.name, content.head(HEAD_BYTES)
-        lines = _Lines(name, self._limits, head)
-        text = head[lines.start.offset :].lstrip(_SPACE)
+        lines = JsonLines(name, self._limits, head)
+        if self._keys and head:
+            try:
+                offset, feeds = find_array(content.chunks(0), self._keys, self._limits)
+            except ValueError as error:
+                raise FormatError(f"{name}: {error}") from None
+            return JsonArray(name, self._limits, head, Place(0, offset, 1 + feeds), len(self._keys))
+        text = head[lines.start.offset :].lstrip(SPACE)
         first_line, _, rest = text.partition(bytes([lines.newline or 10]))
-        several = bool(rest.strip(_SPACE))
-        depths = _structure(first_line).depths
+        several = bool(rest.strip(SPACE))
+        depths = structure(first_line).depths
         closed = not len(depths) or depths[-1] <= 0
-        of_lists = _LINES_NAME.search(sources.name_of(content.file.location)) and _LIST.match(text)
+        of_lists = _is_named_as_lines(content.file) and _LIST.match(text)
         is_array = text[:1] == b"[" and not (closed and several) and not of_lists
-        if is_array if self._array is None else self._array:
-            return _Array(name, self._limits, head)
+        if head and (is_array if self._array is None else self._array):
+            return JsonArray(name, self._limits, head)
         # One damaged line must not pass for the start of an indented value.
-        indented = rest[:1] in (b" ", b"\t") or first_line.strip(_SPACE) in (b"{", b"[")
-        return _Sequence(name, self._limits, head) if several and indented and not closed else lines
+        indented = rest[:1] in (b" ", b"\t") or first_line.strip(SPACE) in (b"{", b"[")
+        in_sequence = several and indented and not closed
+        return JsonSequence(name, self._limits, head) if in_sequence else lines
+
+    def _open_first(self, files: Iterator[File]) -> RecordPart:
+        opened = [next(files)]
+        if self._array is None and self._keys is None and not _is_named_as_lines(opened[0]):
+            doubt = _doubt_about_one_object(self._open_part(opened[0], None))
+            if doubt is not None:
+                opened += itertools.islice(files, 1)
+                if len(opened) == 1:  # among several files, each may well be one sample
+                    raise FormatError(f"{opened[0].name} is one object, which {doubt}")
+        return super()._open_first(itertools.chain(opened, files))
+
+    def _settle(self, parts: Sequence[Any]) -> None:
+        found = (part.records.findings for part in parts)
+        floats = json_floats.only_floats(functools.reduce(json_floats.merged, found, {}))
+        for part in parts:
+            part.records.floats = floats
+
+    def _open_for_stream(self, files: Iterator[File], first: Any) -> Any:
+        """The floats are those of the first rows, the same on every rank and after a resume."""
+        part: Any = super()._open_for_stream(files, first)
+        if first is None:
+            part.survey_start(part.records.start.offset + HEAD_BYTES)
+            self._settle([part])
+        else:
+            part.records.floats = first.records.floats
+        return part
 
 
-class _Structure(NamedTuple):
-    """Of the brackets outside strings, and of those commas there that are in no bracket."""
-
-    places: Indices
-    depths: Indices
-    """After each."""
-    kinds: Indices
+def _is_named_as_lines(file: File) -> bool:
+    return _LINES_NAME.search(sources.name_of(file.location)) is not None
 
 
-def _structure(data: bytes, deepest: int | None = None) -> _Structure:
-    """Only the brackets and commas at depth 0 and below are kept, and the last bracket. It stops
-    at the first that is past `deepest`."""
-    if b"\\" in data:
-        data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-    found, quotes, depth = [np.empty((3, 0), np.int64)], 0, 0
-    for start in range(0, len(data), _STEP):  # or a long record would take many times its size
-        kinds = np.frombuffer(data[start : start + _STEP].translate(_KINDS), np.uint8)
-        places = np.flatnonzero(kinds)
-        if not len(kinds := kinds[places]):
-            continue
-        counts = quotes + np.cumsum(kinds == _QUOTE)
-        outside = (counts % 2 == 0) & (kinds != _QUOTE)
-        places, kinds, quotes = places[outside], kinds[outside], int(counts[-1])
-        depths = depth + np.cumsum((kinds == _OPEN).astype(np.int64) - (kinds == _CLOSE))
-        keep = depths <= 0
-        keep[-1:] = True
-        if deepest is not None and (deep := np.flatnonzero(depths > deepest)).size:
-            keep[deep[0]], keep[deep[0] + 1 :] = True, False
-        found.append(np.stack([start + places[keep], depths[keep], kinds[keep]]))
-        depth = int(depths[keep][-1]) if len(depths) else depth
-        if deepest is not None and depth > deepest:
-            break
-    return _Structure(*np.concatenate(found, axis=1))
+def _doubt_about_one_object(part: RecordPart) -> str | None:
+    """None unless the file is one object, and that seems to hold a table."""
+    if isinstance(part.records, JsonArray):
+        return None
+    with contextlib.suppress(FormatError, ValueError, RecursionError):  # reading reports these
+        records = (record for spans, _ in part.in_sequence() for record in spans.records())
+        [record] = itertools.islice(records, 2)
+        if record.lstrip(SPACE).startswith(b"{"):
+            return _table_in(part.records.parse(record))
+    return None
 
 
-class _Lines(TextRecords):
-    def split(self, data: bytes, number: int, final: bool) -> Cut:
-        cut = without_blanks(data, super().split(data, number, final), _SPACE)
-        if final and len(cut.starts) and cut.stops[-1] == len(data):
-            last = data[cut.starts[-1] :]
-            depths = _structure(last).depths
-            if len(depths) and depths[-1] > 0:
-                problem = "the file is truncated: its last line is cut short"
-                return Cut(cut.starts[:-1], cut.stops[:-1], int(cut.starts[-1]), problem)
-        return cut
-
-    def parse(self, record: bytes) -> dict[Any, Any]:
-        return as_sample(parse_json(record, self.limits))
-
-
-def parse_json(record: bytes, limits: Limits) -> Any:
-    deepest = limits.depth
-    if len(record) > deepest and record.count(b"[") + record.count(b"{") > deepest:
-        depths = _structure(record, deepest).depths
-        if len(depths) and depths[-1] > deepest:
-            raise ValueError(limits.too_deep())
-    try:
-        return json.loads(decode(record).removeprefix("\ufeff"))
-    except json.JSONDecodeError as error:
-        place = f"line {error.lineno} of it, " * (error.lineno > 1) + f"column {error.colno}"
-        raise ValueError(f"it is not valid JSON, or is cut short: {error.msg} ({place})") from None
-
-
-class _Sequence(_Lines):
-    """Objects one after another, each on any number of lines."""
-
-    def split(self, data: bytes, number: int, final: bool) -> Cut:
-        places, depths, kinds = _structure(data, self.limits.depth)
-        stops = places[(depths <= 0) & (kinds == _CLOSE)] + 1
-        starts = [_skip_space(data, start) for start in [0, *stops.tolist()]]
-        used, problem = starts.pop(), None
-        if len(depths) and depths[-1] > self.limits.depth:
-            problem = self.limits.too_deep()
-        elif final and used < len(data):
-            problem = "the file is truncated: its last value is cut short"
-        return Cut(starts, stops, used, problem)
-
-
-class _Array(_Lines):
-    def __init__(self, name: str, limits: Limits, head: bytes) -> None:
-        super().__init__(name, limits, head)
-        bracket = _skip_space(head, self.start.offset)
-        self._opened = head[bracket : bracket + 1] == b"["
-        self.start = Place(
-            0, bracket + self._opened, 1 + head.count(self.newline or 10, 0, bracket)
+def _table_in(value: dict[str, Any]) -> str | None:
+    as_it_is = "array=False for the object as one sample"
+    if found := list(itertools.islice(_lists_of_rows(value, ()), _MOST_OFFERED)):
+        offers = (f"field={json.dumps(k[0] if len(k) == 1 else k)} for {n}" for k, n in found)
+        return f"seems to hold rows. Pass {', or '.join(offers)} samples, or {as_it_is}"
+    # As pandas writes a frame by default, a dict of columns, or records under their ids.
+    parts = list(value.values())
+    sizes = {len(part) if type(part) in (list, dict) else 0 for part in parts}
+    if len(parts) > 1 and len(sizes) == 1 and min(sizes) > 1:
+        return (
+            "seems to hold a table by column or by key. Write it as an array of rows (in pandas, "
+            f'orient="records"), or pass {as_it_is}'
         )
-
-    def where(self, place: Place) -> str:
-        return f"{self.name}, item {place.number} on line {place.line}"
-
-    def split(self, data: bytes, number: int, final: bool) -> Cut:
-        if not self._opened:
-            return Cut([], [], 0, "it is not a JSON array. Leave out array=True")
-        places, depths, kinds = _structure(data, self.limits.depth)
-        end = int(places[depths < 0][0]) if (depths < 0).any() else None
-        commas = (depths == 0) & (kinds == _COMMA) & (places < (len(data) if end is None else end))
-        stops = places[commas].tolist()
-        starts = [_skip_space(data, start) for start in [0, *(stop + 1 for stop in stops)]]
-        used = starts.pop()  # the last item waits for the end of the file, which must follow it
-        for row, (start, stop) in enumerate(zip(starts, stops, strict=True)):
-            if start == stop:
-                return Cut(starts[:row], stops[:row], start, "there is no value before a comma")
-        problem = None
-        if end is None and len(depths) and depths[-1] > self.limits.depth:
-            problem = self.limits.too_deep()
-        elif end is None:
-            problem = (
-                "the file is truncated: it is cut short before the closing ]" if final else None
-            )
-        elif data[end : end + 1] != b"]":
-            problem = "its brackets don't match"
-        elif _NOT_SPACE.search(data, end + 1):
-            problem = "more follows the array. If each line is a record, pass array=False"
-        elif used == end and (number or stops):
-            problem = "there is no value after the last comma"
-        elif final:
-            return Cut(starts + [used] * (used < end), stops + [end] * (used < end), len(data))
-        return Cut(starts, stops, used, problem)
+    return None
 
 
-def _skip_space(data: bytes, start: int) -> int:
-    found = _NOT_SPACE.search(data, start)
-    return found.start() if found else len(data)
+def _lists_of_rows(
+    value: dict[str, Any], keys: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], int]]:
+    """The keys and the length of each list of objects, or of several lists."""
+    for key, part in value.items():
+        if type(part) is dict:
+            yield from _lists_of_rows(part, (*keys, key))
+        elif type(part) is list:
+            kinds = set(map(type, part))
+            if dict in kinds or (len(part) > 1 and (list in kinds or len(value) == 1)):
+                yield (*keys, key), len(part)

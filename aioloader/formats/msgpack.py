@@ -32,10 +32,17 @@ class MsgpackDataset(RecordDataset):
         array: bool | None = None,
         max_record_bytes: int | str = MAX_RECORD_BYTES,
         max_depth: int = MAX_DEPTH,
+        allow_empty: bool = False,
         **options: Unpack[TableOptions],
     ) -> None:
         library()
-        super().__init__(source, max_record_bytes=max_record_bytes, max_depth=max_depth, **options)
+        super().__init__(
+            source,
+            max_record_bytes=max_record_bytes,
+            max_depth=max_depth,
+            allow_empty=allow_empty,
+            **options,
+        )
         self._array = None if array is None else arguments.flag("array", array)
 
     def _recipe(self) -> object:
@@ -51,7 +58,7 @@ class MsgpackDataset(RecordDataset):
             array = records.is_one_array = array and (
                 first is None or first.is_one_array is not False
             )
-        if array:
+        if array and head:
             records.expect_array(head)
         return records
 

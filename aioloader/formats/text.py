@@ -23,9 +23,16 @@ class TextDataset(RecordDataset):
         *,
         encoding: str = "utf-8",
         max_record_bytes: int | str = MAX_RECORD_BYTES,
+        allow_empty: bool = False,
         **options: Unpack[FileOptions],
     ) -> None:
-        super().__init__(source, encoding=encoding, max_record_bytes=max_record_bytes, **options)
+        super().__init__(
+            source,
+            encoding=encoding,
+            max_record_bytes=max_record_bytes,
+            allow_empty=allow_empty,
+            **options,
+        )
 
     def _records(self, content: Content, first: Any) -> Records:
         return _Lines(content.file.name, self._limits, content.head(HEAD_BYTES))

@@ -3,6 +3,7 @@
 import functools
 import re
 import struct
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Unpack
 
@@ -12,9 +13,11 @@ from aioloader import arguments, extras
 from aioloader.formats.records.content import Content
 from aioloader.formats.records.dataset import MAX_RECORD_BYTES, RecordDataset
 from aioloader.formats.records.records import Cut, Limits, Records
+from aioloader.formats.records.zlib_file import ZLIB
 from aioloader.formats.shared.dataset import Source, TableOptions
 from aioloader.formats.shared.projection import listed, names
 from aioloader.sample import IMAGE_MODES, EncodedImage
+from aioloader.storage.contents import Compression
 
 _HEADER = struct.Struct("<QI")
 _FRAME_BYTES = _HEADER.size + 4
@@ -66,7 +69,7 @@ class TFRecordDataset(RecordDataset):
     """
 
     _format = "TFRecord"
-    _endings = re.compile(r"(\.|_)(tfrecords?|tfrec)([-_.]\d+(-of-\d+)?)?$")
+    _endings = re.compile(r"(\.|_)(tfrecords?|tfrec)([-_.]\d+(-of-\d+)?)?(\.(zz|zlib|deflate))?$")
     _head_bytes = 4096
 
     def __init__(
@@ -78,10 +81,13 @@ class TFRecordDataset(RecordDataset):
         images: Sequence[str] = (),
         image_mode: str | None = "RGB",
         max_record_bytes: int | str = MAX_RECORD_BYTES,
+        allow_empty: bool = False,
         **options: Unpack[TableOptions],
     ) -> None:
         _checksum()
-        super().__init__(source, max_record_bytes=max_record_bytes, **options)
+        super().__init__(
+            source, max_record_bytes=max_record_bytes, allow_empty=allow_empty, **options
+        )
         self._reading = _Reading(
             arguments.flag("raw", raw),
             frozenset(names("scalars", scalars) or ()),
@@ -91,8 +97,10 @@ class TFRecordDataset(RecordDataset):
         if raw and (scalars or images):
             raise ValueError("with raw=True there are no features for scalars or images to name")
 
-    def _is_surely_plain(self, head: bytes) -> bool:
-        return starts_with_record(head)  # a length may look like gzip's first bytes
+    def _compression_of(self, head: bytes) -> Compression | None:
+        if starts_with_record(head):  # a length may look like gzip's first bytes
+            return None
+        return ZLIB if is_zlib(head) else super()._compression_of(head)
 
     def _records(self, content: Content, first: Any) -> Records:
         return _Examples(content.file.name, self._limits, self._reading)
@@ -111,6 +119,18 @@ def _checksum() -> Callable[[bytes], int]:
 
 def starts_with_record(head: bytes) -> bool:
     return len(head) >= _HEADER.size and _HEADER.unpack_from(head)[1] == _checksum()(head[:8])
+
+
+def is_zlib(head: bytes) -> bool:
+    """Whether a file holds records in what TensorFlow calls the compression type ZLIB."""
+    if not ZLIB.magic.match(head):
+        return False
+    stream = zlib.decompressobj()
+    try:
+        start = stream.decompress(head, _HEADER.size)
+    except zlib.error:
+        return False
+    return starts_with_record(start) if start else stream.eof
 
 
 @functools.cache

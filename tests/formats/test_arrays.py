@@ -1,5 +1,7 @@
 """NumPy files, tokens and HDF5."""
 
+import struct
+
 import numpy as np
 import pytest
 
@@ -51,7 +53,7 @@ def test_token_ids_are_exact_or_an_error(put):
     assert read(npy, sequence_length=2) == expected
     assert next(iter(al.TokenDataset(raw, 2, np.uint32).batch(2)))["input_ids"].dtype == np.int64
     with pytest.raises(ValueError, match="dtype"):
-        al.TokenDataset(raw, 2)
+        len(al.TokenDataset(raw, 2))
     refused(raw, "sample 0: it holds the token -1", sequence_length=2, dtype="int16")
     refused(raw, "cut short within a token", sequence_length=2, dtype="uint64")
     refused(npy, "holds int32, and dtype is uint16", sequence_length=2, dtype="uint16")
@@ -116,3 +118,77 @@ def test_real_hdf5_files_equal_h5pys_own_reading(data):
                 assert found == comparable(stored[:])
                 checked += 1
     assert checked == 26
+
+
+def tokens(source, **options):
+    return [n for row in read(source, sequence_length=4, **options) for n in row["input_ids"]]
+
+
+@pytest.mark.parametrize("documents", [[0, 2], None], ids=["megatron", "fairseq"])
+def test_an_index_beside_tokens_gives_their_dtype_and_their_end(documents, put, serve):
+    data = np.arange(1, 17, dtype="<i4").tobytes()
+    index = b"MMIDIDX\0\0" + struct.pack("<QBQ", 1, 4, 2) + struct.pack("<Q", 2) * bool(documents)
+    index += struct.pack("<2i2q", 10, 6, 0, 40) + np.array(documents or [], "<i8").tobytes()
+    path, _ = put("a.bin", data), put("a.idx", index)
+    url = serve({"a.bin": data, "a.idx": index}).urls[0]
+    assert tokens(path) == tokens(url) == tokens(path, dtype="int32") == list(range(1, 17))
+    refused(path, r"holds int32, and dtype is uint16.*a\.idx", sequence_length=4, dtype="uint16")
+    assert tokens(path, dtype="uint16", offset=0)[:4] == [1, 0, 2, 0]
+    refused(put("a.bin", data[:-16]), r"truncated.*a\.idx at 64", sequence_length=4)
+    assert tokens(serve({"b.bin": data}).urls, dtype="int32") == list(range(1, 17))
+
+
+@pytest.mark.parametrize(
+    ("magic", "version", "dtype"), [(20240520, 1, "<u2"), (20240801, 7, "<u4")]
+)
+def test_the_header_of_llm_c_is_no_tokens(magic, version, dtype, put):
+    data = struct.pack("<3i1012x", magic, version, 8) + np.arange(100, 108, dtype=dtype).tobytes()
+    path = put("a.bin", data)
+    assert tokens(path) == tokens(path, dtype=dtype) == list(range(100, 108))
+    assert tokens(path, dtype=dtype, offset=1024) == list(range(100, 108))
+    refused(path, "and dtype is int64", sequence_length=4, dtype="int64")
+    refused(put("a.bin", data[:-4]), "truncated", sequence_length=4)
+
+
+def test_plain_tokens_may_be_named_npy(put):
+    path = put("part-0.npy", np.arange(8, dtype="<u2").tobytes())
+    assert tokens(path, dtype="uint16") == list(range(8))
+    refused(path, "not NumPy's.*dtype=", sequence_length=4)
+    refused(put("cut.npy", npy_bytes(GRID)[:4]), "cut short", sequence_length=1, dtype="uint16")
+
+
+@pytest.mark.parametrize(
+    ("stored", "taken", "message"),
+    [
+        ({"other": [1, 2, 3, 4]}, ..., 'has no dataset "x"'),
+        ({"x": [1, 2]}, ..., r"than its \(2,\)"),
+        ({"x": [1, 2]}, slice(1, 4), r"than its \(2,\)"),
+    ],
+)
+def test_a_virtual_dataset_whose_source_lacks_the_data_is_an_error(stored, taken, message, put):
+    h5py, folder = need("h5py"), put("source.hdf", hdf5_bytes(stored)).parent
+    for name, source in (("a.h5", "source.hdf"), ("b.h5", "a.h5")):
+        layout = h5py.VirtualLayout((4,), int)
+        layout[taken] = h5py.VirtualSource(source, "x", (4,))[taken]
+        with h5py.File(folder / name, "w") as root:
+            root.create_virtual_dataset("x", layout)
+        refused(folder / name, f"virtual dataset.*{message}")
+    put("source.hdf", hdf5_bytes({"x": [1, 2, 3, 4]}))
+    assert [row["x"] for row in read(folder / "b.h5")][1:] == [2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks", "message"),
+    [
+        ((10**6, 224, 224, 3), True, r"Rechunk .*chunks=\(6, 224, 224, 3\).*x:CHUNK=6x224x224x3"),
+        ((4, 80_000, 80_000), (1, 1000, 1000), "one row takes 6,104 MiB"),
+        ((4, 80_000, 80_000), None, "one row takes 6,104 MiB"),
+    ],
+)
+def test_hdf5_that_no_limit_could_hold_is_refused_by_its_metadata(shape, chunks, message, tmp_path):
+    with need("h5py").File(path := tmp_path / "a.h5", "w") as root:
+        root.create_dataset("x", shape, "u1", chunks=chunks, compression=chunks and "gzip")
+        root["y"] = [1, 2]
+    refused(path, f"{message}.*block_memory=", columns=["x"])
+    assert len(al.load(path, columns=["x"], block_memory="7GiB")) == shape[0]
+    assert read(path, columns=["y"]) == [{"y": 1}, {"y": 2}]

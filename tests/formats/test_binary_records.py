@@ -3,8 +3,10 @@
 import gzip
 import json
 import struct
+import zlib
 
 import numpy as np
+import pytest
 
 import aioloader as al
 from tests.files import comparable, example, frame_header, framed, indexed, need, read, refused
@@ -121,3 +123,13 @@ def test_every_encoding_in_the_msgpack_suite_gives_its_value(data, put):
     assert indexed(put("suite.msgpack", b"".join(encodings))) == expected
     path = data / "msgpack/version_index.msgpack"
     assert read(path) == [msgpack.unpackb(path.read_bytes())]
+
+
+@pytest.mark.parametrize("name", ["a.tfrecord", "a.tfrecord.zz"])
+def test_a_zlib_tfrecord_is_read_whole_or_refused(name, put):
+    records = [bytes([n]) * 50_000 for n in range(12)]
+    data = zlib.compress(framed(records[:8]), 1) + zlib.compress(framed(records[8:]))
+    assert [row["bytes"] for row in read(put(name, data), raw=True)] == records
+    assert read(put(name, zlib.compress(b"")), raw=True) == []
+    refused(put(name, data[:-3]), "truncated: its zlib data", raw=True)
+    refused(put(name, data[:-1] + bytes([data[-1] ^ 1])), "damaged", raw=True)

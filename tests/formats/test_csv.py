@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import aioloader as al
 from aioloader.formats.csv import arrow_cells
-from tests.files import column, comparable, indexed, need, read, refused, streamed
+from tests.files import arrow_rows, column, comparable, indexed, need, read, refused, streamed
 
 CLEAN = 'name,qty,price,ok\nZoë,1,2.5,true\n"a, b",,10.25,false\nc,-3,1000.5,true\n'
 ROWS = [
@@ -76,6 +76,26 @@ def test_a_file_as_people_save_it_equals_the_clean_one(how, put):
         ),
         ("a;b\n1.200;x\n950;y\n", "decimal=", {"decimal": ","}, 1200),
         ("a\tb\n1,10\tx\n2\ty\n", "types=", {"types": str}, "1,10"),
+        (
+            "x.jpg,cat\ny.JPG,dog\n",
+            'line 1: .*"y.JPG" on line 2.*header=',
+            {"header": ["a", "b"]},
+            "x.jpg",
+        ),
+        (
+            "fine,pos\nbad,neg\ngood,pos\n",
+            '"pos" on line 3.*header=False',
+            {"header": ["a", "b"]},
+            "fine",
+        ),
+        ("cat\ndog\ncat\n", "header=False", {"header": ["a"]}, "cat"),
+        ("0,1\n1,0\n0,0\n", "header=False", {"header": ["a", "b"]}, 0),
+        ("http://h/1,x\nhttps://h/b,y\n", "header=", {"header": ["a", "b"]}, "http://h/1"),
+        ("LJ001-0001|Hi\nLJ001-0002|Bye\n", "header=", {"header": ["a", "b"]}, "LJ001-0001"),
+        ("a,b\nx,y\na,z\n", "header=0 if it is the header", {"header": 0}, "x"),
+        ("a,b\nx,y\na,z\n", "header=0 if it is the header", {"header": True}, "x"),
+        ('a,b\n"87,500",x\n', "decimal=", {"decimal": "."}, 87500),
+        ("a;b\n10.100.100.200;0,5\n", "types=", {"types": {"a": str}}, "10.100.100.200"),
         ("x.jpg,0\ny.jpg,1\n", "header=False", {"header": ["a", "b"]}, "x.jpg"),
         ("a,\nhello,pos\nbye,neg\n", "a title or the header.*header=0", {"header": 0}, "hello"),
         ("a\nx; y\nz; w\n", "delimiter=", {"delimiter": ","}, "x; y"),
@@ -139,6 +159,11 @@ def test_what_a_number_would_alter_stays_text(cells, put):
         "genres\nAction|Comedy\nDrama|War\n",
         "day,ret,vol\nMon,-,-\nTue,1.5,2\nWed,2.5,3\nThu,1,1\n",
         "country,2019,2020\nx,1,2\ny,3,4\n",
+        "text,label\ngood,pos\nbad,neg\nfine,pos\n",
+        "word,count\nthe,9\nword,4\n",
+        "0,1,2\n0,1,0\n1,1,2\n",
+        ",0\n0,1\n1,0\n",
+        "file.name,q1\na.jpg,q2\nb.jpg,q3\n",
         "0,1\n5,6\n7,8\n",
         "id,0,1,2\nx,5,6,7\n",
         "a,b,c,d\n1,,,\n2,,,\n3,x,y,z\n",
@@ -148,7 +173,7 @@ def test_an_odd_but_plain_table_has_its_first_line_as_header_and_loses_no_row(te
     header, *rows = (row for row in csv.reader(text.split()) if row)
     found = read(put("data.csv", text), types=str)
     assert [list(row.values()) for row in found] == rows
-    assert next(iter(found[0])) == header[0]
+    assert next(iter(found[0])) == (header[0] or "column_0")
 
 
 def test_a_stream_finds_its_types_in_the_first_rows_that_show_them(put):
@@ -231,7 +256,7 @@ def test_columns_features_and_label_match_names_loosely(put):
 def test_words_for_no_value_and_declared_types(put):
     path = put("data.csv", "a,b,c\n" + "007,NA,-999\n8,1.5,NA\n" * 1000)
     found = read(path, types={"A": int}, missing=["NA", "-999"])
-    assert found[:2] == [{"a": 7, "b": None, "c": None}, {"a": 8, "b": 1.5, "c": None}]
+    assert found[:2] == [{"a": 7, "b": "NaN", "c": None}, {"a": 8, "b": 1.5, "c": None}]
 
 
 def test_a_transform_runs_on_gathered_features(put):
@@ -249,7 +274,7 @@ def test_any_table_that_the_standard_writer_makes_is_read_back(tmp_path):
         rows = [("k", *row) for row in rows] * 400
         with open(tmp_path / "t.csv", "w", newline="", encoding="utf-8") as file:
             csv.writer(file, delimiter=delimiter).writerows([("x", "y", "z"), *rows])
-        batches = list(al.load(tmp_path / "t.csv", types=str).batch(4096))
+        batches = list(al.load(tmp_path / "t.csv", types=str, quotechar='"').batch(4096))
         assert list(zip(*(column(batches, name) for name in "xyz"), strict=True)) == rows
 
     check()
@@ -259,7 +284,7 @@ def test_any_text_splits_as_the_strict_standard_reader_splits_it(tmp_path):
     @given(st.lists(st.sampled_from(["a", '"', ",", "\n", "\r\n", "a,b\n", '","']), max_size=14))
     def check(pieces):
         (path := tmp_path / "t.csv").write_bytes((text := "".join(pieces)).encode())
-        options = {"header": ["x", "y"], "delimiter": ",", "types": str}
+        options = {"header": ["x", "y"], "delimiter": ",", "types": str, "allow_empty": True}
         try:
             rows = list(csv.reader(io.StringIO(text, newline=""), strict=True))
         except csv.Error:
@@ -322,10 +347,47 @@ def test_the_spectrum_reads_as_its_json(data):
 def test_real_tables_agree_with_arrows_own_reader(name, length, data):
     pa, path = need("pyarrow.csv"), data / f"csv/real/{name}.csv"
     options = pa.ConvertOptions(column_types={"pickup": "string", "dropoff": "string"})
-    expected = pa.read_csv(path, convert_options=options).to_pylist()
+    expected = arrow_rows(pa.read_csv(path, convert_options=options))
     assert len(expected) == length
     assert read(path) == expected
     for shuffle in (False, True):
         gathered = al.load(path).batch(100, shuffle=shuffle)
         by_sample = al.load(path).batch(100, shuffle=shuffle, collate_fn=al.default_collate)
         assert repr(list(gathered)) == repr(list(by_sample))
+
+
+SAID = ["Plain one.", '"Come here, he called.', "Third line.", 'and so she left."', "Fifth."]
+
+
+@pytest.mark.parametrize(("delimiter", "end"), [("\t", "\n"), ("\t", "\r\n"), ("|", "\r")])
+def test_stray_quotes_never_swallow_the_rows_between_them(delimiter, end, put):
+    rows = [("path", "said", "votes"), *((f"c{n}.mp3", said, "2") for n, said in enumerate(SAID))]
+    path = put("clips.csv", "".join(delimiter.join(row) + end for row in rows))
+    refused(path, "row 2 on line 3 through line 5: .*quotechar=None")
+    assert [row["said"] for row in read(path, quotechar=None)] == SAID
+    assert len(read(path, quotechar='"')) == 3
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cell"),
+    [("\t", "one\ntwo"), ("\t", "def f():\n\tx = 1\nf()"), (",", "Dear Bob\nthanks, bye")],
+)
+def test_a_true_cell_of_several_lines_loads(delimiter, cell, put):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([("n", "note"), (1, cell), (2, "x")])
+    assert read(put("a.csv", text.getvalue())) == [{"n": 1, "note": cell}, {"n": 2, "note": "x"}]
+
+
+def test_two_groups_of_thousands_can_be_read_in_only_one_way(put):
+    found = read(put("a.csv", 'people,area\n"1,204,350","87,500"\n"87,500",12\n'))
+    assert found == [{"people": 1204350, "area": 87500}, {"people": 87500, "area": 12}]
+    assert read(put("a.csv", "people;rate\n1.204.350;0,5\n")) == [{"people": 1204350, "rate": 0.5}]
+
+
+@pytest.mark.parametrize("copies", [1, 2000])
+def test_a_gap_among_floats_is_nan_in_an_array(copies, put):
+    path = put("a.csv", "x,n\n" + "1.5,1\n2,1\n,1\n4,1\n" * copies)
+    for data in (al.load(path), al.load_stream(path)):
+        batches = iter(data.batch(2))
+        for expected in ([1.5, 2], [np.nan, 4]):
+            np.testing.assert_array_equal(next(batches)["x"], np.float64(expected), strict=True)

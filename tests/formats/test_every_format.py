@@ -19,6 +19,7 @@ from tests.files import (
     number_of,
     numbered,
     numbers,
+    read,
     refused,
     streamed,
 )
@@ -355,3 +356,20 @@ def test_a_missing_library_names_its_extra(name, module, extra):
             print(error)
     """)
     assert f"aioloader[{extra}]" in message
+
+
+@pytest.mark.parametrize("ending", ["csv", "json", "jsonl", "txt", "msgpack", "tfrecord"])
+@pytest.mark.parametrize("empty", [0, 1])
+def test_a_shard_of_zero_bytes_is_an_error_unless_it_is_allowed(ending, empty, put):
+    paths = [put(f"{n}.{ending}", b"" if n == empty else numbered(ending, [7, 8])) for n in (0, 1)]
+    refused(paths, rf"{empty}\.{ending} is empty.*allow_empty=True")
+    assert list(map(number_of, read(paths, allow_empty=True))) == [7, 8]
+
+
+def test_tokens_of_zero_bytes_are_an_error_too(put):
+    paths, options = (
+        [put("a.bin", b"\1\2"), put("b.bin", b"")],
+        {"sequence_length": 2, "dtype": "u1"},
+    )
+    refused(paths, r"b\.bin is empty", **options)
+    assert read(paths, allow_empty=True, **options) == [{"input_ids": [1, 2]}]

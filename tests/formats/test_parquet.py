@@ -1,5 +1,6 @@
 import asyncio
 import csv
+import datetime
 import gzip
 import io
 import json
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import aioloader as al
-from tests.files import column, comparable, indexed, need, parquet_bytes, read, refused
+from tests.files import arrow_rows, column, comparable, indexed, need, parquet_bytes, read, refused
 from tests.support import decode, encode, picture, run_script
 
 pa, pq = need("pyarrow"), need("pyarrow.parquet")
@@ -37,13 +38,14 @@ def test_the_test_suites_files_equal_arrows_own_reading(data):
             stored = table["ul_observation_date"].combine_chunks().field("min").cast("int64")
             assert row["ul_observation_date"]["min"] == np.datetime64(stored[0].as_py(), "us")
             assert row["roll_num"] == table["roll_num"][0].as_py()
-        elif path.stem == "int96_from_spark":  # Arrow's own nanoseconds need pandas
-            times = [getattr(row["a"], "asm8", row["a"]) for row in indexed(path)]
-            np.testing.assert_array_equal(
-                np.array(times, "M8[ns]"), pq.read_table(path)["a"].to_numpy()
-            )
+        elif path.stem == "int96_from_spark":  # the microseconds that its description lists
+            times = np.array([row["a"] for row in indexed(path)], "M8[us]")
+            assert times[[0, 1, 2, 3, 5]].astype(np.int64).tolist() == [
+                *(1704141296123456, 1704070800000000, 253402225200000000, 1735599600000000),
+                9089380393200000000,
+            ]
         else:
-            assert read(path) == comparable(pq.read_table(path).to_pylist()), path.name
+            assert read(path) == arrow_rows(pq.read_table(path)), path.name
             gathered, by_sample = (
                 al.load(path).batch(700, shuffle=True, **options)
                 for options in ({}, {"timeout": 60})
@@ -311,3 +313,35 @@ async def test_what_is_not_mnist_names_the_column_or_sample(columns, message, pu
     assert al.MnistDataset(put("good.parquet", parquet_bytes(digits([DIGIT] * 2))))[1]["label"] == 2
     with pytest.raises(al.FormatError, match=message):
         await al.MnistDataset(put("bad.parquet", parquet_bytes(columns))).read_batch(0, 2)
+
+
+def test_a_null_among_floats_is_nan_in_an_array(put):
+    table = {
+        "x": pa.array([1, 2, None, 4], pa.float32()),
+        "box": [{"w": 1.0}, {"w": 2.0}, {"w": None}, {"w": 4.0}],
+        "vector": pa.array([[1], [2], [None], [4]], pa.list_(pa.float16(), 1)),
+    }
+    path = put("a.parquet", parquet_bytes(table))
+    for data in (al.load(path), al.load_stream(path)):
+        for batch, expected in zip(data.batch(2), [[1, 2], [np.nan, 4]], strict=True):
+            np.testing.assert_array_equal(batch["x"], np.float32(expected), strict=True)
+            np.testing.assert_array_equal(batch["box"]["w"], np.float64(expected), strict=True)
+            np.testing.assert_array_equal(batch["vector"][:, 0], np.float16(expected), strict=True)
+
+
+def test_int96_times_neither_wrap_round_nor_lose_their_nanoseconds(put):
+    times = [datetime.datetime(9999, 12, 31), datetime.datetime(1, 1, 1), None]
+    table = {
+        "t": times,
+        "list": [[t] for t in times],
+        "ns": pa.array([1, 2, 3], pa.timestamp("ns")),
+    }
+    rows = indexed(put("a.parquet", parquet_bytes(table, use_deprecated_int96_timestamps=True)))
+    assert [row["t"] for row in rows] == [row["list"][0] for row in rows] == times
+    nanoseconds = [getattr(row["ns"], "asm8", row["ns"]) for row in rows]
+    assert np.array(nanoseconds, "M8[ns]").astype(int).tolist() == [1, 2, 3]
+
+
+def test_string_views_can_be_shuffled(put):
+    path = put("a.parquet", parquet_bytes({"s": pa.array(list("abcdefgh"), pa.string_view())}))
+    assert sorted(column(al.load(path).batch(8, shuffle=True), "s")) == list("abcdefgh")

@@ -128,3 +128,11 @@ def test_real_shards_hold_what_tarfile_finds(data):
                 expected.setdefault(key, {"__key__": key})[field] = value
         assert read(path) == list(expected.values())
     assert len(al.load(data / "tar/tendata.tar")) == 100
+
+
+def test_a_meta_folder_is_no_sample(put):
+    members = [("__meta__/info.json", b"{}"), ("a.cls", b"1"), ("./__meta__/b.txt", b"x")]
+    path = put("a.tar", tar_bytes([*members, ("__x__.cls", b"2")]))
+    assert read(path) == [{"__key__": "a", "cls": 1}, {"__key__": "__x__", "cls": 2}]
+    assert len(read(path, skip_meta=False)) == 4
+    assert read(put("b.tar", tar_bytes(members[:1]))) == []

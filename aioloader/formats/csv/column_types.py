@@ -61,10 +61,21 @@ def file_mark(fits: Iterable[Collection[Spelling]], delimiter: str) -> str | Non
     return min(certain) if len(certain) == 1 and not doubtful else None
 
 
+def groups_by_commas(fits: Iterable[Collection[Spelling]]) -> bool:
+    """Whether some column, such as one with 1,204,350, is numbers only if commas group digits."""
+    return any(
+        sp.GROUPED in column
+        and {sp.FLOAT, sp.COMMA}.isdisjoint(column)
+        and sp.marks_that_fit(column)
+        for column in fits
+    )
+
+
 def spelling_of(
-    fits: Collection[Spelling], given: str | None, found: str | None, delimiter: str
+    fits: Collection[Spelling], given: str | None, found: str | None, delimiter: str, grouped: bool
 ) -> Spelling:
-    """`given` is the user's decimal mark, and `found` the file's."""
+    """`given` is the user's decimal mark, and `found` the file's. `grouped` is whether the file
+    shows that commas group digits."""
     if sp.BLANK in fits:
         return sp.BLANK
     marks = sp.marks_that_fit(fits)
@@ -75,6 +86,10 @@ def spelling_of(
         return sp.FLOAT
     if marks == {","} and sp.POINT_INT in fits and found != ",":  # an address, or an id
         return sp.TEXT
+    if sp.COMMA_INT in fits and found != "," and (grouped or marks == {"."}):
+        return sp.COMMA_INT
+    if marks == {","} and sp.POINT_INT in fits and sp.ADDRESSES not in fits:
+        return sp.POINT_INT
     mark = min(marks) if len(marks) == 1 and (delimiter == ";" or "." in marks) else found
     chosen = sp.with_mark(mark, fits) if mark else None
     if chosen is None or chosen.kind is int:

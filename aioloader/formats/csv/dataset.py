@@ -1,6 +1,5 @@
 """`CsvDataset`."""
 
-import contextlib
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,13 +42,22 @@ class CsvDataset(RecordDataset):
         header: Literal["auto"] | bool | int | Sequence[str] | None = "auto",
         names: Sequence[str] | None = None,
         footer: bool | None = None,
-        quotechar: str | None = '"',
+        quotechar: str | None = "auto",
         decimal: Literal[".", ","] | None = None,
         missing: Sequence[str] = (),
         max_record_bytes: int | str = MAX_RECORD_BYTES,
+        allow_empty: bool = False,
         **options: Unpack[TableOptions],
     ) -> None:
-        super().__init__(source, encoding=encoding, max_record_bytes=max_record_bytes, **options)
+        super().__init__(
+            source,
+            encoding=encoding,
+            max_record_bytes=max_record_bytes,
+            allow_empty=allow_empty,
+            **options,
+        )
+        doubts_quotes = quotechar == "auto"
+        quotechar = '"' if doubts_quotes else quotechar
         if delimiter is not None and delimiter == quotechar:
             raise ValueError("delimiter and quotechar must differ")
         if not isinstance(header, str | int | None):
@@ -68,11 +76,11 @@ class CsvDataset(RecordDataset):
             column_types.parse_types(types),
             None if footer is None else arguments.flag("footer", footer),
             arguments.choice("decimal", decimal, (None, ".", ",")),
-            self._projection,
+            doubts_quotes,
         )
 
     def _recipe(self) -> object:
-        return self._options
+        return self._options, self._projection
 
     def _records(self, content: Content, first: CsvRecords | None) -> CsvRecords:
         header, size = self._options.hints.header, HEAD_BYTES
@@ -84,7 +92,16 @@ class CsvDataset(RecordDataset):
             if size > self._limits.record_bytes:
                 raise FormatError(f"{content.file.name}, line 1: {self._limits.too_large()}")
             size = min(4 * size, self._limits.record_bytes + HEAD_BYTES)
-        return CsvRecords(content.file.name, self._limits, head, self._options, first)
+        return CsvRecords(
+            content.file.name, self._limits, head, self._options, self._projection, first
+        )
+
+    def _open_first(self, files: Iterator[File]) -> RecordPart:
+        file = next(files)
+        if file.size or not self._allow_empty:
+            return self._open_part(file, None)
+        with_header = next((other for other in files if other.size), None)
+        return self._open_part(file, with_header and self._open_part(with_header, None))
 
     def _settle(self, parts: Sequence[RecordPart]) -> None:
         files: list[Any] = [part.records for part in parts]
@@ -94,7 +111,11 @@ class CsvDataset(RecordDataset):
 
     def _open_for_stream(self, files: Iterator[File], first: Any) -> RecordPart:
         """The types are those of the first rows, the same on every rank and after a resume."""
-        part = self._open_part(next(files), first)
+        if first is None:
+            searched, files = itertools.tee(files)
+            part, _ = self._open_first(searched), next(files)
+        else:
+            part = self._open_part(next(files), first)
         records: Any = part.records
         if first is not None:
             _survey_start(part, HEAD_BYTES)
@@ -109,35 +130,23 @@ class CsvDataset(RecordDataset):
 
 
 def _survey_start(part: RecordPart, most_bytes: int) -> bool:
-    """Up to an offset, so that it doesn't matter how the file arrives. Gives whether it has rows.
-
-    It goes on to `most_bytes` if a column has no value yet.
-    """
+    """Gives whether it has rows. It goes on to `most_bytes` if a column has no value yet."""
     records: Any = part.records
-    found = False
-    for end in dict.fromkeys([HEAD_BYTES, most_bytes]):
-        with contextlib.suppress(FormatError):  # reading will raise it in its place
-            for spans, _ in part.in_sequence():
-                count = max(int(spans.offsets.searchsorted(end)), not found)
-                if count:
-                    records.survey(spans.first(count))
-                found = True
-                if count < len(spans.offsets):
-                    break
-        if not (found and records.has_blank_column):
-            break
+    found = part.survey_start(HEAD_BYTES)
+    if found and records.has_blank_column and most_bytes > HEAD_BYTES:
+        part.survey_start(most_bytes)
     return found
 
 
 def _kinds(files: Sequence[Any], whole: bool) -> dict[str, type]:
     first, spellings, kinds = files[0], [records.spellings() for records in files], {}
+    kept, features = {*first.choice.kept, first.choice.label}, set(first.choice.features or ())
     for name in spellings[0]:
         kind = column_types.widest([found[name].kind for found in spellings])
         if kind is float and not all(records.is_exact_as_float(name) for records in files):
             kind = str
-        also_kept = name in first.choice.kept or name == first.choice.label
-        if name in (first.choice.features or ()) and kind is not bool:
-            kind = kind if kind is int and (whole or also_kept) else float
+        if name in features and kind is not bool:
+            kind = kind if kind is int and (whole or name in kept) else float
         kinds[name] = first.declared.get(name, kind)
     return kinds
 

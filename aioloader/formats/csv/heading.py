@@ -18,6 +18,9 @@ _DELIMITERS = "\t,;|"
 _ROWS_JUDGED = 200
 _NO_VALUE = re.compile(r"\s*(|#?n/?a|nan|null|none|[?-]|-?inf)\s*", re.IGNORECASE)
 _YEAR = re.compile(r"(19|20)\d\d")
+_FILE_ENDING = re.compile(r".(\.[a-z][a-z0-9]{1,4})$")
+_DIGIT = re.compile(r"\d")
+_DIGITS_OF_AN_ID = 4
 _NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 
 
@@ -85,6 +88,7 @@ def find_heading(lines: Sequence[bytes], hints: Hints, name: str) -> Heading:
                 "to confirm that.",
                 *(name, row.first_line + 1, row.first_line),
             )
+        _refuse_text_like_its_column(rows[place:], hints, name)
     dialect = dialect._replace(spaced=row.spaced)
     try:
         [cells] = dialect.reader(map(decode, lines[row.first_line : row.end_line]))
@@ -186,6 +190,47 @@ def _refuse_numbers_as_names(rows: Sequence[_Row], under_title: bool, name: str)
             f"Pass header={row.first_line} if it is the header, header=False or a list of names if "
             "there is none, or the file's delimiter="
         )
+
+
+def _refuse_text_like_its_column(rows: Sequence[_Row], hints: Hints, name: str) -> None:
+    """Without numbers to show it, a name is told from data by being unlike the cells under it."""
+    row = rows[0]
+    counting = [cell.strip() for cell in row.numbers][:3] in (["0", "1", "2"], ["1", "2", "3"])
+    if counting or not row.cells[0] or _words_over_numbers(rows, hints):  # pandas' index is ""
+        return
+    # Where files were joined, the header comes again, which is another error.
+    below = [
+        later
+        for later in rows[1:]
+        if len(row.cells) == 1 or [later.cells[0].lstrip("\ufeff"), *later.cells[1:]] != row.cells
+    ]
+    for column, cell in enumerate(row.cells):
+        if not (marks := _marks(cell)):
+            continue
+        for later in below:
+            other = later.cells[column].strip() if column < len(later.cells) else ""
+            if other == cell.strip() or (len(marks) > 1 and marks & _marks(other)):
+                raise FormatError(
+                    f"{name}, line {row.first_line + 1}: the header seems to be data, since "
+                    f'"{cell[:60]}" is like "{other[:60]}" on line '
+                    f"{later.first_line + 1}. Pass header={row.first_line} if it is the header, "
+                    "and header=False or a list of names if there is none"
+                )
+
+
+def _marks(cell: str) -> set[tuple[str, str]]:
+    """What cells of one kind may share: their text, a file ending, or the form of a date or id."""
+    if not (text := cell.strip()):
+        return set()
+    marks = {("text", text)}
+    if ending := _FILE_ENDING.search(text[-6:].lower()):
+        marks.add(("ending", ending[1]))
+    if text.startswith(("http://", "https://")):
+        marks.add(("url", ""))
+    form, digits = _DIGIT.subn("0", text[:80])
+    if digits >= _DIGITS_OF_AN_ID and not _NUMBER.fullmatch(text):
+        marks.add(("form", form))
+    return marks
 
 
 def _refuse_second_header(rows: Sequence[_Row], hints: Hints, name: str) -> None:

@@ -15,8 +15,8 @@ from aioloader.formats.csv.arrow_cells import read_arrow_cells, read_arrow_colum
 from aioloader.formats.csv.cells import Cells, convert, read_cells, read_row
 from aioloader.formats.csv.column_types import Doubt, Reading, Survey
 from aioloader.formats.csv.dialect import QUOTE_ADVICE
-from aioloader.formats.csv.heading import Hints, find_heading
-from aioloader.formats.csv.splitting import split_rows
+from aioloader.formats.csv.heading import Heading, Hints, find_heading
+from aioloader.formats.csv.splitting import split_rows, until_swallowed_rows
 from aioloader.formats.records.lines import TextRecords
 from aioloader.formats.records.records import Cut, Limits, Spans
 from aioloader.formats.shared.columns import Column, Table
@@ -32,7 +32,7 @@ class Options(NamedTuple):
     types: Mapping[str, type] | type | None
     footer: bool | None
     decimal: str | None
-    projection: Projection
+    doubts_quotes: bool
 
 
 class CsvRecords(TextRecords):
@@ -42,16 +42,26 @@ class CsvRecords(TextRecords):
     choice: Choice
 
     def __init__(
-        self, name: str, limits: Limits, head: bytes, options: Options, first: "CsvRecords | None"
+        self,
+        name: str,
+        limits: Limits,
+        head: bytes,
+        options: Options,
+        projection: Projection,
+        first: "CsvRecords | None",
     ) -> None:
         """`head` holds whole lines."""
         super().__init__(name, limits, head)
         lines = head[self.start.offset :].splitlines(keepends=True)
-        self._dialect, names, above = find_heading(lines, options.hints, name)
+        if first is not None and not head:
+            self._heading: Heading = first._heading._replace(lines=0)
+        else:
+            self._heading = find_heading(lines, options.hints, name)
+        self._dialect, names, above = self._heading
         self._header = lines[above - 1].rstrip(b"\r\n") if above and len(names) > 1 else None
         self.start = Place(0, self.start.offset + sum(map(len, lines[:above])), above + 1)
         self._options, self._width = options, len(names)
-        self.choice = options.projection.bind(names, name, first.choice if first else None)
+        self.choice = projection.bind(names, name, first.choice if first else None)
         places = {stored: place for place, stored in enumerate(names)}
         self._places = {ours: places[stored] for ours, stored in self.choice.stored.items()}
         self._names = names
@@ -77,6 +87,8 @@ class CsvRecords(TextRecords):
 
     def split(self, data: bytes, number: int, final: bool) -> Cut:
         cut = split_rows(data, self._dialect, final)
+        if self._options.doubts_quotes:
+            cut = until_swallowed_rows(data, cut, self._dialect, self._width)
         if self._header is not None and self._header in data:  # where files were joined
             for row in np.flatnonzero(
                 abs(cut.stops - cut.starts - len(self._header)) <= 3
@@ -143,10 +155,11 @@ class CsvRecords(TextRecords):
         """What each column is, as far as it has been surveyed."""
         fits, delimiter, found = self._survey.fits, self._dialect.delimiter, {}
         mark = column_types.file_mark(fits.values(), delimiter)
+        grouped = column_types.groups_by_commas(fits.values())
         for ours, column in self._places.items():
             try:
                 found[ours] = column_types.spelling_of(
-                    fits.get(column, ()), self._options.decimal, mark, delimiter
+                    fits.get(column, ()), self._options.decimal, mark, delimiter, grouped
                 )
             except Doubt:
                 place, cell = self._examples[column]
@@ -165,9 +178,10 @@ class CsvRecords(TextRecords):
     def read_as(self, kinds: Mapping[str, type], whole_file: bool) -> None:
         self.kinds, spellings, fits = kinds, self.spellings(), self._survey.fits
         usual = column_types.file_mark(fits.values(), self._dialect.delimiter) or "."
+        features = set(self.choice.features or ())
         for ours, column in self._places.items():
             own = spellings[ours].mark if spellings[ours].kind is float else usual
-            declared = ours in self.declared or ours in (self.choice.features or ())
+            declared = ours in self.declared or ours in features
             self._readings[column] = column_types.reading_as(
                 kinds[ours],
                 fits.get(column, ()),

@@ -76,10 +76,12 @@ GROUPED = Spelling("grouped", float, _decimal(".", f",{_THIN}"), f",{_THIN}")
 COMMA = Spelling("comma", float, _decimal(",", f".{_THIN}"), f".{_THIN}", ",")
 FRACTIONS = Spelling("fractions", float, r"-?[\d.]*,\d+")
 """Only a sign: lists of labels with a comma between them would not all have two."""
+ADDRESSES = Spelling("addresses", str, r"\d{1,3}(?:\.\d{1,3}){3}")
+"""Only a sign: these may as well be IP addresses."""
 TEXT = Spelling("text", str, "")
 _INTS = SHORT, INT, SPACED_INT, COMMA_INT, POINT_INT
-SURVEYED: tuple[Spelling, ...] = (BLANK, BOOL, *_INTS, FLOAT, GROUPED, COMMA, FRACTIONS)
-INCLUDED_IN = {BLANK: SURVEYED, SHORT: SURVEYED[2:-1], FLOAT: (GROUPED,)}
+SURVEYED: tuple[Spelling, ...] = (BLANK, BOOL, *_INTS, FLOAT, GROUPED, COMMA, FRACTIONS, ADDRESSES)
+INCLUDED_IN = {BLANK: SURVEYED, SHORT: SURVEYED[2:-2], FLOAT: (GROUPED,)}
 """What needs no test once a column has fitted another."""
 
 _BY_MARK = {

@@ -71,3 +71,30 @@ def _without_quoted_blanks(data: bytes, cut: Cut, dialect: Dialect) -> Cut:
             cells = data[cut.starts[row] : cut.stops[row]].split(dialect.delimiter.encode())
             keep[row] = len(cells) == 1 or set(cells) != {empty}
     return cut._replace(starts=cut.starts[keep], stops=cut.stops[keep])
+
+
+def until_swallowed_rows(data: bytes, cut: Cut, dialect: Dialect, width: int) -> Cut:
+    """Stop at a record of several lines each of which would be a whole row if quotes were text.
+
+    Files with tabs or bars often have no quoting, and then two stray quotes join the rows between
+    them. Commas and semicolons are too common in a real cell's lines to show that.
+    """
+    quote, delimiter = (dialect.quotechar or "").encode(), dialect.delimiter.encode()
+    if delimiter not in b"\t|" or width < 2 or not quote or quote not in data:
+        return cut
+
+    def counts(byte: int) -> Indices:
+        places = find_byte(data, byte)
+        return np.subtract(places.searchsorted(cut.stops), places.searchsorted(cut.starts))
+
+    several_lines = counts(LF if LF in data else CR) > 0
+    for row in np.flatnonzero(several_lines & (counts(delimiter[0]) >= 2 * (width - 1))).tolist():
+        lines = data[cut.starts[row] : cut.stops[row]].splitlines()
+        if min(line.count(delimiter) for line in lines if line.strip(b" ")) >= width - 1:
+            problem = (
+                "a quote joins these lines into one row, though each has the cells of a whole row. "
+                f"{QUOTE_ADVICE}. If they are one row, pass quotechar={dialect.quotechar!r}"
+            )
+            before = Cut(cut.starts[:row], cut.stops[:row], int(cut.starts[row]), problem)
+            return before._replace(further_lines=len(lines) - 1)
+    return cut

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from aioloader.errors import FormatError
 from aioloader.storage import contents
+from aioloader.storage.contents import Compression
 from aioloader.storage.files import File, Range
 from aioloader.storage.spool import Copy, Spool
 
@@ -15,9 +16,10 @@ _GAPS_READ_THROUGH = {False: 4 * 1024, True: 256 * 1024}  # by whether the file 
 class Content:
     """Offsets count the bytes that are left once it is decompressed and in UTF-8."""
 
-    def __init__(self, file: File, encoding: str | None, spool: Spool, surely_plain: bool) -> None:
-        self.file, self._spool = file, spool
-        self._compression = None if surely_plain else contents.compression_of(file.head)
+    def __init__(
+        self, file: File, encoding: str | None, spool: Spool, compression: Compression | None
+    ) -> None:
+        self.file, self._spool, self._compression = file, spool, compression
         self._encoding = None if encoding is None or contents.is_utf8(encoding) else encoding
         self._copy: Copy | None = None
         self._copying = threading.Lock()

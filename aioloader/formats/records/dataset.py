@@ -11,6 +11,7 @@ from aioloader.formats.records.content import Content
 from aioloader.formats.records.part import RecordPart
 from aioloader.formats.records.records import MAX_DEPTH, Limits, Records
 from aioloader.formats.shared.dataset import FormatDataset, Source
+from aioloader.formats.shared.empty import refuse_empty
 from aioloader.formats.shared.projection import listed
 from aioloader.storage import contents
 from aioloader.storage.files import File
@@ -40,6 +41,7 @@ class RecordDataset(FormatDataset):
         max_record_bytes: int | str,
         max_depth: int = MAX_DEPTH,
         encoding: str | None = None,
+        allow_empty: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(source, **options)
@@ -54,6 +56,7 @@ class RecordDataset(FormatDataset):
         if encoding is not None:
             contents.is_utf8(encoding)  # raises for an unknown one
         self._encoding = encoding
+        self._allow_empty = arguments.flag("allow_empty", allow_empty)
         self._spool = Spool(_REMOTE_BYTES_COPIED)
 
     def _records(self, content: Content, first: Any) -> Records:
@@ -61,14 +64,17 @@ class RecordDataset(FormatDataset):
         raise NotImplementedError
 
     def _recipe(self) -> object:
-        """Its own options that could change an index."""
+        """Its own options that could change an index or its findings. An index is cached under
+        this, so a scan that gains a check needs a new recipe, or old indexes would pass it by."""
         return None
 
-    def _is_surely_plain(self, head: bytes) -> bool:
-        return False
+    def _compression_of(self, head: bytes) -> contents.Compression | None:
+        return contents.compression_of(head)
 
     def _open_part(self, file: File, first: RecordPart | None) -> RecordPart:
-        content = Content(file, self._encoding, self._spool, self._is_surely_plain(file.head))
+        content = Content(file, self._encoding, self._spool, self._compression_of(file.head))
+        if not self._allow_empty:
+            refuse_empty(file)
         records = self._records(content, first and first.records)
         if first is not None and records.choice is None:
             records.choice = first.records.choice
@@ -91,7 +97,7 @@ class RecordDataset(FormatDataset):
                 for record in spans.records():
                     with contextlib.suppress(ValueError, RecursionError):
                         found.update(dict.fromkeys(part.records.names(record)))
-                    if self._projection.is_met_by(found):
+                    if len(found) >= len(wanted) and all(name in found for name in wanted):
                         return list(found)
                 if (searched := searched + len(spans.data)) > _BYTES_SEARCHED_FOR_NAMES:
                     unseen = [name for name in wanted if name not in found]

@@ -54,6 +54,20 @@ class RecordPart(Part):
         start = start or self.records.start
         return split(self.content.chunks(start.offset), self.records, start, _STREAM_STEP)
 
+    def survey_start(self, end: int) -> bool:
+        """Survey the first record and those before the offset `end`, so that it doesn't matter
+        how the file arrives. Gives whether there is any."""
+        found = False
+        with contextlib.suppress(FormatError):  # reading will raise it in its place
+            for spans, _ in self.in_sequence():
+                count = max(int(spans.offsets.searchsorted(end)), not found)
+                if count:
+                    self.records.survey(spans.first(count))
+                found = True
+                if count < len(spans.offsets):
+                    break
+        return found
+
     def pieces(self, start: Place | None) -> Iterator[Piece]:
         seen = SeenKeys()
         for whole, keys in self.in_sequence(start):

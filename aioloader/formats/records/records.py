@@ -1,6 +1,6 @@
 """What a format of records defines, and what the shared code hands it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,6 +42,10 @@ class Cut(NamedTuple):
     """The size of the next record, if it says."""
     keys: list[int] | None = None
     """Records with the same key are pieces of one sample."""
+    ended: bool = False
+    """No record follows, though the file may go on."""
+    further_lines: int = 0
+    """How many lines the problem runs on for, after the one at `used`."""
 
 
 class Spans(NamedTuple):
@@ -101,6 +105,10 @@ class Records:
     def unfinished(self, start_of_record: bytes) -> str:
         """The problem with a record that goes on past the limit."""
         return self.limits.too_large()
+
+    def fault_after_records(self, rest: Iterator[bytes]) -> str | None:
+        """What is wrong with the bytes that follow a `Cut` that has `ended`."""
+        return None
 
     def key_of(self, start_of_record: bytes) -> str | None:
         """What the sample is called, if it has a name."""

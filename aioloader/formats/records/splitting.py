@@ -1,5 +1,6 @@
 """Cutting a file's contents into records, in bounded memory."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -26,7 +27,10 @@ def split(
         if (large := np.flatnonzero(stops - starts > limit)).size:
             used, problem = int(starts[large[0]]), records.limits.too_large()
             starts, stops = starts[: large[0]], stops[: large[0]]
-        elif cut.needed > limit or (not final and len(data) - used > limit + _AROUND_A_RECORD):
+            cut = cut._replace(further_lines=0)
+        elif cut.needed > limit or (
+            not (final or cut.ended) and len(data) - used > limit + _AROUND_A_RECORD
+        ):
             problem = problem or records.unfinished(data[used : used + _AROUND_A_RECORD])
 
         lines = np.zeros(len(starts) + 1, np.int64)
@@ -38,11 +42,14 @@ def split(
             spans = Spans(data, starts, stops, numbers, place.offset + starts, lines[:-1])
             yield spans, cut.keys and cut.keys[:count]
         place = Place(place.number + count, place.offset + used, int(lines[-1]))
+        if cut.ended and problem is None and failure is None:
+            problem = records.fault_after_records(itertools.chain([data[used:]], chunks))
         if problem is not None:
-            raise FormatError(f"{records.where(place)}: {problem}")
+            through = f" through line {place.line + cut.further_lines}" * bool(cut.further_lines)
+            raise FormatError(f"{records.where(place)}{through}: {problem}")
         if failure is not None:
             raise failure
-        if final:
+        if final or cut.ended:
             return
         # Doubling keeps the work on a long record linear in its length.
         data, enough = data[used:], min(_LARGEST_STEP, _RECORDS_IN_A_STEP * used // max(1, count))

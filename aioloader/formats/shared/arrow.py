@@ -101,10 +101,7 @@ class _Lazy(NamedTuple):
     def take(self, rows: Chosen, allocate: Allocate) -> list[Any]:
         array = self.array
         try:
-            if isinstance(rows, slice):
-                values = _listed(array[rows])
-            else:
-                values = _picked(array, rows)
+            values = _listed(array[rows]) if isinstance(rows, slice) else _picked(array, rows)
             return values if self.finish is None else list(map(self.finish, values))
         except (ValueError, OverflowError) as error:
             raise FormatError(f"{self.where} holds a value that can't be read: {error}") from None

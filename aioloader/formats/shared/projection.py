@@ -77,9 +77,6 @@ class Projection(NamedTuple):
         label = () if self.label is None else (self.label,)
         return list(dict.fromkeys([*(self.columns or ()), *(self.features or ()), *label]))
 
-    def is_met_by(self, available: Collection[Any]) -> bool:
-        return all(name in available for name in self.named)
-
     def bind(
         self, available: Collection[Any], file: str, first: "Choice | None" = None
     ) -> "Choice":

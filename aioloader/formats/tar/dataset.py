@@ -17,12 +17,14 @@ from aioloader.formats.tar import saved
 from aioloader.formats.tar.fields import decode_member
 from aioloader.formats.tar.members import BLOCK, Member, Walk
 from aioloader.sample import IMAGE_MODES
+from aioloader.storage.contents import Compression
 from aioloader.storage.files import File
 
 logger = logging.getLogger("aioloader")
 
 _KEY = "__key__"
 _LEFT_BY_TOOLS = re.compile(r"(^|/)(__MACOSX|\.ipynb_checkpoints|\.git)(/|$)")
+_META = re.compile(r"(\./)?__[^/]*__/")
 _MOST_PADDING = 1024 * 1024 + 2 * BLOCK
 _CUT_SHORT = "the file is truncated: it is cut short"
 
@@ -31,6 +33,7 @@ class _Reading(NamedTuple):
     rename: Mapping[str, str]
     wanted: frozenset[str] | None
     image_mode: str | None
+    skip_meta: bool
 
 
 class TarDataset(RecordDataset):
@@ -38,6 +41,7 @@ class TarDataset(RecordDataset):
 
     `rename` maps endings to other names, as in `{"jpg": "image", "cls": "label"}`, and `columns`
     chooses among the result. `image_mode` "auto" is "RGB", or the mode that `al.save` recorded.
+    `skip_meta` leaves out top folders such as `__meta__`, as WebDataset does.
     """
 
     _format = "tar"
@@ -53,9 +57,12 @@ class TarDataset(RecordDataset):
         image_mode: str | None = "auto",
         max_record_bytes: int | str = MAX_RECORD_BYTES,
         max_depth: int = MAX_DEPTH,
+        skip_meta: bool = True,
         **options: Unpack[FileOptions],
     ) -> None:
-        super().__init__(source, max_record_bytes=max_record_bytes, max_depth=max_depth, **options)
+        limits: Any = {"max_record_bytes": max_record_bytes, "max_depth": max_depth}
+        # An empty file has no end marker, and is refused for that.
+        super().__init__(source, allow_empty=True, **limits, **options)
         rename = {} if rename is None else rename
         if not isinstance(rename, Mapping) or {*map(type, [*rename, *rename.values()])} - {str}:
             raise TypeError(f'rename must be a dict such as {{"jpg": "image"}}, not {rename!r}')
@@ -70,10 +77,14 @@ class TarDataset(RecordDataset):
             },
             None if columns is None else frozenset(name.lower() for name in columns),
             arguments.choice("image_mode", image_mode, ("auto", *IMAGE_MODES)),
+            arguments.flag("skip_meta", skip_meta),
         )
 
-    def _is_surely_plain(self, head: bytes) -> bool:
-        return head[257:262] == b"ustar"
+    def _recipe(self) -> object:
+        return "skip_meta" if self._reading.skip_meta else None
+
+    def _compression_of(self, head: bytes) -> Compression | None:
+        return None if head[257:262] == b"ustar" else super()._compression_of(head)
 
     def _records(self, content: Content, first: Any) -> Records:
         return _Samples(content.file.name, self._limits, self._reading)
@@ -85,7 +96,7 @@ class TarDataset(RecordDataset):
         endings: set[str] = set()
         with contextlib.suppress(ValueError):  # reading the sample reports it
             for data in spans.records() if spans else ():
-                endings.update(map(str.lower, _endings(data)))
+                endings.update(map(str.lower, _endings(data, self._reading.skip_meta)))
         if endings and endings.isdisjoint(rename):
             message = (
                 f"rename goes from an ending to its new name, and {first.file.name} starts with "
@@ -97,25 +108,27 @@ class TarDataset(RecordDataset):
         return first
 
 
-def _split_name(name: str) -> tuple[str, str] | None:
+def _split_name(name: str, skip_meta: bool) -> tuple[str, str] | None:
     """The key and the field. None for what is no part of a sample."""
     folder, slash, base = name.rpartition("/")
     stem, _, field = base.partition(".")
     if not (stem and field) or (folder and _LEFT_BY_TOOLS.search(folder)):
         return None
+    if folder and skip_meta and _META.match(name):
+        return None
     return folder + slash + stem, field.lower()
 
 
-def _samples_members(record: bytes) -> Iterator[tuple[Member, str, str, bool]]:
+def _samples_members(record: bytes, skip_meta: bool) -> Iterator[tuple[Member, str, str, bool]]:
     """Each with its key and field, and whether `al.save` wrote it."""
     for member in Walk(record):
-        if (found := _split_name(member.name)) is not None:
+        if (found := _split_name(member.name, skip_meta)) is not None:
             ours = saved.is_saved(record, member)
             yield member, *(saved.key_and_field(member) if ours else found), ours
 
 
-def _endings(record: bytes) -> list[str]:
-    return [field for _, _, field, _ in _samples_members(record)]
+def _endings(record: bytes, skip_meta: bool) -> list[str]:
+    return [field for _, _, field, _ in _samples_members(record, skip_meta)]
 
 
 def _fault_at_end(data: bytes, walk: Walk, final: bool) -> str | None:
@@ -147,7 +160,7 @@ class _Samples(Records):
         stops: list[int] = []
         try:
             for member in walk:
-                if (found := _split_name(member.name)) is None:
+                if (found := _split_name(member.name, self._reading.skip_meta)) is None:
                     continue
                 if keys and keys[-1] == found[0]:
                     stops[-1] = member.stop
@@ -158,7 +171,8 @@ class _Samples(Records):
         except ValueError as error:
             problem = f"{error}, {walk.position - (starts or [0])[-1]} bytes on"
         problem = problem or _fault_at_end(data, walk, final)
-        if final and not (problem or number or keys) and (stray := next(iter(Walk(data)), None)):
+        strays = (member for member in Walk(data) if not _META.match(member.name))
+        if final and not (problem or number or keys) and (stray := next(strays, None)):
             problem = (
                 f'it has no sample: a member such as "{stray.name}" needs a name and an ending'
             )
@@ -172,20 +186,18 @@ class _Samples(Records):
     def key_of(self, start_of_record: bytes) -> str | None:
         with contextlib.suppress(ValueError):
             for member in Walk(start_of_record + bytes(BLOCK)):
-                if found := _split_name(member.name):
+                if found := _split_name(member.name, self._reading.skip_meta):
                     return found[0]
         return None
 
     def names(self, record: bytes) -> list[str]:
-        return [
-            _KEY,
-            *(self._reading.rename.get(ending.lower(), ending) for ending in _endings(record)),
-        ]
+        endings = _endings(record, self._reading.skip_meta)
+        return [_KEY, *(self._reading.rename.get(ending.lower(), ending) for ending in endings)]
 
     def parse(self, record: bytes) -> dict[Any, Any]:
-        rename, wanted, image_mode = self._reading
+        rename, wanted, image_mode, skip_meta = self._reading
         sample: dict[str, Any] = {}
-        for member, key, stored, ours in _samples_members(record):
+        for member, key, stored, ours in _samples_members(record, skip_meta):
             if sample.setdefault(_KEY, key) != key:
                 raise ValueError(f'"{member.name}" is not of the sample "{sample[_KEY]}"')
             field = rename.get(stored.lower(), stored)

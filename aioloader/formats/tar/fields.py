@@ -6,7 +6,7 @@ from aioloader.codecs import audio, image
 from aioloader.codecs.msgpack import TooDeep, decode_msgpack
 from aioloader.codecs.npy import decode_npy
 from aioloader.errors import FormatError
-from aioloader.formats.json import parse_json
+from aioloader.formats.json_records import parse_json
 from aioloader.formats.records.records import Limits
 from aioloader.sample import EncodedAudio, EncodedImage
 from aioloader.storage import contents

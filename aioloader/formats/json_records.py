@@ -1,0 +1,146 @@
+"""The three ways in which a JSON file holds records: on lines, in sequence, or in an array."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from aioloader.formats.json_floats import FloatSurvey, Kinds, make_floats
+from aioloader.formats.json_structure import (
+    CLOSE,
+    COMMA,
+    NOT_SPACE,
+    SPACE,
+    fault_after_array,
+    skip_space,
+    structure,
+)
+from aioloader.formats.records.lines import TextRecords, decode, without_blanks
+from aioloader.formats.records.records import Cut, Limits, Spans, as_sample
+from aioloader.formats.shared.part import Place
+
+
+def parse_json(record: bytes, limits: Limits) -> Any:
+    deepest = limits.depth
+    if len(record) > deepest and record.count(b"[") + record.count(b"{") > deepest:
+        depths = structure(record, deepest).depths
+        if len(depths) and depths[-1] > deepest:
+            raise ValueError(limits.too_deep())
+    try:
+        return json.loads(decode(record).removeprefix("\ufeff"))
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno} of it, " * (error.lineno > 1) + f"column {error.colno}"
+        raise ValueError(f"it is not valid JSON, or is cut short: {error.msg} ({place})") from None
+
+
+class JsonLines(TextRecords):
+    """A value on each line."""
+
+    def __init__(self, name: str, limits: Limits, head: bytes) -> None:
+        super().__init__(name, limits, head)
+        self._survey = FloatSurvey()
+        self.floats: Kinds = {}
+        """The fields that are given as floats, however they are written."""
+
+    def split(self, data: bytes, number: int, final: bool) -> Cut:
+        cut = without_blanks(data, super().split(data, number, final), SPACE)
+        if final and len(cut.starts) and cut.stops[-1] == len(data):
+            last = data[cut.starts[-1] :]
+            depths = structure(last).depths
+            if len(depths) and depths[-1] > 0:
+                problem = "the file is truncated: its last line is cut short"
+                return Cut(cut.starts[:-1], cut.stops[:-1], int(cut.starts[-1]), problem)
+        return cut
+
+    def parse(self, record: bytes) -> dict[Any, Any]:
+        sample = as_sample(parse_json(record, self.limits))
+        if self.floats:
+            make_floats(sample, self.floats, self.choice is not None)
+        return sample
+
+    def unfinished(self, start_of_record: bytes) -> str:
+        advice = ". If it is an object that holds the rows, pass field="
+        return super().unfinished(start_of_record) + advice * (b"[" in start_of_record)
+
+    def survey(self, spans: Spans) -> None:
+        chosen = None
+        if choice := self.choice:  # features are float32 anyway
+            names = [*choice.kept, *[choice.label] * (choice.label is not None)]
+            chosen = [choice.stored[name] for name in names]
+        self._survey.add(spans, self.parse, chosen)
+
+    @property
+    def findings(self) -> Any:
+        return self._survey.kinds
+
+    @findings.setter
+    def findings(self, found: Any) -> None:
+        self._survey.kinds = found
+
+
+class JsonSequence(JsonLines):
+    """Objects one after another, each on any number of lines."""
+
+    def split(self, data: bytes, number: int, final: bool) -> Cut:
+        places, depths, kinds = structure(data, self.limits.depth)
+        stops = places[(depths <= 0) & (kinds == CLOSE)] + 1
+        starts = [skip_space(data, start) for start in [0, *stops.tolist()]]
+        used, problem = starts.pop(), None
+        if len(depths) and depths[-1] > self.limits.depth:
+            problem = self.limits.too_deep()
+        elif final and used < len(data):
+            problem = "the file is truncated: its last value is cut short"
+        return Cut(starts, stops, used, problem)
+
+
+class JsonArray(JsonLines):
+    """The items of one array. If it lies `within` some objects, its items begin at `start`."""
+
+    def __init__(
+        self, name: str, limits: Limits, head: bytes, start: Place | None = None, within: int = 0
+    ) -> None:
+        super().__init__(name, limits, head)
+        bracket = skip_space(head, self.start.offset)
+        self._opened = start is not None or head[bracket : bracket + 1] == b"["
+        self._within = within
+        self.start = start or Place(
+            0, bracket + self._opened, 1 + head.count(self.newline or 10, 0, bracket)
+        )
+
+    def where(self, place: Place) -> str:
+        return f"{self.name}, item {place.number} on line {place.line}"
+
+    def unfinished(self, start_of_record: bytes) -> str:
+        return self.limits.too_large()
+
+    def fault_after_records(self, rest: Iterator[bytes]) -> str | None:
+        return fault_after_array(rest, self._within, self.limits)
+
+    def split(self, data: bytes, number: int, final: bool) -> Cut:
+        if not self._opened:
+            return Cut([], [], 0, "it is not a JSON array. Leave out array=True")
+        places, depths, kinds = structure(data, self.limits.depth)
+        end = int(places[depths < 0][0]) if (depths < 0).any() else None
+        commas = (depths == 0) & (kinds == COMMA) & (places < (len(data) if end is None else end))
+        stops = places[commas].tolist()
+        starts = [skip_space(data, start) for start in [0, *(stop + 1 for stop in stops)]]
+        used = starts.pop()  # the last item waits for the end of the file, which must follow it
+        for row, (start, stop) in enumerate(zip(starts, stops, strict=True)):
+            if start == stop:
+                return Cut(starts[:row], stops[:row], start, "there is no value before a comma")
+        problem = None
+        if end is None and len(depths) and depths[-1] > self.limits.depth:
+            problem = self.limits.too_deep()
+        elif end is None:
+            problem = (
+                "the file is truncated: it is cut short before the closing ]" if final else None
+            )
+        elif data[end : end + 1] != b"]":
+            problem = "its brackets don't match"
+        elif not self._within and NOT_SPACE.search(data, end + 1):
+            problem = "more follows the array. If each line is a record, pass array=False"
+        elif used == end and (number or stops):
+            problem = "there is no value after the last comma"
+        elif final or self._within:
+            starts, stops = starts + [used] * (used < end), stops + [end] * (used < end)
+            return Cut(starts, stops, end + 1, ended=bool(self._within))
+        return Cut(starts, stops, used, problem)
