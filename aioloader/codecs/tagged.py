@@ -79,7 +79,10 @@ def _tagged_leaf(value: Any) -> Any:
         return tag("Audio", to_tagged(value.samples), int(value.sample_rate))
     if isinstance(value, EncodedImage):
         return tag("EncodedImage", to_tagged(value.data), value.mode)
-    return tag("EncodedAudio", to_tagged(value.data)) if isinstance(value, EncodedAudio) else None
+    if isinstance(value, EncodedAudio):
+        target = value.sample_rate, value.channels
+        return tag("EncodedAudio", to_tagged(value.data), *(target if any(target) else ()))
+    return None
 
 
 def _objects(shape: list[int], values: list[Any]) -> Any:

@@ -55,13 +55,17 @@ def test_a_folder_a_glob_a_range_and_a_list_give_the_same_samples(ending, tmp_pa
     files = shards(ending, [5, 0, 7])
     write_files(tmp_path, files | {"README.md": b"about", "_SUCCESS": b"", f".x.{ending}": b"?"})
     patterns = tmp_path / f"*.{ending}", tmp_path / f"part-{{00..02}}.{ending}", tmp_path / "part-*"
+    options = {} if all(files.values()) else {"allow_empty": True}
     for source in (tmp_path, *patterns, [tmp_path / name for name in files]):
-        assert numbers(al.load(source)) == numbers(al.load_stream(source)) == list(range(12))
-    dataset = al.load(tmp_path)
+        assert numbers(al.load(source, **options)) == list(range(12))
+        assert numbers(al.load_stream(source, **options)) == list(range(12))
+    dataset = al.load(tmp_path, **options)
     assert [number_of(dataset[index]) for index in (11, 0, 5, -1)] == [11, 0, 5, 11]
     assert dataset.fields == dataset[2:].fields == list(dataset[0])
     assert numbers(pickle.loads(pickle.dumps(dataset))) == list(range(12))
-    assert numbers(pickle.loads(pickle.dumps(al.load_stream(tmp_path)))) == list(range(12))
+    assert numbers(pickle.loads(pickle.dumps(al.load_stream(tmp_path, **options)))) == list(
+        range(12)
+    )
     with pytest.raises(IndexError, match="12"):
         dataset[12]
 
@@ -137,7 +141,9 @@ def test_only_a_cut_between_records_goes_unnoticed_elsewhere(ending, tmp_path):
         whole |= {size - 1: count for size, count in whole.items()}
     for size in range(len(data)):
         path.write_bytes(data[:size])
-        if size in whole:
+        if not size:
+            refused(path, r"cut\.\w+ is empty")
+        elif size in whole:
             assert numbers(al.load(path)) == list(range(whole[size]))
         else:
             refused(path, r"cut\.\w+, (line \d|record \d at byte \d+): .*cut short")

@@ -13,7 +13,7 @@ import numpy as np
 from aioloader.codecs import audio, image
 from aioloader.codecs.media import AUDIO_STARTS, IMAGE_STARTS
 from aioloader.errors import FormatError
-from aioloader.sample import EncodedAudio, EncodedImage
+from aioloader.sample import IMAGE_MODES, EncodedAudio, EncodedImage
 from aioloader.storage import locations
 from aioloader.storage.files import Files
 
@@ -158,8 +158,10 @@ class Media(NamedTuple):
             kind = "Audio" if AUDIO_STARTS.match(data) else "Image"
         data = self._read(path) if data is None else data
         if kind == "Audio":
-            return EncodedAudio(data)
-        return EncodedImage(data, mode)
+            return EncodedAudio(data, feature.get("sampling_rate"), feature.get("num_channels"))
+        if mode is None or mode in IMAGE_MODES:
+            return EncodedImage(data, mode)
+        return image.decode_in_mode(data, mode)
 
     def _read(self, path: str) -> bytes:
         """A file from elsewhere must not be able to name any file or host that it likes."""
