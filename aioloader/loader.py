@@ -33,8 +33,14 @@ from aioloader.runtime.loops import Loop
 from aioloader.runtime.numa import choose_node
 from aioloader.sampling.cursor import next_batch
 from aioloader.sampling.plan import Dealer, Planner
-from aioloader.sampling.ranks import count_local_ranks, detect_ranks, find_local_rank, resolve_ranks
-from aioloader.transforms.base import plain_function
+from aioloader.sampling.ranks import (
+    count_local_ranks,
+    detect_ranks,
+    find_local_rank,
+    process_group_ranks,
+    resolve_ranks,
+)
+from aioloader.transforms.base import batch_function, plain_function
 
 
 class DataLoader:
@@ -80,7 +86,9 @@ class DataLoader:
             dataset = as_dataset(dataset)
             dataset._check_usable()
         self._rank_option = rank
-        self._awaits_ranks = world_size is None and detect_ranks()[1] == 1
+        self._awaits_ranks = world_size is None and process_group_ranks() is None
+        self._ranks_seen = detect_ranks() if self._awaits_ranks else None
+        self._choose_output = functools.partial(choose_output, output, device)
         rank, world_size = resolve_ranks(
             rank, world_size, sampler if batch_sampler is None else batch_sampler
         )
@@ -95,7 +103,7 @@ class DataLoader:
             dealer, seed, shuffle, sampler, batch_sampler, steps_per_epoch
         )
         local_rank, local_ranks = find_local_rank(), count_local_ranks()
-        framework = choose_output(output, device, local_rank)
+        framework = self._choose_output(local_rank)
         node = choose_node(numa_node, framework.gpu_address, local_rank, local_ranks)
         if num_workers is None:
             num_workers = min(usable_cores(local_ranks), node.cores_each if node else sys.maxsize)
@@ -112,7 +120,7 @@ class DataLoader:
             max_error_rate=arguments.fraction("max_error_rate", max_error_rate),
             keep_every_step=(even and world_size > 1) or steps_per_epoch is not None,
             collate_fn=_optional(plain_function, "collate_fn", collate_fn),
-            batch_transform=_optional(plain_function, "batch_transform", batch_transform),
+            batch_transform=_optional(batch_function, "batch_transform", batch_transform),
             max_wait=_optional(arguments.positive, "max_wait", max_wait),
             output=framework,
             node=node,
@@ -172,6 +180,7 @@ class DataLoader:
     def set_epoch(self, epoch: int) -> None:
         """Make the next iteration this epoch, from its start or from a loaded state within it."""
         self._cursor.set_epoch(arguments.integer("epoch", epoch, minimum=0))
+        self._epochs.choices.take()  # the later call wins
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON-safe record of the place after the last batch that was handed over."""
@@ -193,6 +202,7 @@ class DataLoader:
         place = self._epochs.load(state)
         self._end_iteration()
         self._cursor.load(place)
+        self._epochs.choices.take()
 
     def __aiter__(self) -> AsyncBatches:
         return AsyncBatches(self._begin_epoch)
@@ -207,6 +217,7 @@ class DataLoader:
         if index < 0:
             await self._epochs.hold()
             index = arguments.position(index, len(self))
+        self._follow_changes()
         place, earlier_batches = self._epochs.seek(index)
         delivery = self._begin_aside(place, earlier_batches + 1, asyncio.get_running_loop())
         try:
@@ -220,6 +231,7 @@ class DataLoader:
         """The batch at `epoch` and `step`. It blocks, and the loader's place doesn't move."""
         instead = "`await loader.fetch_batch(loader.step)` or `async for`"
         loop = self._epochs.loop_for_blocking_call("peek()", instead)
+        self._follow_changes()
         delivery = self._begin_aside(next_batch(self._cursor.place), 1, loop)
         try:
             return self._one_batch(delivery.next_blocking(), self.step)
@@ -251,6 +263,10 @@ class DataLoader:
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
+    @property
+    def _has_rank(self) -> bool:
+        return self._rank_option == "auto" or self._planner.dealer.world_size > 1
+
     def _require_order(self, verb: str) -> None:
         if not self._settings.ordered:
             raise ValueError(f"with ordered=False, batches depend on timing and can't be {verb}")
@@ -261,7 +277,7 @@ class DataLoader:
 
     def _begin_epoch(self, callers_loop: Loop) -> Delivery:
         self._end_iteration()
-        self._follow_ranks()
+        self._follow_changes()
         trainer = lightning.calling_trainer()
         if trainer.epoch is None:
             self._warn_of_break()
@@ -276,19 +292,28 @@ class DataLoader:
         self._delivery = Delivery(run, failures, listener)
         return self._delivery
 
+    def _follow_changes(self) -> None:
+        self._follow_ranks()
+        self._epochs.follow_choice()
+
     def _follow_ranks(self) -> None:
         """Lightning and many scripts start the ranks only after they have made the loader."""
-        if not self._awaits_ranks or detect_ranks()[1] == 1:
+        if not self._awaits_ranks:
             return
-        rank, world_size = resolve_ranks(self._rank_option, None, self._planner.sampler)
-        if world_size > 1:
-            dealer = dataclasses.replace(self._planner.dealer, rank=rank, world_size=world_size)
+        if (found := detect_ranks()) != self._ranks_seen:
+            self._replan(*resolve_ranks(self._rank_option, None, self._planner.sampler))
+            output = self._choose_output(find_local_rank())
+            self._settings = dataclasses.replace(self._settings, output=output)
+        self._ranks_seen, self._awaits_ranks = found, process_group_ranks() is None
+
+    def _replan(self, rank: int, world_size: int) -> None:
+        dealer = dataclasses.replace(self._planner.dealer, rank=rank, world_size=world_size)
+        if dealer != self._planner.dealer:
             planner = dataclasses.replace(self._planner, dealer=dealer)
             self._epochs.replan(planner, self._settings)
-            every_step = dealer.even or self._settings.keep_every_step
+            every_step = (dealer.even and world_size > 1) or planner.steps_per_epoch is not None
             self._settings = dataclasses.replace(self._settings, keep_every_step=every_step)
             self._planner = planner
-        self._awaits_ranks = False
 
     def _warn_of_break(self) -> None:
         broke_off = not (self._cursor.untouched or self._cursor.place.finished)

@@ -1,5 +1,6 @@
 """Anything with `__len__` and `__getitem__`, as a `Dataset`."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from typing import Any
@@ -8,35 +9,64 @@ import numpy as np
 
 from aioloader.datasets.base import Dataset
 from aioloader.datasets.blocking import BlockingDataset
+from aioloader.datasets.foreign import Foreign, Visit
+from aioloader.datasets.frames import rows_of
 from aioloader.datasets.tensor import ArrayDataset, as_column
+from aioloader.runtime import loops
+from aioloader.runtime.threads import ThreadPool
+
+# Not the shared pool: these threads wait for an object's own, whose calls may need that one.
+_waiting = ThreadPool("aioloader-get", max_threads=32, long_lived=True)
 
 
 class Indexable(BlockingDataset):
+    """A list, or another library's dataset."""
+
     def __init__(self, samples: Any) -> None:
         self._samples = samples
         self._in_memory = type(samples) in (list, tuple, range)
+        self._foreign = Foreign(samples)
+        self._length: int | None = None
         self.max_concurrency = getattr(samples, "max_concurrency", None)
 
     @property
     def classes(self) -> Any:
         return self._samples.classes
 
+    def _users_object(self) -> Any:
+        return self._samples
+
     def __len__(self) -> int:
-        return len(self._samples)
+        """It too may use the object's connection, and so runs on the object's thread."""
+        if self._in_memory or not (access := self._foreign.length_access(self.max_concurrency)):
+            return len(self._samples)
+        # A call in progress may be stuck, or be waiting for one of our loops.
+        loop = loops.running_loop()
+        if self._length is None or not (access.thread.busy or (loop and loops.is_ours(loop))):
+            self._length = access.thread.call(len, self._samples)
+        return self._length
+
+    async def _refresh_length(self, patient: bool) -> None:
+        access = None if self._in_memory else self._foreign.length_access(self.max_concurrency)
+        if access and (patient or self._length is None or not access.thread.busy):
+            self._length = await asyncio.wrap_future(access.thread.submit(len, self._samples))
 
     def _load(self, index: int) -> Any:
         return self._samples[index]
 
-    def _load_many(self, indices: Sequence[int], abandoned: Callable[[], bool]) -> list[Any]:
-        # torch's protocol for bulk reads, which makes Hugging Face datasets many times faster.
-        if hasattr(type(self._samples), "__getitems__"):
-            try:
-                samples = self._samples.__getitems__(list(indices))
-            except Exception:  # one at a time, the failure lands on the right sample
-                samples = None
-            if isinstance(samples, list) and len(samples) == len(indices):
-                return samples
-        return super()._load_many(indices, abandoned)
+    def _allowed(self, visit: Visit) -> Visit:
+        return visit._replace(concurrency=self.max_concurrency or visit.concurrency)
+
+    def _load_for(
+        self, visit: Visit, indices: Sequence[int], abandoned: Callable[[], bool]
+    ) -> list[Any]:
+        with self._within_cap():
+            return self._foreign.load(indices, self._allowed(visit), abandoned)
+
+    async def _load_all(self, places: list[int]) -> list[Any]:
+        if self._in_memory:
+            return await super()._load_all(places)
+        return await _waiting.run(self._load_for, Visit(), places, lambda: False)
 
 
 def _only_iterates(kind: type) -> bool:
@@ -46,14 +76,17 @@ def _only_iterates(kind: type) -> bool:
 
 
 def as_dataset(obj: Any) -> Dataset:
-    """Give a list, an array, or a torch or Hugging Face dataset the views of a `Dataset`.
+    """Give a list, an array, a data frame, or a torch or Hugging Face dataset a `Dataset`'s views.
 
-    Its `__getitem__` is called from several threads at once, unless `max_concurrency` is set to 1.
+    An object that isn't known to be thread-safe is called on one thread, one call at a time, until
+    `max_concurrency` on it or on the result, or a loader's `concurrency`, allows more.
     """
     if isinstance(obj, Dataset):
         return obj
     if isinstance(obj, np.ndarray):
         return ArrayDataset(as_column(obj))
+    if (rows := rows_of(obj)) is not None:
+        return rows
     if isinstance(obj, str | bytes | os.PathLike):
         raise TypeError(f"{obj!r} is not a dataset. For a folder of images, use al.ImageFolder.")
     if isinstance(obj, dict) and obj and 0 not in obj:

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, overload
 
 import numpy as np
@@ -22,7 +22,7 @@ from aioloader.runtime import loops
 from aioloader.runtime.threads import shared_pool
 from aioloader.sample import Indices, measure
 from aioloader.sampling.blocks import Layout
-from aioloader.sampling.seeds import sample_generator
+from aioloader.sampling.seeds import fresh_seed, sample_generator
 from aioloader.storage.cache import CacheStats
 from aioloader.transforms.base import Transform, as_transform
 from aioloader.transforms.chain import Chain
@@ -104,6 +104,15 @@ class Dataset(Batchable, Outlined):
         loop = self._loop_for_blocking_call("dataset[i]", "`await dataset.get(i)` or `async for`")
         return loops.block_on(loop, self._checked_get(arguments.integer("an index", index)))
 
+    def __iter__(self) -> Iterator[Any]:
+        """Python's own way ends at the first `IndexError`, also at one from a transform."""
+        for index in range(self._length_once_open()):
+            yield self[index]
+
+    def __reversed__(self) -> Iterator[Any]:
+        for index in reversed(range(self._length_once_open())):
+            yield self[index]
+
     def transform(self, transform: Callable[..., Any]) -> "Dataset":
         """A view whose samples go through a built-in transform or any function of the sample.
 
@@ -178,6 +187,21 @@ class Dataset(Batchable, Outlined):
         sample = self[0] if len(self) else {}
         return list(sample) if isinstance(sample, Mapping) else []
 
+    def _users_object(self) -> Any:
+        """What may have a `set_epoch`."""
+        return self
+
+    async def _refresh_length(self, patient: bool) -> None:
+        """For a dataset whose `len` can't be worked out on a loop."""
+
+    def _length_once_open(self) -> int:
+        async def length() -> int:
+            await self._open_sources()
+            return len(self)
+
+        loop = self._loop_for_blocking_call("`for`", "`async for` over dataset.stream()")
+        return loops.block_on(loop, length())
+
     def _knows_its_length(self) -> bool:
         opens_in_len = is_ours(inspect.unwrap(type(self).open))
         return opens_in_len or guards.is_open(self)
@@ -205,13 +229,14 @@ class Dataset(Batchable, Outlined):
         return unwrap(in_request_order(await self.read([index]), [index])[0])
 
     async def _checked_get(self, index: int) -> Any:
-        # Python iterates by indexing until IndexError, which a user's `get` may never raise.
+        # A user's `get` may never raise IndexError.
         await self._open_sources()
         return await self.get(arguments.position(index, len(self)))
 
     async def _open_sources(self) -> None:
         for source in self._distinct_sources():
             await guards.open_on_first_need(source)
+            await source._refresh_length(patient=False)
 
 
 class Derived(Dataset):
@@ -242,11 +267,33 @@ class Derived(Dataset):
         fetches = (self._fetch(index, finish=False) for index in indices)
         return await asyncio.gather(*fetches, return_exceptions=True)
 
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        """torch's loader reads a batch with this. Unlike `view[i]`, each call draws anew."""
+        seed = fresh_seed() if any(route.chain.random for route in self._routes_to_sources()) else 0
+        return list(map(unwrap, self._get_drawn(indices, seed, 0, range(len(indices)))))
+
+    def _get_drawn(
+        self, indices: Sequence[int], seed: int, epoch: int, positions: Sequence[int]
+    ) -> list[Any]:
+        """A finished sample or an exception for each index. It blocks."""
+
+        async def fetch_all() -> list[Any]:
+            fetches = (
+                self._fetch(index, True, (seed, epoch, position))
+                for index, position in zip(indices, positions, strict=True)
+            )
+            return await asyncio.gather(*fetches, return_exceptions=True)
+
+        loop = self._loop_for_blocking_call("dataset[i]", "`await dataset.get(i)` or `async for`")
+        return loops.block_on(loop, fetch_all())
+
     def _distinct_sources(self) -> list[Dataset]:
         # By identity, since a user's dataset may be unhashable.
         return list({id(source): source for source, *_ in self._routes_to_sources()}.values())
 
-    async def _fetch(self, index: int, finish: bool) -> Any:
+    async def _fetch(
+        self, index: int, finish: bool, draws: tuple[int, int, int] | None = None
+    ) -> Any:
         await self._open_sources()
         index = arguments.position(index, len(self))
         routes, indices = self._locate_in_sources(np.array([index]))
@@ -259,7 +306,7 @@ class Derived(Dataset):
             home = guards.home_loop(source, asyncio.get_running_loop())
             sample = await loops.run_on(home, shelf.get(int(indices[0]), fetch))
         if chain.steps or (finish and measure(sample)[1]):
-            rng = sample_generator(0, 0, index) if chain.random else None
+            rng = sample_generator(*(draws or (0, 0, index))) if chain.random else None
             return await shared_pool.run(chain.run, sample, rng, np.empty)
         return sample
 

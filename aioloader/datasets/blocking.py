@@ -1,5 +1,6 @@
 """Datasets whose reads are plain, blocking calls."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,11 +24,14 @@ class BlockingDataset(Dataset):
         """False for a user's subclass with its own `get` or `read`, which must not be bypassed."""
         return self._fetches_with == "read" and type(self).read is BlockingDataset.read
 
-    def _load_on_thread(self, indices: Sequence[int], abandoned: Callable[[], bool]) -> list[Any]:
+    def _within_cap(self) -> contextlib.AbstractContextManager[Any]:
         """A read that was given up on still runs, so only the threads can keep the cap."""
         if self.max_concurrency is None:
-            return self._load_many(indices, abandoned)
-        with guards.lifecycle(self).thread_slots(self.max_concurrency):
+            return contextlib.nullcontext()
+        return guards.lifecycle(self).thread_slots(self.max_concurrency)
+
+    def _load_on_thread(self, indices: Sequence[int], abandoned: Callable[[], bool]) -> list[Any]:
+        with self._within_cap():
             return [] if abandoned() else self._load_many(indices, abandoned)
 
     def _load_many(self, indices: Sequence[int], abandoned: Callable[[], bool]) -> list[Any]:

@@ -1,26 +1,31 @@
 """The ways to ask a dataset for samples. Each leaves a value or an error on every item."""
 
 import asyncio
+import contextlib
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from time import perf_counter
 from typing import Any, Protocol
 
 import numpy as np
 
 from aioloader.datasets import guards
+from aioloader.datasets.adapter import Indexable
 from aioloader.datasets.base import Dataset
 from aioloader.datasets.block_cache import Keep
 from aioloader.datasets.blocking import BlockingDataset
 from aioloader.datasets.blocks import BlockDataset
 from aioloader.datasets.files import FileDataset
+from aioloader.datasets.foreign import Visit
 from aioloader.datasets.replies import in_request_order
 from aioloader.runtime import blocking, loops
+from aioloader.runtime.lanes import holding
 from aioloader.runtime.threads import ThreadPool
 from aioloader.runtime.tuning import ChunkSizer, ConcurrencyTuner
 from aioloader.runtime.turns import Turns
 from aioloader.sample import map_values
+from aioloader.sampling.set_epoch import announce_epoch
 
 _BLOCKING_READ_SECONDS = 0.025
 _LARGEST_READ = 64
@@ -49,6 +54,9 @@ class Reader:
     """Under the usual limit of 1,024 descriptors."""
     keep: Keep | None = None
     """Set where a dataset's blocks will be wanted in some order."""
+
+    def begin(self, visit: Visit) -> None:
+        """Before the first fetch."""
 
     async def fetch(self, items: Sequence[Wanted]) -> None:
         raise NotImplementedError
@@ -121,9 +129,13 @@ class _ThreadReader(Reader):
         indices = [item.source_index for item in items]
         abandoned = False
         try:
-            await self._run(items, lambda: self._source._load_on_thread(indices, lambda: abandoned))
+            await self._run(items, lambda: self._load(indices, lambda: abandoned))
         finally:
             abandoned = True
+
+    def _load(self, indices: list[int], abandoned: Callable[[], bool]) -> list[Any]:
+        samples: list[Any] = self._source._load_on_thread(indices, abandoned)
+        return samples
 
     async def _run(self, items: Sequence[Wanted], load: Callable[[], list[Any]]) -> None:
         def timed() -> tuple[list[Any], float]:
@@ -139,6 +151,25 @@ class _ThreadReader(Reader):
             _fill(item, sample)
 
 
+class _ForeignReader(_ThreadReader):
+    _source: Indexable
+    _visit = Visit()
+    _turn: asyncio.Lock | None = None
+
+    def begin(self, visit: Visit) -> None:
+        self._visit = visit
+        if self._source._foreign.runs_alone(self._source._allowed(visit).concurrency):
+            self.start_concurrency = self.most_concurrency = 1
+            self._turn = asyncio.Lock()  # beside other sources, queueing must be no timeout
+
+    async def fetch(self, items: Sequence[Wanted]) -> None:
+        async with holding(self._turn) if self._turn else contextlib.nullcontext():
+            await super().fetch(items)
+
+    def _load(self, indices: list[int], abandoned: Callable[[], bool]) -> list[Any]:
+        return self._source._load_for(self._visit, indices, abandoned)
+
+
 class _BlockReader(_ThreadReader):
     async def fetch(self, items: Sequence[Wanted]) -> None:
         held = await self._source._hold(np.array([item.source_index for item in items]), self.keep)
@@ -148,8 +179,11 @@ class _BlockReader(_ThreadReader):
 class _CachedReader(Reader):
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
+
+    def begin(self, visit: Visit) -> None:
+        self._reader.begin(visit)
         for trait in ("size", "whole_batches", "remote", "start_concurrency", "most_concurrency"):
-            setattr(self, trait, getattr(reader, trait))
+            setattr(self, trait, getattr(self._reader, trait))
 
     async def fetch(self, items: Sequence[Any]) -> None:
         reader, by_shelf = self._reader, defaultdict(list)
@@ -178,6 +212,8 @@ def _choose_reader(source: Dataset, home: loops.Loop, pool: ThreadPool, timed: b
     method = guards.unguarded(source, name)
     if isinstance(source, FileDataset) and source._files_are_remote and source._reads_by_loading():
         return _RemoteReader(source._load_remote)
+    if isinstance(source, Indexable) and not source._in_memory:
+        return _ForeignReader(source, pool, timed)
     if isinstance(source, BlockingDataset) and source._reads_by_loading():
         return _InMemoryReader(source) if source._in_memory else _ThreadReader(source, pool, timed)
     if isinstance(source, BlockDataset) and source._reads_by_loading():
@@ -185,6 +221,14 @@ def _choose_reader(source: Dataset, home: loops.Loop, pool: ThreadPool, timed: b
     if not inspect.iscoroutinefunction(method) or home is not asyncio.get_running_loop():
         method = _checked(method, f"{type(source).__name__}.{name}", home)
     return _GetReader(method) if name == "get" else _BulkReader(method)
+
+
+def begin_visit(readers: Mapping[int, Reader], sources: Iterable[Dataset], visit: Visit) -> None:
+    """On the fetch loop. Another library's dataset is told the epoch on its own thread."""
+    for source in sources:
+        readers[id(source)].begin(visit)
+        if visit.epoch is not None and not isinstance(source, Indexable):
+            announce_epoch(source, visit.epoch, unless_current=True)
 
 
 def make_tuner(
@@ -211,6 +255,7 @@ async def open_for_reading(
     for source in dataset._distinct_sources():
         for holder in holders:
             home = await guards.hold(source, holder, callers_loop)
+        await source._refresh_length(patient=not timed)
         reader = _choose_reader(source, home, pool, timed)
         readers[id(source)] = _CachedReader(reader) if id(source) in cached else reader
     return readers

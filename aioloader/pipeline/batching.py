@@ -14,6 +14,7 @@ from aioloader.runtime.meters import Meters
 from aioloader.sample import measure, replace_at, value_at
 from aioloader.sampling.seeds import generator
 from aioloader.transforms.base import takes_rng
+from aioloader.transforms.copying import is_users, unshared, with_lists_unshared
 from aioloader.transforms.kernel import Kernel, Share
 from aioloader.transforms.tail import Kernels, finish_sample
 
@@ -47,6 +48,9 @@ class BatchMaker:
         self._seeds = seeds
         self._collate_fn = settings.collate_fn
         self._transform = settings.batch_transform and _with_generator(settings.batch_transform)
+        # Either may work in place, and the samples may be the dataset's own.
+        self._copies_samples = is_users(settings.collate_fn)
+        self._copies_lists = is_users(settings.batch_transform)
         self._gather = gather
         self._output = settings.output
         self._leaves_bytes = settings.output.scales_bytes and self._transform is None
@@ -72,6 +76,8 @@ class BatchMaker:
                 batch.value = self._collate(items)
             if batch.size and self._transform is not None:
                 place = *self._seeds, batch.step.positions[0]
+                if self._copies_lists:
+                    batch.value = with_lists_unshared(batch.value)
                 batch.value = self._transform(batch.value, lambda: generator("batch", *place))
             size = _size_of(batch.value, bool(gathered) and self._transform is None)
             if batch.size:
@@ -96,7 +102,9 @@ class BatchMaker:
     def _collate(self, items: list[Item]) -> Any:
         samples = [item.value for item in items]
         if self._collate_fn is not None:
-            return self._collate_fn(samples)
+            return self._collate_fn(
+                list(map(unshared, samples)) if self._copies_samples else samples
+            )
         kernels = items[0].kernels
         if any(item.kernels is not kernels for item in items):
             kernels = None

@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from aioloader.datasets import guards
@@ -12,18 +12,31 @@ from aioloader.pipeline.run import Run
 from aioloader.pipeline.work import Batch, Settings
 from aioloader.runtime import loops
 from aioloader.runtime.loops import Loop
-from aioloader.sampling.cursor import Cursor
+from aioloader.sampling.cursor import Cursor, next_batch
 from aioloader.sampling.plan import Planner
+from aioloader.sampling.set_epoch import EpochChoices
 
 
 class Epochs:
     """Each subclass has its own kind of place. It must not refer to the loader, whose finalizer
     calls `release_soon`."""
 
-    def __init__(self, cursor: Cursor[Any], sources: Sequence[Dataset]) -> None:
+    def __init__(
+        self, cursor: Cursor[Any], sources: Sequence[Dataset], with_epochs: Iterable[Any]
+    ) -> None:
+        """`with_epochs` are the user's samplers and iterables, which may have a `set_epoch`."""
         self.cursor = cursor
         self._sources = sources
         self._holder = object()
+        self._version_1_epoch: int | None = None
+        self.choices = EpochChoices([*with_epochs, *(source._users_object() for source in sources)])
+
+    def follow_choice(self) -> None:
+        """The user's `set_epoch` on a sampler or a source counts as one on the loader."""
+        chosen = self.choices.take()
+        resuming = next_batch(self.cursor.place).epoch == self._version_1_epoch
+        if chosen is not None and not resuming:
+            self.cursor.set_epoch(chosen)
 
     def size(self) -> int:
         raise NotImplementedError

@@ -218,6 +218,11 @@ def _advise_on_fetch(meters: Meters, settings: Settings, elapsed: float) -> str:
         )
     if meters.memory_was_full:
         return "memory_limit held fetches back: raise it."
+    if meters.most_concurrency == 1 and settings.concurrency != 1:
+        return (
+            "The dataset is read one call at a time. If it is thread-safe, set max_concurrency "
+            "above 1 on it or pass concurrency=. Or move its work to .transform()."
+        )
     if settings.concurrency == meters.concurrency:
         return f"concurrency={settings.concurrency} limits it: raise that, or leave it to be tuned."
     if meters.concurrency == meters.most_concurrency:

@@ -22,6 +22,7 @@ class BucketSampler:
 
     `lengths` has one for each sample, in any unit. No sample is under 80% of its batch's longest.
     Each epoch has the same number of batches, drawn anew within buckets and in a new order.
+    Without a seed it takes its loader's.
     """
 
     def __init__(
@@ -29,13 +30,14 @@ class BucketSampler:
         lengths: ArrayLike,
         max_padded: float,
         max_batch_size: int | None = None,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         self.max_padded = arguments.positive("max_padded", max_padded)
         if max_batch_size is not None:
             max_batch_size = arguments.integer("max_batch_size", max_batch_size, minimum=1)
         self.max_batch_size = max_batch_size
-        self._seed, self._epoch = arguments.integer("seed", seed), 0
+        self._unseeded, self._epoch = seed is None, 0
+        self._seed = 0 if seed is None else arguments.integer("seed", seed)
         lengths, self._budget = _checked(lengths, self.max_padded)
         self._digest = hashlib.sha256(lengths.astype("<f8", copy=False).data).hexdigest()[:8]
         self._longest_first = np.argsort(-lengths, kind="stable")

@@ -35,6 +35,8 @@ class Place(NamedTuple):
     position: int = 0
     """How much of the epoch's global order has been handed out, over all ranks."""
     finished: bool = False
+    checksum: int | None = None
+    """Of what an iterated sampler has given up to `position`."""
 
     def following(self) -> "Place":
         return Place(self.epoch + 1)

@@ -1,6 +1,7 @@
 """One epoch's global order, read by position, whatever kind of sampler gives it."""
 
 import itertools
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from aioloader import arguments
 from aioloader.sample import Indices
-from aioloader.sampling.samplers import ComputedSampler, announce_epoch
+from aioloader.sampling.samplers import ComputedSampler
 
 _HEAD = 1024
 
@@ -28,6 +29,9 @@ class Order(Protocol):
 
     def substitutes(self) -> tuple[int, Callable[[int], int]]:
         """How many samples may stand in for a failed one, and a function from 0.. to them."""
+
+    def checksum(self, stop: int) -> int | None:
+        """Of the entries before `stop`, which never goes back. None if the seed fixes them."""
 
 
 def in_range(indices: Any, length: int) -> Indices:
@@ -56,7 +60,6 @@ class ComputedOrder:
     lookahead = 32_768
 
     def __init__(self, sampler: ComputedSampler, epoch: int, dataset_length: int) -> None:
-        announce_epoch(sampler, epoch)
         self._lookup = sampler._lookup(epoch)
         self._length = len(sampler)
         self._dataset_length = dataset_length
@@ -72,6 +75,9 @@ class ComputedOrder:
     def substitutes(self) -> tuple[int, Callable[[int], int]]:
         return self._length, lambda place: int(self._lookup(np.array([place]))[0])
 
+    def checksum(self, stop: int) -> None:
+        return None
+
 
 class _IteratedOrder:
     """Reads any iterable once, keeping its head and the entries about to be dealt."""
@@ -84,15 +90,35 @@ class _IteratedOrder:
         self._head = list(itertools.islice(entries, head))
         self._entries = itertools.chain(self._head, entries)
         self._kept: list[Any] = []
-        self._read = 0
+        self._read = self._summed = self._checksum = 0
 
     def reach(self, start: int, stop: int) -> int:
-        self._read += sum(1 for _ in itertools.islice(self._entries, max(0, start - self._read)))
-        del self._kept[: max(0, len(self._kept) - max(0, self._read - start))]
+        while True:
+            self.checksum(start)
+            del self._kept[: max(0, len(self._kept) - max(0, self._read - start))]
+            if not self._read_up_to(min(start, self._read + _HEAD)):
+                break
+        self._read_up_to(stop)
+        return min(stop, self._read)
+
+    def _read_up_to(self, stop: int) -> bool:
         fresh = list(itertools.islice(self._entries, max(0, stop - self._read)))
         self._kept += fresh
         self._read += len(fresh)
-        return min(stop, self._read)
+        return bool(fresh)
+
+    def checksum(self, stop: int) -> int:
+        first, stop = self._read - len(self._kept), min(stop, self._read)
+        if stop > self._summed:
+            entries = self._kept[self._summed - first : stop - first]
+            self._checksum, self._summed = zlib.crc32(self._bytes(entries), self._checksum), stop
+        return self._checksum
+
+    def begins_like(self, other: "_IteratedOrder") -> bool:
+        return self._bytes(self._head) == other._bytes(other._head)
+
+    def _bytes(self, entries: list[Any]) -> bytes:
+        return np.array(entries, "<i8").tobytes()
 
     def _entry(self, position: int) -> Any:
         if position < self._read:
@@ -101,8 +127,7 @@ class _IteratedOrder:
 
 
 class SamplerOrder(_IteratedOrder):
-    def __init__(self, sampler: Iterable[int], epoch: int, ranks: int, dataset_length: int) -> None:
-        announce_epoch(sampler, epoch)
+    def __init__(self, sampler: Iterable[int], ranks: int, dataset_length: int) -> None:
         super().__init__(iter(sampler), max(_HEAD, ranks), dataset_length)
 
     def take(self, positions: range, batch_size: int) -> Iterator[tuple[Indices, range]]:
@@ -114,10 +139,7 @@ class SamplerOrder(_IteratedOrder):
 
 
 class BatchOrder(_IteratedOrder):
-    def __init__(
-        self, sampler: Iterable[Iterable[int]], epoch: int, ranks: int, dataset_length: int
-    ) -> None:
-        announce_epoch(sampler, epoch)
+    def __init__(self, sampler: Iterable[Iterable[int]], ranks: int, dataset_length: int) -> None:
         self._samples = 0
         super().__init__(map(self._placed, sampler), max(_HEAD // 32, ranks), dataset_length)
 
@@ -129,6 +151,10 @@ class BatchOrder(_IteratedOrder):
             raise ValueError("batch_sampler gave an empty batch")
         self._samples += len(indices)
         return indices, self._samples - len(indices)
+
+    def _bytes(self, entries: list[Any]) -> bytes:
+        as_bytes = super()._bytes
+        return b"".join(as_bytes(batch) + len(batch).to_bytes(8, "little") for batch, _ in entries)
 
     def take(self, positions: range, batch_size: int) -> Iterator[tuple[Indices, range]]:
         for position in positions:

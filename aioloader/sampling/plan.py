@@ -21,7 +21,9 @@ from aioloader.sampling.samplers import (
     SequentialSampler,
     repeatable,
 )
+from aioloader.sampling.seeding import with_default_seed, with_torch_generator
 from aioloader.sampling.seeds import hashed
+from aioloader.sampling.set_epoch import announce_epoch
 
 _NEARBY_ATTEMPTS = 8
 
@@ -35,6 +37,8 @@ class Step(NamedTuple):
     end: int
     """How much of the global order is used up once every rank has taken this step."""
     last: bool
+    checksum: int | None = None
+    """Of the order up to `end`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +75,8 @@ class Dealer:
             mine = range(start + self.rank, min(start + stretch, end), self.world_size)
             for step, (indices, positions) in enumerate(order.take(mine, self.batch_size), 1):
                 used = start + step * self.span
-                yield Step(indices, positions, min(used, known), last=used >= end)
+                reached = min(used, known)
+                yield Step(indices, positions, reached, used >= end, order.checksum(reached))
             start += stretch
 
 
@@ -87,6 +92,8 @@ class Plan(NamedTuple):
     start: int
     nearby: int
     """Under a shuffle by blocks, a stretch of a rank's samples whose blocks are all in memory."""
+    announces_epoch: bool = True
+    """False where datasets must be left at the epoch that they have."""
 
     def probe(self, position: int, distance: int, most: int) -> Indices:
         """Some of this rank's samples in a stretch of a computed order, evenly spread."""
@@ -125,6 +132,8 @@ class Planner:
     sampler: Iterable[Any] | None
     batched: bool
     steps_per_epoch: int | None = None
+    version_1_epoch: int | None = None
+    """As in `State`."""
 
     @classmethod
     def from_options(
@@ -152,8 +161,13 @@ class Planner:
                 )
         return cls(dealer, seed, shuffle, sampler, batch_sampler is not None, steps)
 
+    def _seeded_sampler(self) -> Iterable[Any] | None:
+        seed = self.seed if self.version_1_epoch is None else 0
+        seeded: Iterable[Any] | None = with_default_seed(self.sampler, seed)
+        return seeded
+
     def _sampler(self, dataset_length: int, blocks: Layout | None = None) -> Iterable[Any]:
-        sampler = self.sampler
+        sampler = self._seeded_sampler()
         if isinstance(sampler, BucketSampler):
             sampler._check_size(dataset_length)
         if blocks is not None:
@@ -176,18 +190,32 @@ class Planner:
         self, dataset_length: int, epoch: int, start: int, blocks: Layout | None = None
     ) -> Plan:
         """With `blocks`, the shuffle is by blocks."""
-        sampler, ranks = self._sampler(dataset_length, blocks), self.dealer.world_size
-        order: Order
-        if self.batched:
-            order = BatchOrder(sampler, epoch, ranks, dataset_length)
-        elif _is_computed(sampler):
-            order = ComputedOrder(sampler, epoch, dataset_length)
-        else:
-            order = SamplerOrder(sampler, epoch, ranks, dataset_length)
+        order = self._order(dataset_length, epoch, blocks)
         if self.dealer.drop_last and not start:
             self._warn_if_no_step(order.reach(0, self.dealer.span))
         steps, nearby = self.dealer.deal(order, start), blocks.window_length // 2 if blocks else 0
-        return Plan(steps, self.seed, epoch, order, dataset_length, self.dealer, start, nearby)
+        announces = epoch != self.version_1_epoch
+        return Plan(
+            steps, self.seed, epoch, order, dataset_length, self.dealer, start, nearby, announces
+        )
+
+    def _order(self, length: int, epoch: int, blocks: Layout | None) -> Order:
+        announce_epoch(self.sampler, epoch)
+        sampler, ranks = self._sampler(length, blocks), self.dealer.world_size
+        if _is_computed(sampler) and not self.batched:
+            return ComputedOrder(sampler, epoch, length)
+        kind = BatchOrder if self.batched else SamplerOrder
+        if epoch == self.version_1_epoch:
+            return kind(sampler, ranks, length)
+        seeded: Any = with_torch_generator(sampler, self.seed, epoch)
+        order = kind(seeded, ranks, length)
+        if ranks > 1 and seeded is self.sampler and not isinstance(seeded, BucketSampler):
+            # Both readings may share the sampler's state, so the one that is used comes last.
+            announce_epoch(seeded, epoch)
+            first, order = order, kind(seeded, ranks, length)
+            if not order.begins_like(first):
+                raise unrepeatable(seeded, "each time it is read, so ranks would overlap")
+        return order
 
     def _warn_if_no_step(self, entries: int) -> None:
         dealer = self.dealer
@@ -204,11 +232,19 @@ class Planner:
         order = "shuffle=full" if self.shuffle else "shuffle=False"
         if blocks is not None:
             order = f"shuffle=blocks ({blocks}, world_size={self.dealer.world_size})"
-        if self.sampler is not None:
-            order = f"{'batch_sampler' if self.batched else 'sampler'}={_describe(self.sampler)}"
+        if (sampler := self._seeded_sampler()) is not None:
+            order = f"{'batch_sampler' if self.batched else 'sampler'}={_describe(sampler)}"
         if self.steps_per_epoch is not None:
             order += f" in epochs of {self.steps_per_epoch * self.dealer.span} samples"
         return order
+
+
+def unrepeatable(sampler: object, when: str) -> ValueError:
+    return ValueError(
+        f"{type(sampler).__name__} gives another order {when}, and some samples would be lost. "
+        "Give it a set_epoch method and seed its draws from that epoch, or use shuffle=True or a "
+        "built-in sampler."
+    )
 
 
 def _is_computed(sampler: object) -> TypeGuard[ComputedSampler]:

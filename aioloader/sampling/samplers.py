@@ -12,6 +12,7 @@ from aioloader import arguments
 from aioloader.sample import Indices
 from aioloader.sampling.permutation import Permutation
 from aioloader.sampling.seeds import hashed, scramble
+from aioloader.sampling.set_epoch import PassesEpochOn
 
 _BLOCK = 4096
 
@@ -19,9 +20,10 @@ _BLOCK = 4096
 class ComputedSampler:
     """An order whose every place can be computed directly, so resuming replays nothing."""
 
-    def __init__(self, length: int, seed: int) -> None:
+    def __init__(self, length: int, seed: int | None) -> None:
         self._length = length
-        self._seed = arguments.integer("seed", seed)
+        self._unseeded = seed is None
+        self._seed = 0 if seed is None else arguments.integer("seed", seed)
         self._epoch = 0
 
     def _lookup(self, epoch: int) -> Callable[[Indices], Indices]:
@@ -53,9 +55,12 @@ class SequentialSampler(ComputedSampler):
 
 
 class RandomSampler(ComputedSampler):
-    """0 to `n - 1`, each once, as `shuffle="full"` orders them for this seed and epoch."""
+    """0 to `n - 1`, each once, as `shuffle="full"` orders them for this seed and epoch.
 
-    def __init__(self, n: int, seed: int = 0) -> None:
+    Without a seed it takes its loader's.
+    """
+
+    def __init__(self, n: int, seed: int | None = None) -> None:
         super().__init__(arguments.integer("n", n, minimum=0), seed)
 
     def _lookup(self, epoch: int) -> Callable[[Indices], Indices]:
@@ -63,9 +68,12 @@ class RandomSampler(ComputedSampler):
 
 
 class WeightedRandomSampler(ComputedSampler):
-    """`num_samples` draws with replacement, each index in proportion to its weight."""
+    """`num_samples` draws with replacement, each index in proportion to its weight.
 
-    def __init__(self, weights: ArrayLike, num_samples: int, seed: int = 0) -> None:
+    Without a seed it takes its loader's.
+    """
+
+    def __init__(self, weights: ArrayLike, num_samples: int, seed: int | None = None) -> None:
         super().__init__(arguments.integer("num_samples", num_samples, minimum=1), seed)
         weights = np.asarray(weights).astype(np.float64)
         if weights.ndim != 1 or not weights.size:
@@ -110,17 +118,13 @@ class CycledSampler(ComputedSampler):
         return lambda positions: lookup(positions) if len(positions) else positions
 
 
-class BatchSampler:
+class BatchSampler(PassesEpochOn):
     """Another sampler's indices, as lists of `batch_size`."""
 
     def __init__(self, sampler: Iterable[int], batch_size: int, drop_last: bool = False) -> None:
         self.sampler = repeatable("sampler", sampler)
         self.batch_size = arguments.integer("batch_size", batch_size, minimum=1)
         self.drop_last = arguments.flag("drop_last", drop_last)
-
-    def set_epoch(self, epoch: int) -> None:
-        """Pass the epoch on to the sampler."""
-        announce_epoch(self.sampler, epoch)
 
     def __len__(self) -> int:
         if not isinstance(self.sampler, Sized):
@@ -133,13 +137,6 @@ class BatchSampler:
         while batch := list(itertools.islice(indices, self.batch_size)):
             if len(batch) == self.batch_size or not self.drop_last:
                 yield batch
-
-
-def announce_epoch(sampler: Any, epoch: int) -> None:
-    if hasattr(sampler, "set_epoch"):
-        sampler.set_epoch(epoch)
-    elif hasattr(sampler, "sampler"):  # torch's BatchSampler doesn't pass the epoch on
-        announce_epoch(sampler.sampler, epoch)
 
 
 def repeatable(name: str, sampler: Iterable[Any]) -> Iterable[Any]:

@@ -5,6 +5,8 @@ format: changing either needs a new state version.
 """
 
 import hashlib
+import os
+import sys
 from typing import Any
 
 import numpy as np
@@ -53,6 +55,13 @@ def generator(*parts: int | str) -> np.random.Generator:
 def sample_generator(seed: int, epoch: int, position: int) -> np.random.Generator:
     """The generator for the sample at `position` in an epoch's global order."""
     return generator("sample", seed, epoch, position)
+
+
+def fresh_seed() -> int:
+    """From torch's generator where there is one, which its loader seeds for each worker."""
+    if (torch := sys.modules.get("torch")) is None:
+        return int.from_bytes(os.urandom(8))
+    return int(torch.randint(2**62, (), device="cpu"))
 
 
 def global_seed(*parts: int | str) -> int:

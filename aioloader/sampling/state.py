@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from aioloader.sampling.cursor import Place
 
-VERSION = 1
+VERSION = 2
 
 _FIELDS: dict[str, tuple[type, ...]] = {
     "seed": (int,),
@@ -14,18 +14,31 @@ _FIELDS: dict[str, tuple[type, ...]] = {
     "epoch": (int,),
     "position": (int,),
     "finished": (bool,),
+    "checksum": (int, type(None)),
+    "version_1_epoch": (int, type(None)),
 }
 
 
-def check_fields(saved: Any, kind: str | None, fields: Mapping[str, tuple[type, ...]]) -> None:
-    """A dataset's state has no "kind"."""
+def _upgraded(saved: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A state of version 1 as one of version 2 that means the same samples."""
+    epoch = saved.get("epoch")
+    resumed = epoch + bool(saved.get("finished")) if type(epoch) is int else None
+    return {**saved, "version": 2, "checksum": None, "version_1_epoch": resumed}
+
+
+def checked(
+    saved: Any, kind: str | None, fields: Mapping[str, tuple[type, ...]]
+) -> Mapping[str, Any]:
+    """A saved state in the current version. A dataset's has no "kind"."""
     if not isinstance(saved, Mapping):
         raise TypeError(f"a loader state is a dict, not {type(saved).__name__}")
     if "version" not in saved:
         raise ValueError('this is not a loader state: it has no "version"')
+    if saved["version"] == 1:
+        saved = _upgraded(saved)
     if saved["version"] != VERSION:
         raise ValueError(
-            f"the state has version {saved['version']!r}, and this aioloader reads version "
+            f"the state has version {saved['version']!r}, and this aioloader reads up to version "
             f"{VERSION}. Upgrade aioloader."
         )
     if saved.get("kind") != kind:
@@ -37,6 +50,7 @@ def check_fields(saved: Any, kind: str | None, fields: Mapping[str, tuple[type, 
         value = saved[name]
         if type(value) not in kinds or (name in ("epoch", "step", "position") and value < 0):
             raise ValueError(f'the state is damaged: "{name}" is {value!r}')
+    return dict(saved)
 
 
 class State(NamedTuple):
@@ -47,6 +61,9 @@ class State(NamedTuple):
     dataset_size: int | None
     """None if saved before a dataset that has to be opened first was opened."""
     place: Place
+    version_1_epoch: int | None = None
+    """The epoch in which the run went on from a state of version 1. Its built-in samplers then
+    keep their default seed of 0, and in that epoch no foreign object is seeded or told more."""
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -55,13 +72,16 @@ class State(NamedTuple):
             "order": self.order,
             "dataset_size": self.dataset_size,
             **self.place._asdict(),
+            "version_1_epoch": self.version_1_epoch,
         }
 
     @classmethod
     def from_dict(cls, saved: Any) -> "State":
-        check_fields(saved, None, _FIELDS)
-        place = Place(saved["epoch"], saved["position"], saved["finished"])
-        return cls(saved["seed"], saved["order"], saved["dataset_size"], place)
+        saved = checked(saved, None, _FIELDS)
+        place = Place(saved["epoch"], saved["position"], saved["finished"], saved["checksum"])
+        return cls(
+            saved["seed"], saved["order"], saved["dataset_size"], place, saved["version_1_epoch"]
+        )
 
     def check_order(self, seed: int, order: str) -> None:
         if self.seed != seed:

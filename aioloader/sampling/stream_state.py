@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from aioloader.sampling.state import VERSION, check_fields
+from aioloader.sampling.state import VERSION, checked
 
 _KIND = "stream"
 _FIELDS: dict[str, tuple[type, ...]] = {
@@ -53,13 +53,24 @@ class StreamPlace(NamedTuple):
         return StreamPlace(epoch, spot=spot, epoch_spot=spot, epoch_samples=self.epoch_samples)
 
 
-def save(identity: Mapping[str, Any], place: StreamPlace) -> dict[str, Any]:
+def save(
+    identity: Mapping[str, Any], place: StreamPlace, version_1_epoch: int | None
+) -> dict[str, Any]:
     fields = {name: _rebuilt(getattr(place, name), list) for name in _FIELDS}
-    return {"version": VERSION, "kind": _KIND, **identity, **fields}
+    return {
+        "version": VERSION,
+        "kind": _KIND,
+        **identity,
+        **fields,
+        "version_1_epoch": version_1_epoch,
+    }
 
 
-def load(saved: Any, identity: Mapping[str, Any], epoch_samples: int | None) -> StreamPlace:
-    check_fields(saved, _KIND, _FIELDS)
+def load(
+    saved: Any, identity: Mapping[str, Any], epoch_samples: int | None
+) -> tuple[StreamPlace, int | None]:
+    """The place, and `version_1_epoch` as a dataset's `State` has it."""
+    saved = checked(saved, _KIND, _FIELDS | {"version_1_epoch": (int, type(None))})
     for name, ours in identity.items():
         if saved.get(name) != ours:
             advice = ". A stream's state is per rank" * (name in ("rank", "world_size"))
@@ -72,7 +83,7 @@ def load(saved: Any, identity: Mapping[str, Any], epoch_samples: int | None) -> 
     except TypeError as error:
         raise ValueError(f"the state is damaged: {error}") from None
     counts = saved["epoch"], saved["step"], saved["position"], saved["finished"]
-    return StreamPlace(*counts, spots[0], spots[1], epoch_samples)
+    return StreamPlace(*counts, spots[0], spots[1], epoch_samples), saved["version_1_epoch"]
 
 
 def _rebuilt(value: Any, kind: type) -> Any:

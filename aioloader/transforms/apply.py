@@ -9,6 +9,7 @@ import numpy as np
 from aioloader import arguments, extras
 from aioloader.sample import Audio, is_array_like, is_pil_image
 from aioloader.transforms.base import Rng, Transform, is_torchvisions, plain_function, takes_rng
+from aioloader.transforms.copying import unshared
 from aioloader.transforms.fields import IMAGE
 
 
@@ -57,11 +58,20 @@ class Apply(Transform):
         array = np.asarray(result)
         if isinstance(value, Audio) and array.shape == value.samples.shape:
             return Audio(array, value.sample_rate)
-        return np.ascontiguousarray(array.transpose(1, 2, 0)) if _is_pixels(array, 0) else array
+        return (
+            np.ascontiguousarray(np.moveaxis(array, -3, -1))
+            if self._is_pixels(array, -3)
+            else array
+        )
+
+    def _is_pixels(self, array: Any, channel_axis: int) -> bool:
+        """torchvision takes a batch of images as it takes one."""
+        is_images = array.ndim == 3 or (array.ndim == 4 and is_torchvisions(self.fn))
+        return bool(is_images and array.dtype == np.uint8 and array.shape[channel_axis] <= 4)
 
     def _convert(self, value: Any) -> Any:
         if self.input == "numpy":
-            return np.array(value) if is_array_like(value) else value  # a copy: fn may write to it
+            return np.array(value) if is_array_like(value) else unshared(value)  # fn may write
         array = np.asarray(value.samples if isinstance(value, Audio) else value)
         if self.input == "pil":
             from PIL import Image
@@ -69,7 +79,7 @@ class Apply(Transform):
             return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
         torch = extras.require("torch", "torch", 'input="torch"')
         return torch.from_numpy(
-            (array.transpose(2, 0, 1) if _is_pixels(array, 2) else array).copy()
+            (np.moveaxis(array, -1, -3) if self._is_pixels(array, -1) else array).copy()
         )
 
 
@@ -80,7 +90,3 @@ def _torch_drawing_from(rng: Rng) -> contextlib.AbstractContextManager[Any]:
     from aioloader.transforms.torch_draws import DrawingFrom
 
     return DrawingFrom(rng)
-
-
-def _is_pixels(array: Any, channel_axis: int) -> bool:
-    return bool(array.dtype == np.uint8 and array.ndim == 3 and array.shape[channel_axis] <= 4)

@@ -10,6 +10,7 @@ import numpy as np
 from aioloader import arguments
 from aioloader.codecs.decode import decode_sample
 from aioloader.sample import Path, replace_at, value_at
+from aioloader.transforms.copying import is_users, unshared
 from aioloader.transforms.fields import NUMERIC, find_field
 
 Rng: TypeAlias = "np.random.Generator | None"
@@ -101,6 +102,7 @@ class Function(Transform):
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self._random = takes_rng(function)
+        self._copies = is_users(function)
 
     def _repeats(self, trust_functions: bool) -> bool:
         return trust_functions and not self._random
@@ -108,10 +110,11 @@ class Function(Transform):
     def _apply(self, sample: Any, rng: Rng) -> Any:
         if self._field is not None:
             return super()._apply(sample, rng)
-        # `sample["x"] = ...` is how most people write these, and the dict may be the dataset's own.
-        return self._change(dict(sample) if type(sample) is dict else sample, rng)
+        return self._change(sample, rng)
 
     def _change(self, value: Any, rng: Rng) -> Any:
+        if self._copies:  # it may work in place, and the value may be the dataset's own
+            value = unshared(value)
         result = self.function(value, rng=rng) if self._random else self.function(value)
         if result is None and value is not None:
             name = getattr(self.function, "__name__", repr(self.function))
@@ -162,7 +165,22 @@ def plain_function(name: str, function: Any) -> Callable[..., Any]:
 
 
 def is_torchvisions(step: Any) -> bool:
-    return any(kind.__module__.startswith("torchvision.") for kind in type(step).__mro__)
+    """True also for a torch `Sequential` that holds such a step."""
+    kinds = [(kind.__module__, kind.__name__) for kind in type(step).__mro__]
+    if ("torch.nn.modules.container", "Sequential") in kinds:
+        return any(
+            ".transforms" in type(part).__module__ and is_torchvisions(part) for part in step
+        )
+    return any(module.startswith("torchvision.") for module, _ in kinds)
+
+
+def batch_function(name: str, function: Any) -> Callable[..., Any]:
+    if is_torchvisions(function):
+        raise TypeError(
+            f"torchvision's {type(function).__name__} would pass a {name}'s NumPy arrays through "
+            'unchanged. Wrap it: al.Apply(fn, on="image", input="torch").'
+        )
+    return plain_function(name, function)
 
 
 def as_transform(step: Any) -> Transform:

@@ -60,8 +60,7 @@ def as_numbers(value: Any, transform: Transform) -> tuple[Array, np.dtype[Any]]:
     if array.dtype.kind not in "biuf":
         held = array.dtype if is_array_like(value) else type(value).__name__
         raise TypeError(f"{type(transform).__name__} needs numbers, not {held}")
-    # Python's floats have no dtype to keep, and collate makes them float32.
-    return array, float_dtype(array.dtype) if is_array_like(value) else _FLOAT32
+    return array, float_dtype(array.dtype)
 
 
 class Elementwise(Transform):
@@ -80,9 +79,8 @@ class Elementwise(Transform):
             return Audio(self._change(value.samples, rng), value.sample_rate)
         array, dtype = as_numbers(value, self)
         operations = self._operations_for(array)
-        # Python's floats are as fine as a wide integer, and like it become float32.
-        given = array.dtype if is_array_like(value) else np.dtype(np.int64)
-        working = np.float64 if needs_float64(given, operations) else np.promote_types(dtype, "f4")
+        wide = needs_float64(array.dtype, operations)
+        working = np.float64 if wide else np.promote_types(dtype, "f4")
         return _compute(array.astype(working, copy=False), operations).astype(dtype, copy=False)
 
 

@@ -1,6 +1,9 @@
 import json
+import os
+import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -8,6 +11,7 @@ from hypothesis import strategies as st
 
 import aioloader as al
 from aioloader.sampling.plan import Dealer, Planner
+from aioloader.sampling.ranks import count_local_ranks, detect_ranks, find_local_rank
 from tests.support import epoch, flat, run_script
 
 
@@ -126,3 +130,98 @@ def test_auto_follows_ranks_that_start_after_the_loader_is_made(streamed, monkey
     monkeypatch.setenv("WORLD_SIZE", "2")
     loader.set_epoch(0)
     assert [batch.tolist() for batch in loader] == [[1, 3], [5, 7]]
+
+
+def outputs_of(source, environments):
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, "-c", source, str(rank)],
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | environment,
+        )
+        for rank, environment in enumerate(environments)
+    ]
+    try:
+        return [rank.communicate(timeout=120)[0].splitlines()[-1] for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+def test_a_process_group_outranks_the_srun_task_that_spawned_it(torch, tmp_path):
+    source = f"""
+import sys, torch.distributed as dist, aioloader as al
+from aioloader.sampling.ranks import count_local_ranks, find_local_rank
+loader = al.DataLoader(range(4), 4, rank="auto")
+len(loader)
+dist.init_process_group("gloo", "file://{tmp_path}/meet", rank=int(sys.argv[1]), world_size=2)
+print(*loader, find_local_rank(), count_local_ranks())
+dist.barrier()
+dist.destroy_process_group()
+"""
+    task = srun(0, 1, 0, "1", 0) | {"GLOO_SOCKET_IFNAME": "lo"}
+    assert outputs_of(source, [task, task]) == ["[0 2] 0 2", "[1 3] 1 2"]
+
+
+def test_auto_finds_real_ranks_of_jax():
+    pytest.importorskip("jax")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    source = f"""
+import sys, jax, aioloader as al
+jax.config.update("jax_cpu_collectives_implementation", None)
+jax.distributed.initialize(
+    "{address}", 2, int(sys.argv[1]),
+    cluster_detection_method="deactivate", coordinator_bind_address="{address}",
+)
+print(*al.DataLoader(range(4), 4, rank="auto"))
+"""
+    local = {"JAX_PLATFORMS": "cpu", "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
+    assert outputs_of(source, [local, local]) == ["[0 2]", "[1 3]"]
+
+
+def srun(task, tasks, local, per_node, node):
+    names = "PROCID", "STEP_NUM_TASKS", "LOCALID", "STEP_TASKS_PER_NODE", "NODEID"
+    values = task, tasks, local, per_node, node
+    return {f"SLURM_{name}": str(value) for name, value in zip(names, values, strict=True)}
+
+
+MPICH = {"PMI_RANK": "5", "PMI_SIZE": "8", "MPI_LOCALRANKID": "1", "MPI_LOCALNRANKS": "4"}
+TORCHRUN = {"RANK": "5", "WORLD_SIZE": "8", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "4"}
+LIGHTNING = {"LOCAL_RANK": "3", "WORLD_SIZE": "8", "NODE_RANK": "0"}
+
+
+@pytest.mark.parametrize(
+    ("environment", "group", "gpus", "expected"),
+    [
+        ({}, None, 0, (0, 1, 0, 1)),
+        (MPICH, None, 0, (5, 8, 1, 4)),
+        (MPICH | srun(1, 2, 0, "1(x2)", 1), None, 0, (5, 8, 1, 4)),
+        (TORCHRUN | srun(1, 2, 0, "1(x2)", 1), None, 0, (5, 8, 1, 4)),
+        (srun(5, 7, 1, "2(x3),1", 2), None, 0, (5, 7, 1, 2)),
+        (srun(6, 7, 0, "2(x3),1", 3), None, 0, (6, 7, 0, 1)),
+        (srun(1, 2, 0, "1(x2)", 1), (7, 8), 0, (7, 8, 3, 4)),
+        (srun(5, 8, 1, "4(x2)", 1) | {"LOCAL_RANK": "1"}, None, 1, (5, 8, 1, 4)),
+        (LIGHTNING, (3, 8), 0, (3, 8, 3, 8)),
+        (LIGHTNING, (3, 8), 4, (3, 8, 3, 4)),
+        ({"RANK": "9", "WORLD_SIZE": "64", "LOCAL_RANK": "0"}, None, 0, (9, 64, 0, 1)),
+    ],
+)
+def test_each_launchers_ranks_and_local_ranks(environment, group, gpus, expected, monkeypatch):
+    torch = SimpleNamespace(cuda=SimpleNamespace(device_count=lambda: gpus))
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setattr("aioloader.sampling.ranks.process_group_ranks", lambda: group)
+    local = find_local_rank(environment), count_local_ranks(environment)
+    assert (*detect_ranks(environment), *local) == expected
+
+
+def test_auto_follows_a_group_that_replaces_the_launchers_ranks(monkeypatch):
+    for name, value in srun(1, 2, 0, "1(x2)", 1).items():
+        monkeypatch.setenv(name, value)
+    loader = al.DataLoader(range(8), 8, rank="auto")
+    assert epoch(loader) == [[1, 3, 5, 7]]
+    for group in [(3, 4), None]:  # it stays so once the group is destroyed
+        monkeypatch.setattr("aioloader.sampling.ranks.process_group_ranks", lambda g=group: g)
+        monkeypatch.setattr("aioloader.loader.process_group_ranks", lambda g=group: g)
+        assert epoch(loader) == [[3, 7]]

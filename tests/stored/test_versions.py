@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import aioloader as al
-from tests.stored.loaders import LINES, LOADERS
+from tests.stored.loaders import FOREIGN, LINES, LOADERS, SEEDED, Rotating
 from tests.support import epoch
 
 HERE = Path(__file__).parent
@@ -22,6 +22,60 @@ def test_a_state_of_version_1_resumes_with_the_batches_that_followed_it(name, pu
     loader = LOADERS[name](put("rows.jsonl", LINES))
     loader.load_state_dict(saved["state"])
     assert (loader.epoch, loader.step) == (1, 2)
+    assert epoch(loader) == saved["rest"]
+
+
+def saved_with_seeds(name):
+    return json.loads((HERE / "states-v1-seeds.json").read_text())[name]
+
+
+def resumed_twice(make, state):
+    """From `state`, and then from the state of version 2 that one more batch leaves."""
+    first = make()
+    first.load_state_dict(state)
+    batch = next(iter(first)).tolist()
+    later = json.loads(json.dumps(first.state_dict()))
+    assert later["version"] == 2
+    second = make()
+    second.load_state_dict(later)
+    return second, [batch, *epoch(second)]
+
+
+@pytest.mark.parametrize("name", SEEDED)
+def test_a_state_of_version_1_keeps_its_order_whatever_the_loaders_seed(name):
+    saved = saved_with_seeds(name)
+    loader, rest = resumed_twice(SEEDED[name], saved["state"])
+    assert (rest, epoch(loader)) == (saved["rest"], saved["next"])
+
+
+@pytest.mark.parametrize("name", FOREIGN)
+def test_a_state_of_version_1_ends_its_epoch_as_the_foreign_object_began_it(name, request):
+    torch = request.getfixturevalue("torch") if name.startswith("torch") else None
+    saved = saved_with_seeds(name)
+    assert resumed_twice(lambda: FOREIGN[name](torch), saved["state"])[1] == saved["rest"]
+
+
+def test_a_source_is_told_the_epochs_after_that_of_a_state_of_version_1():
+    loader, fresh = FOREIGN["source"](None), FOREIGN["source"](None)
+    loader.load_state_dict(saved_with_seeds("source")["state"])
+    epoch(loader)
+    fresh.set_epoch(2)
+    assert epoch(loader) == epoch(fresh)
+
+
+def test_a_users_set_epoch_does_not_move_a_state_of_version_1():
+    saved, sampler = saved_with_seeds("own sampler"), Rotating()
+    loader = al.DataLoader(range(12), 3, seed=7, sampler=sampler)
+    loader.load_state_dict(saved["state"])
+    sampler.set_epoch(8)
+    assert epoch(loader) == saved["rest"]
+
+
+@pytest.mark.parametrize("name", ["random", "own sampler", "source"])
+def test_a_state_of_version_2_resumes_with_the_batches_that_followed_it(name):
+    saved = json.loads((HERE / "states-v2.json").read_text())[name]
+    loader = SEEDED[name]() if name in SEEDED else FOREIGN[name](None)
+    loader.load_state_dict(saved["state"])
     assert epoch(loader) == saved["rest"]
 
 

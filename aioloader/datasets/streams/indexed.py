@@ -7,8 +7,16 @@ import numpy as np
 
 from aioloader.datasets import guards
 from aioloader.datasets.base import Dataset
+from aioloader.datasets.foreign import Visit
 from aioloader.datasets.locality import Sweep, block_layout, plan_sweep
-from aioloader.datasets.readers import Reader, Wanted, fetch_loop, make_tuner, open_for_reading
+from aioloader.datasets.readers import (
+    Reader,
+    Wanted,
+    begin_visit,
+    fetch_loop,
+    make_tuner,
+    open_for_reading,
+)
 from aioloader.datasets.streams.flow import Buffer, Element, Flow, Mark
 from aioloader.datasets.streams.iterables import place_to_seek
 from aioloader.datasets.streams.node import Node, Pass
@@ -61,6 +69,8 @@ class DatasetSource(Node):
                 readers = await open_for_reading(
                     self._dataset, holders, scope.callers_loop, scope.readers, timed
                 )
+                epoch = trip.epoch if trip.announces_epoch else None
+                begin_visit(readers, sources, Visit(scope.limits.concurrency, trip.seed, epoch))
                 tuner = make_tuner(readers.values(), sources, scope.limits.concurrency)
                 bulk = any(reader.whole_batches for reader in readers.values())
                 group = scope.limits.batch_size if bulk else None

@@ -12,19 +12,24 @@ from typing import Any
 from aioloader.datasets.streams.flow import Buffer, Element, Flow, Mark
 from aioloader.datasets.streams.node import Node, Pass
 from aioloader.datasets.streams.ordering import one_shot_error
+from aioloader.datasets.streams.sharding import require_declared
 from aioloader.errors import SampleError, sample_error
 from aioloader.runtime import loops
 from aioloader.runtime.clock import LoopClock, timeout
 from aioloader.sample import measure
+from aioloader.sampling.set_epoch import announce_epoch, has_chosen_epoch
+from aioloader.transforms.copying import is_users, unshared
 
 logger = logging.getLogger("aioloader")
 
 _END: Any = object()
 
 
-def _element(value: Any, place: int, mark: Mark) -> Element:
+def _element(value: Any, place: int, mark: Mark, copies: bool = False) -> Element:
     element = Element(value, mark, place, place)
     try:
+        if copies:
+            element.value = unshared(value)
         element.size, element.encoded = measure(value)
     except Exception as error:  # a lazy mapping that fails, or a sample within itself
         element.fail(error, "fetch")
@@ -62,12 +67,15 @@ class IterableSource(Node):
 
     has_buffer = True
 
-    def __init__(self, source: Any, background: bool) -> None:
+    def __init__(self, source: Any, background: bool, sharded: bool | None = None) -> None:
         super().__init__()
         self._source, self.background = source, background
         self.is_function = not isinstance(source, Iterable | AsyncIterable)
         self._parameters = _place_parameters(source) if self.is_function else []
-        self.splits_itself = "rank" in self._parameters
+        if sharded is False and "rank" in self._parameters:
+            raise ValueError("a function that takes rank splits itself: leave out sharded=False")
+        self._sharded = True if "rank" in self._parameters else sharded
+        self.splits_itself = bool(self._sharded)
         self._is_async = isinstance(source, AsyncIterable) or _is_async_function(source)
         self.needs_callers_loop = self._is_async and not background
         self.may_need_callers_loop = self.is_function and not background
@@ -81,6 +89,12 @@ class IterableSource(Node):
     def describe(self) -> str:
         return "own split" if self.splits_itself else "iterable"
 
+    def users_iterable(self) -> object:
+        return self._source
+
+    def check_ranks(self, world_size: int) -> None:
+        require_declared(self._source, self._sharded, world_size)
+
     def open(self, trip: Pass, mark: Mark) -> Flow:
         if self.one_shot and self._was_read:
             raise one_shot_error("read the stream a second time")
@@ -93,9 +107,18 @@ class IterableSource(Node):
             yield from trip.scope.filled_by(loops.background.loop, pump.from_thread)
 
     def make(self, trip: Pass) -> Any:
+        if trip.announces_epoch:
+            announce_epoch(self._source, trip.epoch)
         if not self.is_function:
             return self._source
         return self._source(**{name: getattr(trip, name) for name in self._parameters})
+
+    def prepare(self, made: Any, trip: Pass) -> None:
+        """What a function makes follows the rules of a source that is given as it is."""
+        if self.is_function:
+            require_declared(made, self._sharded, trip.world_size)
+            if trip.announces_epoch and not ("epoch" in self._parameters or has_chosen_epoch(made)):
+                announce_epoch(made, trip.epoch)
 
     def note_end(self, iterator: object, samples: int) -> None:
         """A function that hands out a spent iterator would pass for an empty epoch."""
@@ -138,6 +161,7 @@ class _Pump:
         self._rank, self._stride = (0, 1) if source.splits_itself else (trip.rank, trip.world_size)
         self._place = self._kept = 0
         self._ran_out = False
+        self._copies = is_users(source.users_iterable())
         self._asked_at: float | None = None
 
     async def from_thread(self, buffer: Buffer) -> None:
@@ -168,6 +192,7 @@ class _Pump:
             self._asked_at = perf_counter()
             if isinstance(made := make(), AsyncIterable | Awaitable):
                 return made
+            self._source.prepare(made, self._trip)
             iterator = iter(made)
         except Exception as error:
             raise self._failure(error) from error
@@ -197,6 +222,8 @@ class _Pump:
                 if isinstance(made, Awaitable) and not isinstance(made, AsyncIterable)
                 else made
             )
+            if isinstance(made, AsyncIterable):
+                self._source.prepare(made, self._trip)
         except Exception as error:
             raise self._failure(error) from error
         if not isinstance(made, AsyncIterable):
@@ -251,7 +278,8 @@ class _Pump:
         self._place += 1
         if place >= self._start and place % self._stride == self._rank:
             self._kept += 1
-            buffer.put(_element(value, place, place + 1))
+            # The source may fill the same array again for its next sample.
+            buffer.put(_element(value, place, place + 1, self._copies))
             buffer.reader.notify()
         return True
 

@@ -21,6 +21,7 @@ from aioloader.runtime.tuning import ChunkSizer
 from aioloader.sampling.seeds import generator, global_seed
 from aioloader.transforms.base import Rng, Transform, takes_rng
 from aioloader.transforms.chain import Chain
+from aioloader.transforms.copying import is_users, unshared
 
 T = TypeVar("T")
 
@@ -101,6 +102,7 @@ class _Calling(Reader):
         self._node, self._scope, self.remote = node, trip.scope, node.remote
         self._seeds = (*trip.seeds, trip.rank, node.depth)
         self._takes_rng = node.function is not None and takes_rng(node.function)
+        self._copies = is_users(node.function)
 
     def _rng(self, purpose: str, element: Element) -> np.random.Generator:
         return generator(purpose, *self._seeds, str(element.mark))
@@ -128,10 +130,9 @@ class _Calling(Reader):
         return global_seed(purpose, *self._seeds, str(element.mark))
 
     def _arguments(self, element: Element) -> tuple[Any, Rng]:
-        sample = element.value
-        if type(sample) is dict and not self._node.filters:  # it may be the source's own
-            sample = dict(sample)
-        return sample, self._rng("map", element) if self._takes_rng else None
+        if self._copies:  # it may be the source's own
+            element.value = unshared(element.value)
+        return element.value, self._rng("map", element) if self._takes_rng else None
 
     async def _on_a_worker(self, work: Callable[..., T], elements: Sequence[Element]) -> T:
         abandoned = False

@@ -20,6 +20,8 @@ class Pass(NamedTuple):
     """Tells apart a mix's sources and a cycle's rounds, so that no two draw alike."""
     limit: int | None = None
     """The most elements that will be wanted, so that none is read ahead in vain."""
+    announces_epoch: bool = False
+    """Whether sources that have a `set_epoch` are told `epoch`."""
 
     @property
     def seeds(self) -> tuple[int | str, ...]:
@@ -54,6 +56,13 @@ class Node:
 
     def own_datasets(self) -> Sequence[Dataset]:
         return ()
+
+    def users_iterable(self) -> object:
+        """What may have a `set_epoch`."""
+        return None
+
+    def check_ranks(self, world_size: int) -> None:
+        """Raise if it can't be split among so many."""
 
     def datasets(self) -> list[Dataset]:
         return [dataset for node in self.walk() for dataset in node.own_datasets()]

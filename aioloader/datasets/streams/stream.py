@@ -7,8 +7,10 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, It
 from typing import Any, Literal
 
 from aioloader import arguments
+from aioloader.datasets.adapter import as_dataset
 from aioloader.datasets.base import Dataset
 from aioloader.datasets.batchable import Batchable
+from aioloader.datasets.frames import is_table
 from aioloader.datasets.streams.direct import Samples
 from aioloader.datasets.streams.indexed import DatasetSource
 from aioloader.datasets.streams.iterables import IterableSource, SequenceSource
@@ -27,13 +29,17 @@ class Stream(Batchable):
     """Samples in sequence, from an iterable, an async iterable, or a function that makes one.
 
     A function may take `epoch`. One that takes `rank` and `world_size` splits itself among ranks.
+    `sharded` says whether any other source does, and several ranks need it for torch's iterables.
     Coroutines run on the caller's event loop or, with `background=True`, on aioloader's. Methods
     give a new stream and leave this one alone.
     """
 
-    def __init__(self, source: Any, background: bool = False) -> None:
+    def __init__(
+        self, source: Any, background: bool = False, *, sharded: bool | None = None
+    ) -> None:
         self._background = arguments.flag("background", background)
-        self._node = source if isinstance(source, Node) else _as_node(source, self._background)
+        sharded = None if sharded is None else arguments.flag("sharded", sharded)
+        self._node = _as_node(source, self._background, sharded)
 
     def __repr__(self) -> str:
         return f"<Stream: {self._node.describe()}>"
@@ -116,12 +122,21 @@ class Stream(Batchable):
         return loops.loop_for_blocking_call(call, instead, needs_callers_loop=needed)
 
 
-def _as_node(source: Any, background: bool) -> Node:
+def _as_node(source: Any, background: bool, sharded: bool | None) -> Node:
+    if is_table(source):  # iterating it would give its columns
+        source = as_dataset(source)
+    if sharded and isinstance(source, Node | Stream | Dataset):
+        raise ValueError(
+            "sharded=True is for an iterable or a function. For a dataset or a stream that holds "
+            "only this rank's part, give the loader rank=0, world_size=1."
+        )
+    if isinstance(source, Node):
+        return source
     if isinstance(source, Stream):
         return source._node
     if isinstance(source, Dataset):
         return stream_over(source, False, background)._node
-    if type(source) in (list, tuple, range):
+    if type(source) in (list, tuple, range) and not sharded:
         return SequenceSource(source)
     if isinstance(source, str | bytes | os.PathLike | Mapping) or not (
         isinstance(source, Iterable | AsyncIterable) or callable(source)
@@ -132,7 +147,7 @@ def _as_node(source: Any, background: bool) -> Node:
             "a stream's source is an iterable of samples, an async one, or a function that makes "
             f"one, not {type(source).__name__}{hint}"
         )
-    return IterableSource(source, background)
+    return IterableSource(source, background, sharded)
 
 
 def stream_over(dataset: Dataset, shuffle: bool, background: bool) -> Stream:

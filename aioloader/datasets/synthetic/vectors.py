@@ -46,7 +46,7 @@ def classification(
 def _regressed(rng: Any, num_features: int, noise: float) -> dict[str, Any]:
     features, weights = rng.standard_normal(num_features, np.float32), pattern("w", 0, num_features)
     exact = (features * weights).sum() / np.sqrt(np.square(weights).sum())
-    return {"features": features, "label": float(exact) + noise * rng.standard_normal()}
+    return {"features": features, "label": np.float32(float(exact) + noise * rng.standard_normal())}
 
 
 def regression(n: int, num_features: int = 20, noise: float = 0.1, seed: int = 0) -> Dataset:

@@ -5,8 +5,9 @@ from collections.abc import Coroutine, Mapping
 from typing import Any, NamedTuple
 
 from aioloader.datasets.base import Dataset
+from aioloader.datasets.foreign import Visit
 from aioloader.datasets.locality import Sweep
-from aioloader.datasets.readers import Reader, make_tuner
+from aioloader.datasets.readers import Reader, begin_visit, make_tuner
 from aioloader.pipeline.engine import Engine, Shared
 from aioloader.pipeline.failures import ErrorPolicy
 from aioloader.pipeline.indexed.admission import Admission
@@ -30,6 +31,9 @@ def make_engine(
     dataset: Dataset, plan: Plan, sweep: Sweep | None, readers: Mapping[int, Reader], shared: Shared
 ) -> "DatasetEngine":
     """On the fetch loop, where the engine's `fetch` then runs."""
+    epoch = plan.epoch if plan.announces_epoch else None
+    visit = Visit(shared.settings.concurrency, plan.seed, epoch)
+    begin_visit(readers, dataset._distinct_sources(), visit)
     policy, keep = ErrorPolicy(shared.settings, plan), sweep.keep if sweep else None
     if gather := choose_gather(dataset, shared.settings, policy, keep):
         return _GatherEngine(_Work(dataset, plan, sweep), shared, gather)

@@ -1,5 +1,6 @@
 """A loader's epochs over a dataset."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Mapping
@@ -21,7 +22,8 @@ from aioloader.pipeline.indexed.run import DatasetRun
 from aioloader.pipeline.work import Batch, Settings
 from aioloader.runtime.loops import Loop
 from aioloader.sampling.cursor import Cursor, Place, next_batch
-from aioloader.sampling.plan import Plan, Planner
+from aioloader.sampling.plan import Plan, Planner, unrepeatable
+from aioloader.sampling.ranks import detect_ranks, splits_itself
 from aioloader.sampling.state import State
 
 _ANY_ORDER = "unknown"
@@ -33,7 +35,7 @@ class DatasetEpochs(Epochs):
     def __init__(self, dataset: Dataset, planner: Planner, settings: Settings) -> None:
         if settings.max_wait is not None:
             raise ValueError("max_wait is for streams: a dataset's batches are fixed by its order")
-        super().__init__(Cursor(Place(0)), dataset._distinct_sources())
+        super().__init__(Cursor(Place(0)), dataset._distinct_sources(), [planner.sampler])
         self._dataset = dataset
         self._planner = planner
         self._loaded: State | None = None
@@ -60,22 +62,34 @@ class DatasetEpochs(Epochs):
             size = self._latest.dataset_size
         if size is None and self._loaded is not None:
             size = self._loaded.dataset_size
-        return State(self._planner.seed, self._order(), size, self.cursor.place).to_dict()
+        order, place = self._order(self._version_1_epoch), self.cursor.place
+        if self._sampler_may_split():  # any rank's state must load on every other
+            place = place._replace(checksum=None)
+        return State(self._planner.seed, order, size, place, self._version_1_epoch).to_dict()
+
+    def _sampler_may_split(self) -> bool:
+        unsplit_job = self._planner.dealer.world_size == 1 and detect_ranks()[1] > 1
+        return unsplit_job or splits_itself(self._planner.sampler)
+
+    def _planner_after(self, version_1_epoch: int | None) -> Planner:
+        return dataclasses.replace(self._planner, version_1_epoch=version_1_epoch)
 
     def _scan_is_unfinished(self) -> bool:
         return any(isinstance(one, BlockDataset) and not one._has_blocks() for one in self._sources)
 
-    def _order(self) -> str:
+    def _order(self, version_1_epoch: int | None) -> str:
         by_blocks = shuffles_by_blocks(self._dataset, self._planner.shuffle)
-        return self._planner.describe_order(describe_blocks(self._dataset) if by_blocks else None)
+        blocks = describe_blocks(self._dataset) if by_blocks else None
+        return self._planner_after(version_1_epoch).describe_order(blocks)
 
     def load(self, saved: Mapping[str, Any]) -> Place:
         loaded = State.from_dict(saved)
         unbegun = loaded.order == _ANY_ORDER and not loaded.place.position
-        loaded.check_order(self._planner.seed, _ANY_ORDER if unbegun else self._order())
+        order = _ANY_ORDER if unbegun else self._order(loaded.version_1_epoch)
+        loaded.check_order(self._planner.seed, order)
         if (size := self._known_size()) is not None:
             loaded.check_size(size)
-        self._loaded = loaded
+        self._loaded, self._version_1_epoch = loaded, loaded.version_1_epoch
         return loaded.place
 
     def seek(self, step: int) -> tuple[Place, int]:
@@ -87,8 +101,9 @@ class DatasetEpochs(Epochs):
     def start(
         self, place: Place, steps: int | None, shared: Shared, callers_loop: Loop
     ) -> DatasetRun:
+        planner = self._planner_after(self._version_1_epoch)
         plan = functools.partial(
-            _plan, self._dataset, self._planner, self._loaded, place, steps, self._keeps
+            _plan, self._dataset, planner, self._loaded, place, steps, self._keeps
         )
         run = DatasetRun(self._dataset, plan, shared, callers_loop, self._holder)
         if steps is None:
@@ -96,7 +111,8 @@ class DatasetEpochs(Epochs):
         return run
 
     def note_delivery(self, start: Place, batch: Batch) -> None:
-        self.cursor.place = Place(start.epoch, batch.step.end, batch.step.last)
+        step = batch.step
+        self.cursor.place = Place(start.epoch, step.end, step.last, step.checksum)
 
     def replan(self, planner: Planner, settings: Settings) -> None:
         self._planner = planner
@@ -123,6 +139,10 @@ def _plan(
         loaded.check_size(dataset_size)
     blocks, dealer = block_layout(dataset, dataset_size, planner.shuffle), planner.dealer
     plan = planner.plan(dataset_size, place.epoch, place.position, blocks)
+    if place.checksum is not None and not place.finished:
+        plan.order.reach(place.position, place.position)
+        if plan.order.checksum(place.position) != place.checksum:
+            raise unrepeatable(planner.sampler, "than it did up to this step, so it can't resume")
     plan = plan._replace(steps=itertools.islice(plan.steps, 0 if place.finished else steps))
     if steps is not None or place.finished:  # a look at a batch reads nothing ahead
         return plan, None

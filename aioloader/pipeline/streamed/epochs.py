@@ -26,14 +26,15 @@ class StreamEpochs(Epochs):
     cursor: Cursor[StreamPlace]
 
     def __init__(self, stream: Stream, planner: Planner, settings: Settings) -> None:
-        _check_options(planner, settings)
+        _check_options(stream, planner, settings)
         self._stream, steps = stream, planner.steps_per_epoch
         self._node: Node = self._stream._node
         if steps is not None:
             self._node = Cycled(self._node, "the stream, as steps_per_epoch does")
         self._dealer, self._seed, self._steps = planner.dealer, planner.seed, steps
         first = StreamPlace(epoch_samples=steps and steps * planner.dealer.batch_size)
-        super().__init__(Cursor(first), self._node.datasets())
+        iterables = [node.users_iterable() for node in self._node.walk()]
+        super().__init__(Cursor(first), self._node.datasets(), iterables)
         self._reading: Reading | None = None
 
     def size(self) -> int:
@@ -50,11 +51,16 @@ class StreamEpochs(Epochs):
 
     def save(self) -> dict[str, Any]:
         self._require_repeatable("save the stream's state")
-        return stream_state.save(self._identity(), self.cursor.place)
+        return stream_state.save(self._identity(), self.cursor.place, self._version_1_epoch)
 
     def load(self, saved: Mapping[str, Any]) -> StreamPlace:
         self._require_repeatable("resume the stream")
-        return stream_state.load(saved, self._identity(), self.cursor.place.epoch_samples)
+        epoch_samples = self.cursor.place.epoch_samples
+        place, version_1_epoch = stream_state.load(saved, self._identity(), epoch_samples)
+        if version_1_epoch != self._version_1_epoch:
+            self._version_1_epoch = version_1_epoch
+            self.stop_reading_ahead()
+        return place
 
     def _identity(self) -> dict[str, Any]:
         return {
@@ -98,6 +104,7 @@ class StreamEpochs(Epochs):
             epoch = place.epoch if self._steps is None else 0
             scope = Scope(limits, callers_loop, self._holder)
             trip = Pass(scope, self._seed, epoch, dealer.rank, dealer.world_size)
+            trip = trip._replace(announces_epoch=not self._begun_in_version_1(place))
             reading = Reading(self._node, trip, place.spot)
         if steps is None:
             self._reading = reading
@@ -111,6 +118,13 @@ class StreamEpochs(Epochs):
             dealer.batch_size, dealer.drop_last, steps_left, looks_ahead, place.position
         )
         return StreamRun(reading, cutting, place.epoch, shared)
+
+    def _begun_in_version_1(self, place: StreamPlace) -> bool:
+        """Sources weren't told their epoch then, and a replay must find the same samples."""
+        endless = self._steps is not None
+        return (
+            self._version_1_epoch is not None if endless else self._version_1_epoch == place.epoch
+        )
 
     def _go_on(self, place: StreamPlace, callers_loop: Loop) -> Reading | None:
         """The last epoch's reading, if it stands where this one starts. Opening another would
@@ -140,7 +154,7 @@ class StreamEpochs(Epochs):
         settle_credits(batch.credits)
 
     def replan(self, planner: Planner, settings: Settings) -> None:
-        _check_options(planner, settings)
+        _check_options(self._stream, planner, settings)
         self._dealer, place = planner.dealer, self.cursor.place
         self.stop_reading_ahead()
         if place.position:  # its marks are those of another split
@@ -155,7 +169,7 @@ class StreamEpochs(Epochs):
             raise one_shot_error(action)
 
 
-def _check_options(planner: Planner, settings: Settings) -> None:
+def _check_options(stream: Stream, planner: Planner, settings: Settings) -> None:
     dealer, steps = planner.dealer, planner.steps_per_epoch
     if planner.sampler is not None:
         raise ValueError("a sampler can't be used with a stream, which has no indices")
@@ -166,6 +180,8 @@ def _check_options(planner: Planner, settings: Settings) -> None:
             "a stream has no length, so ranks could run out at different steps and wait for each "
             "other for ever. Pass steps_per_epoch for training, or even=False for evaluation."
         )
+    for node in stream._node.walk():
+        node.check_ranks(dealer.world_size)
     if dealer.drop_last and settings.max_wait is not None:
         raise ValueError(
             "max_wait hands over short batches and drop_last drops them: pass only one"
