@@ -187,6 +187,9 @@ class Dataset(Batchable, Outlined):
         sample = self[0] if len(self) else {}
         return list(sample) if isinstance(sample, Mapping) else []
 
+    def _check_state_of_version_1(self) -> None:
+        """Raise if a state of version 1 counted the samples in another order. It is open."""
+
     def _users_object(self) -> Any:
         """What may have a `set_epoch`."""
         return self

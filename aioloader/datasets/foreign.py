@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from aioloader import arguments
 from aioloader.datasets.base import Dataset, Derived
 from aioloader.datasets.frames import rows_of
-from aioloader.datasets.own_thread import Access, access_to, new_thread
+from aioloader.datasets.own_thread import Access, OwnThread, access_to, new_thread
 from aioloader.sampling.set_epoch import announce_epoch, receivers
 from aioloader.transforms.copying import unshared
 
@@ -102,6 +102,10 @@ class Foreign:
     def runs_alone(self, allowed: int | None) -> bool:
         """Whether a second call in flight could only wait for the first."""
         return all(self._part(obj).cap(allowed) == 1 for obj in _innermost(self._samples))
+
+    def busy_threads(self) -> set[OwnThread]:
+        threads = {part.access.thread for part in self._parts.copy().values()}
+        return {thread for thread in threads if thread.busy}
 
     def length_access(self, allowed: int | None) -> Access | None:
         """None where any thread may ask for the length. A wrapper knows its own."""

@@ -20,7 +20,7 @@ from aioloader.datasets.files import FileDataset
 from aioloader.datasets.foreign import Visit
 from aioloader.datasets.replies import in_request_order
 from aioloader.runtime import blocking, loops
-from aioloader.runtime.lanes import holding
+from aioloader.runtime.lanes import aside, holding
 from aioloader.runtime.threads import ThreadPool
 from aioloader.runtime.tuning import ChunkSizer, ConcurrencyTuner
 from aioloader.runtime.turns import Turns
@@ -29,6 +29,7 @@ from aioloader.sampling.set_epoch import announce_epoch
 
 _BLOCKING_READ_SECONDS = 0.025
 _LARGEST_READ = 64
+_STUCK_CALL_SECONDS = 60.0
 _CACHED_FILE_SECONDS = 150e-6  # for a photo, beside busy workers
 
 
@@ -157,14 +158,29 @@ class _ForeignReader(_ThreadReader):
     _turn: asyncio.Lock | None = None
 
     def begin(self, visit: Visit) -> None:
-        self._visit = visit
+        self._visit, self._patience = visit, _STUCK_CALL_SECONDS
         if self._source._foreign.runs_alone(self._source._allowed(visit).concurrency):
             self.start_concurrency = self.most_concurrency = 1
             self._turn = asyncio.Lock()  # beside other sources, queueing must be no timeout
 
     async def fetch(self, items: Sequence[Wanted]) -> None:
         async with holding(self._turn) if self._turn else contextlib.nullcontext():
+            if self._turn and self._sizer is None:
+                await self._let_earlier_calls_end(items)
             await super().fetch(items)
+
+    async def _let_earlier_calls_end(self, items: Sequence[Wanted]) -> None:
+        """A call that timed out still runs, and must not use up the next samples' time."""
+        try:
+            for thread in self._source._foreign.busy_threads():
+                async with aside(queueing=True), asyncio.timeout(self._patience):
+                    await asyncio.wrap_future(thread.submit(lambda: None))
+        except TimeoutError:
+            items[0].fatal, self._patience = True, 0  # the rest of its batch must not wait again
+            raise TimeoutError(
+                f"an earlier call has been stuck for {_STUCK_CALL_SECONDS:g} s, and this dataset "
+                "is read one call at a time. If it is thread-safe, set max_concurrency above 1"
+            ) from None
 
     def _load(self, indices: list[int], abandoned: Callable[[], bool]) -> list[Any]:
         return self._source._load_for(self._visit, indices, abandoned)

@@ -126,6 +126,25 @@ def test_an_objects_own_cap_of_one_outranks_the_loader_through_a_subset(torch):
     assert flat(epoch(al.DataLoader(subset, 4, concurrency=8))) == list(range(40))
 
 
+@pytest.mark.parametrize("returns", [True, False])
+def test_a_call_that_times_out_costs_no_other_sample(returns, monkeypatch):
+    class Slow(list):
+        def __getitem__(self, index):
+            if index == 2:
+                released.wait(1 if returns else 30)
+            return index
+
+    released = threading.Event()
+    loader = al.DataLoader(Slow(range(8)), 8, timeout=0.4, on_error="skip")
+    if returns:
+        assert epoch(loader) == [[0, 1, 3, 4, 5, 6, 7]]
+    else:
+        monkeypatch.setattr("aioloader.datasets.readers._STUCK_CALL_SECONDS", 0.01)
+        with pytest.raises(al.SampleError, match=r"stuck.*max_concurrency"):
+            epoch(loader)
+    released.set()
+
+
 def test_known_safe_kinds_stay_parallel(torch, tv, tmp_path):
     from torchvision.datasets import ImageFolder
 

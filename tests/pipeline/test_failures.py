@@ -138,6 +138,8 @@ def test_a_timeout_gives_up_on_a_stuck_blocking_read():
     release = threading.Event()
 
     class Stuck:
+        max_concurrency = 8
+
         def __len__(self):
             return 200
 

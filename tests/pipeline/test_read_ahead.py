@@ -125,6 +125,8 @@ def test_blocking_reads_overlap_on_threads():
     together = threading.Barrier(4)
 
     class Blocking:
+        max_concurrency = 8
+
         def __len__(self):
             return 4
 

@@ -102,7 +102,7 @@ async def test_fit_refuses_what_has_no_answer(rows, message):
 async def test_timestamps_and_half_floats_keep_their_differences():
     times, expected = 1_700_000_000 + 10 * np.arange(5), np.float32([0, 0.25, 0.5, 0.75, 1])
     assert_same(al.MinMaxScale()(times), expected)
-    assert_same(al.MinMaxScale()(times.astype(float).tolist()), expected)
+    assert_same(al.MinMaxScale()(times.astype(float).tolist()), expected.astype(float))
     rows = al.TensorDataset(times[:, None])
     [(batch,)] = rows.transform(await al.MinMaxScale.fit(rows)).batch(5)
     assert_same(batch[:, 0], expected)

@@ -98,6 +98,8 @@ class DatasetSource(Node):
         yield from scope.filled_by(fetch_loop(sources, scope.callers_loop), write)
 
     def _plan_blocks(self, trip: Pass, length: int) -> tuple[Layout | None, Sweep | None]:
+        for source in self.own_datasets() if trip.from_version_1 else ():
+            source._check_state_of_version_1()
         blocks, ranks = block_layout(self._dataset, length, self._shuffle), trip.world_size
         in_order, step = None if self._shuffle else length, trip.scope.limits.batch_size * ranks
         return blocks, plan_sweep(self._dataset, blocks, in_order, step, ranks)

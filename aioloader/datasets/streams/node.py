@@ -22,6 +22,8 @@ class Pass(NamedTuple):
     """The most elements that will be wanted, so that none is read ahead in vain."""
     announces_epoch: bool = False
     """Whether sources that have a `set_epoch` are told `epoch`."""
+    from_version_1: bool = False
+    """It goes on with a pass that a state of version 1 began."""
 
     @property
     def seeds(self) -> tuple[int | str, ...]:

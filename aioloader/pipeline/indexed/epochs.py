@@ -137,6 +137,9 @@ def _plan(
 ) -> tuple[Plan, Sweep | None]:
     if loaded is not None and place in (loaded.place, next_batch(loaded.place)):
         loaded.check_size(dataset_size)
+    if place.epoch == planner.version_1_epoch:
+        for source in dataset._distinct_sources():
+            source._check_state_of_version_1()
     blocks, dealer = block_layout(dataset, dataset_size, planner.shuffle), planner.dealer
     plan = planner.plan(dataset_size, place.epoch, place.position, blocks)
     if place.checksum is not None and not place.finished:

@@ -104,7 +104,8 @@ class StreamEpochs(Epochs):
             epoch = place.epoch if self._steps is None else 0
             scope = Scope(limits, callers_loop, self._holder)
             trip = Pass(scope, self._seed, epoch, dealer.rank, dealer.world_size)
-            trip = trip._replace(announces_epoch=not self._begun_in_version_1(place))
+            inherited = self._begun_in_version_1(place)
+            trip = trip._replace(announces_epoch=not inherited, from_version_1=inherited)
             reading = Reading(self._node, trip, place.spot)
         if steps is None:
             self._reading = reading
