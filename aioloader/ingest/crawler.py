@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections.abc import Mapping
 from typing import Any
 
 from yarl import URL
@@ -31,7 +32,7 @@ class _Visit:
         self.final_url: str | None = None
 
     async def request(self, request: Request, keep_alive: bool) -> Reply:
-        reply: Any = await self._web.request(request, keep_alive, self._redirected)
+        reply: Any = await self._web.request(request, keep_alive, self._on_hop)
         if isinstance(reply, EmptyReply):
             raise Failure.dropped("the body was cut short, and the rest was refused")
         tags = reply.header_values("X-Robots-Tag") if self._rules else ()
@@ -45,9 +46,10 @@ class _Visit:
         if self._rules is not None:
             await self._rules.check(str(url.origin()), str(URL(str(url))))  # without /../
 
-    async def _redirected(self, url: URL) -> None:
-        self.final_url = str(url)
-        await self.check(url)
+    async def _on_hop(self, headers: Mapping[str, str], target: URL | None) -> None:
+        if target is not None:
+            self.final_url = str(target)
+            await self.check(target)
 
     async def close(self) -> None:
         pass

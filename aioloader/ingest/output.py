@@ -18,9 +18,12 @@ from aioloader.storage import locations, staging
 from aioloader.storage.local import translated
 from aioloader.storage.patterns import list_all
 from aioloader.storage.router import Storage
+from aioloader.storage.secrets import without_secrets
 
 VERSION = 1
-"""Of the manifest, the ledgers and the shards."""
+"""Of the ledgers and the shards."""
+MANIFEST_VERSION = 2
+"""Under version 1, a list is all of a folder's files, and is read by laxer rules."""
 
 _MANIFEST = "_ingest.json"
 _LEDGER, _RETRYING = ".ledger.jsonl", ".ledger.retrying"
@@ -28,6 +31,22 @@ _NAME = re.compile(r"(\d{6,})\.(?:tar|parquet)(|\.ledger\.jsonl|\.ledger\.retryi
 
 Entry = dict[str, Any]
 """A ledger's row."""
+
+
+def scrubbed(value: Any) -> Any:
+    """A ledger's row or a sample, without the secrets in its URLs. Shards and ledgers get shared."""
+    if isinstance(value, dict):
+        return {
+            name: without_secrets(part)
+            if name in ("url", "final_url") and isinstance(part, str)
+            else scrubbed(part)
+            for name, part in value.items()
+        }
+    if isinstance(value, list):
+        return list(map(scrubbed, value))
+    if isinstance(value, str) and "://" in value:
+        return locations.URL_IN_TEXT.sub(lambda url: without_secrets(url[0]), value)
+    return value
 
 
 def entry_for(attempt: Attempt) -> Entry:
@@ -85,22 +104,32 @@ class Output:
         if self.local is not None:
             await shared_pool.run(staging.discard_all, self.local)
 
+    async def version(self) -> int:
+        """The manifest's, once there is work to go on from. An output keeps it for good."""
+        names = await self._names()
+        begun = _MANIFEST in names and any(map(_NAME.fullmatch, names))
+        return (await self.manifest())["version"] if begun else MANIFEST_VERSION
+
+    async def _names(self) -> list[str]:
+        with contextlib.suppress(SourceNotFoundError):
+            return await list_all(self.storage, self._folder, 1)
+        return []
+
     async def prepare(
         self,
+        version: int,
         fingerprint: str,
         source_options: Mapping[str, Any],
         reads_as_before: Callable[[set[int]], Awaitable[bool]],
     ) -> Found:
         """Check this run against the manifest, and write it."""
-        names: list[str] = []
-        with contextlib.suppress(SourceNotFoundError):
-            names = await list_all(self.storage, self._folder, 1)
+        names = await self._names()
         found = Found(set(), set(), set())
         kinds = {_LEDGER: found.done, _RETRYING: found.retrying, "": found.with_samples}
         for match in filter(None, map(_NAME.fullmatch, names)):
             kinds[match[2]].add(int(match[1]))
         options = self._recipe.as_json() | {"source_options": _plain(source_options)}
-        manifest = {"version": VERSION, "list": fingerprint, "options": options}
+        manifest = {"version": version, "list": fingerprint, "options": options}
         if any(found) and _MANIFEST not in names:
             raise OutputMismatchError(
                 f"{self._name} holds shards from elsewhere: choose another output"
@@ -120,12 +149,16 @@ class Output:
         location = locations.join(self._folder, _MANIFEST)
         try:
             saved: dict[str, Any] = json.loads(await self.storage.read(location))
-            if saved["version"] != VERSION:
+            if saved["version"] not in (1, MANIFEST_VERSION):
                 raise FormatError(
                     f"{self._name} was written in version {saved['version']}, and this aioloader "
-                    f"reads version {VERSION}. Upgrade aioloader"
+                    f"reads up to version {MANIFEST_VERSION}. Upgrade aioloader"
                 )
-            return {"list": saved["list"], "options": dict(saved["options"])}
+            return {
+                "version": saved["version"],
+                "list": saved["list"],
+                "options": dict(saved["options"]),
+            }
         except (ValueError, KeyError, TypeError):
             raise FormatError(f"{locations.shown(location)} is damaged") from None
 
@@ -153,7 +186,9 @@ class Output:
             ) from None
 
     async def write_ledger(self, number: int, entries: list[Entry]) -> None:
-        lines = await shared_pool.run(lambda: "".join(f"{json.dumps(e)}\n" for e in entries))
+        lines = await shared_pool.run(
+            lambda: "".join(f"{json.dumps(scrubbed(e))}\n" for e in entries)
+        )
         await staging.write(self.storage, self.shard(number) + _LEDGER, lines.encode())
 
     @contextlib.asynccontextmanager

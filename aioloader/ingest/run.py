@@ -13,12 +13,14 @@ from aioloader.ingest.health import Health
 from aioloader.ingest.machine import Machine
 from aioloader.ingest.output import Entry, Found, Output
 from aioloader.ingest.report import IngestReport, Progress
-from aioloader.ingest.rows import OK, is_transient
+from aioloader.ingest.rows import OK, Row, is_transient
 from aioloader.ingest.settings import Settings
 from aioloader.ingest.shard import Job, Outcome
 from aioloader.ingest.url_list import UrlList
 from aioloader.runtime import blocking, loops
+from aioloader.storage import locations
 from aioloader.storage.router import Storage
+from aioloader.storage.secrets import without_secrets
 
 
 async def ingest(
@@ -76,21 +78,21 @@ class _Run:
 
     async def run(self, source: Source, options: Mapping[str, Any], bar: Progress) -> None:
         settings = self._settings
-        urls = await blocking.run(UrlList, source, settings.recipe, options)
-        fingerprint = await blocking.run(urls.fingerprint)
-        async with (
-            Storage(settings.storage) as storage,
-            (output := Output(settings, storage)).claimed(),
-        ):
+        async with contextlib.AsyncExitStack() as stack:
+            output = Output(settings, await stack.enter_async_context(Storage(settings.storage)))
+            version = await output.version()
+            urls = await blocking.run(UrlList, source, settings.recipe, options, version)
+            fingerprint = await blocking.run(urls.fingerprint)
+            await stack.enter_async_context(output.claimed())
             found = await output.prepare(
-                fingerprint, options, functools.partial(_reads_as_before, urls, output)
+                version, fingerprint, options, functools.partial(_reads_as_before, urls, output)
             )
             for number in found.done - found.with_samples:
                 if _good_urls(await output.ledger(number)):  # its shard was deleted
                     found.done.remove(number)
             await output.sweep()
             self.report.already_done = len(found.done)
-            health = Health(settings.min_success, await _witnesses(output, found))
+            health = Health(settings.min_success, await _witnesses(urls, output, found))
             jobs = self._jobs(urls, output, found)
             if self._ray is None:
                 await Machine(settings, output, health, bar.add, self.report._add).run(jobs)
@@ -131,11 +133,19 @@ def _good_urls(entries: list[Entry]) -> list[str]:
     return [entry["url"] for entry in entries if entry["status"] == OK]
 
 
-async def _witnesses(output: Output, found: Found) -> list[str]:
-    """URLs that worked in an earlier run, or a rerun with only dead ones left could never end."""
-    numbers = sorted(found.done & found.with_samples)
-    ledgers = [await output.ledger(number) for number in {*numbers[:1], *numbers[-1:]}]
-    return [url for entries in ledgers for url in _good_urls(entries)]
+async def _witnesses(urls: UrlList, output: Output, found: Found) -> list[str]:
+    """URLs that worked in an earlier run, or a rerun with only dead ones left could never end.
+
+    Those of the first shard come from the list, since a ledger lacks their passwords.
+    """
+    if not (numbers := sorted(found.done & found.with_samples)):
+        return []
+    good = {entry["key"] for entry in await output.ledger(numbers[0]) if entry["status"] == OK}
+    _, rows = await blocking.run(next, urls.shards(numbers[0].__eq__), (0, list[Row]()))
+    first = [row.url for row in rows if row.key in good]
+    hosts = {locations.split(without_secrets(url)).authority for url in first}
+    last = _good_urls(await output.ledger(numbers[-1]))
+    return first + [url for url in last if locations.split(url).authority not in hosts]
 
 
 async def _reads_as_before(urls: UrlList, output: Output, done: set[int]) -> bool:
@@ -143,7 +153,10 @@ async def _reads_as_before(urls: UrlList, output: Output, done: set[int]) -> boo
     shards, left = urls.shards(done.__contains__), len(done)
     while left and (shard := await blocking.run(next, shards, None)):
         entries, left = await output.ledger(shard[0]), left - 1
-        same = (e["url"] in (row.url, "") for e, row in zip(entries, shard[1], strict=False))
+        same = (
+            e["url"] in (row.url, without_secrets(row.url), "")
+            for e, row in zip(entries, shard[1], strict=False)
+        )
         if len(entries) != len(shard[1]) or not all(same):
             return False
     return not left

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from aioloader.errors import FormatError
 from aioloader.formats.load import load
-from aioloader.ingest.output import Entry, Output, entry_for
+from aioloader.ingest.output import Entry, Output, entry_for, scrubbed
 from aioloader.ingest.rows import OK, Attempt, Row
 from aioloader.ingest.settings import Settings
 from aioloader.runtime.threads import shared_pool
@@ -92,7 +92,7 @@ class OpenShard:
         with self._lock, translated("write", locations.shown(self._staged.location)):
             for sample in samples:
                 self._offsets[int(sample["__key__"])] = self._waiting.seek(0, os.SEEK_END)
-                pickle.dump(sample, self._waiting)
+                pickle.dump(scrubbed(sample), self._waiting)
 
     async def publish(self) -> Outcome:
         job, output, location = self._job, self._output, self._staged.location

@@ -26,7 +26,9 @@ _ROWS_AT_ONCE = 512
 
 
 class UrlList:
-    def __init__(self, source: Any, recipe: Recipe, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, source: Any, recipe: Recipe, options: Mapping[str, Any], version: int
+    ) -> None:
         self._recipe = recipe
         self._as_text: Any = None
         dataset = load(source, **options)

@@ -57,7 +57,7 @@ class CacheFiles:
 
     def put(self, key: str, content: Content) -> int:
         """Gives the number of entries that had to go."""
-        size, version = content.info
+        size, version, _ = content.info
         tag = (version or "").encode(errors="surrogateescape")
         head = _HEADER.pack(_MAGIC, 0, -1 if size is None else size, len(tag))[_CHECKED_FROM:] + tag
         head = _MAGIC + zlib.crc32(content.data, zlib.crc32(head)).to_bytes(4, "little") + head

@@ -72,7 +72,8 @@ class CachedStore(RemoteStore):
                 pending += chunk
                 if len(pending) >= _BLOCK_BYTES or not chunk:
                     block, pending = bytes(pending[:_BLOCK_BYTES]), pending[_BLOCK_BYTES:]
-                    await self._keep(request(), Content(block, info))
+                    if len(block) == _BLOCK_BYTES or info.size in (None, start + len(block)):
+                        await self._keep(request(), Content(block, info))  # or it was cut short
                     yield block
                     start += _BLOCK_BYTES
 
@@ -96,7 +97,13 @@ class CachedStore(RemoteStore):
 
     async def _keep(self, request: Request, content: Content) -> None:
         await self._cache._count("misses")
-        if self._can_keep(content):
+        if content.info.open_ended:
+            self._cache._warn_once(
+                "length",
+                f"{locations.shown(request.location)} comes without a length, so it may be cut "
+                "short, and the cache can't keep it.",
+            )
+        elif self._can_keep(content):
             await self._cache._put(self._key(request), content)
         else:
             self._cache._warn_once(

@@ -1,47 +1,36 @@
-"""Requests to S3, Google Cloud Storage and Azure, through obstore, which does its own retrying."""
+"""Requests to S3, Google Cloud Storage and Azure, through obstore."""
 
+import asyncio
 import contextlib
-import itertools
 import os
-import re
-from collections.abc import AsyncGenerator, Iterator
-from datetime import timedelta
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from aioloader.storage import locations, pacing
-from aioloader.storage.interface import Info, is_hidden
-from aioloader.storage.options import Options
-from aioloader.storage.transport import EmptyReply, Failure, Reply, Request, Unchanged
-
 try:
     import obstore
-    from obstore import exceptions
-    from obstore.store import from_url
 except ImportError as error:
     raise ImportError(
         's3://, gs:// and az:// need obstore: pip install "aioloader[cloud]"'
     ) from error
 
-_PAGE = 1000
-_CHUNK_BYTES = 256 * 1024
-# Given beside the keys of a bucket, these make obstore panic.
-_CLIENT_KEYS = (
-    *("allow_http", "allow_invalid_certificates", "default_content_type", "default_headers"),
-    *("http1_only", "http2_only", "pool_idle_timeout", "pool_max_idle_per_host", "read_timeout"),
-    *("proxy_ca_certificate", "proxy_excludes", "proxy_url", "randomize_addresses"),
-    *("root_certificate", "user_agent"),
-)
-# Its own deadline covers the body, and so would end any long download.
-_NO_DEADLINE = timedelta(days=365)
-_STATUS = re.compile(r"status code: (\d{3}[\w ]*)(?:.*?<Code>(\w+)</Code>)?", re.DOTALL)
+from aioloader.runtime.threads import shared_pool
+from aioloader.storage import locations
+from aioloader.storage.bucket_listing import list_bucket
+from aioloader.storage.buckets import RANGE_REFUSED, Bucket, as_failures
+from aioloader.storage.encodings import ENCODINGS, Decoder
+from aioloader.storage.interface import Info
+from aioloader.storage.local import LocalStore
+from aioloader.storage.options import Options
+from aioloader.storage.s3 import BucketWeb, is_beyond_obstore
+from aioloader.storage.transport import EmptyReply, Failure, Reply, Request
+from aioloader.storage.web import Web
 
+_CHUNK_BYTES = 256 * 1024
+_PART_BYTES, _MOST_PARTS = 5 * 1024 * 1024, 10_000  # S3's limits
+_REFUSALS = ("http_429", "http_503")
 
 _importing_process = os.getpid()
-
-
-class _RangeRefused(Failure):
-    """The range passed the end of the object, or the server doesn't do ranges."""
 
 
 class Cloud:
@@ -49,146 +38,166 @@ class Cloud:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._buckets: dict[str, Any] = {}
+        self._buckets: dict[str, Bucket] = {}
+        self._opening = asyncio.Lock()
+        self._own_http: Web | None = None
 
     async def close(self) -> None:
         self._buckets.clear()
+        if self._own_http is not None:
+            await self._own_http.close()
+
+    def _web(self) -> Web:
+        self._own_http = self._own_http or BucketWeb(self._options)
+        return self._own_http
 
     async def request(self, request: Request, keep_alive: bool) -> Reply:
-        bucket, key = self._locate(request.location)
-        start, stop = request.start, request.stop
+        bucket, key = await self._locate(request.location)
+        return await bucket.in_its_region(lambda: _request(bucket, key, request, keep_alive))
 
-        async def get(**options: Any) -> Any:
-            if request.unless is not None:
-                options["if_none_match"] = request.unless
-            with _as_failures():
-                return await obstore.get_async(bucket, key, options=options)  # type: ignore[arg-type]
-
-        if request.ranged:
-            with contextlib.suppress(_RangeRefused):
-                span = {"offset": start} if stop is None else (start, stop)
-                return _Reply(await get(range=span), whole=False)
-            with _as_failures():
-                info = _info(await obstore.head_async(bucket, key))
-            size = info.size or 0
-            if start >= size:
-                return EmptyReply(info, start)
-            with contextlib.suppress(_RangeRefused):
-                return _Reply(await get(range=(start, min(stop or size, size))), whole=False)
-        return _Reply(await get(), whole=True)
-
-    async def list(self, folder: str, depth: int | None) -> AsyncGenerator[list[str], None]:
-        bucket, prefix = self._locate(folder)
-
-        def visible(objects: Any) -> list[str]:
-            paths = (path[len(prefix) :].lstrip("/") for path in _without_markers(objects))
-            return [
-                path
-                for path in paths
-                if path
-                and (depth is None or path.count("/") < depth)
-                and not any(map(is_hidden, path.split("/")))
-            ]
-
-        with _as_failures():
-            if depth == 1:
-                listing = await obstore.list_with_delimiter_async(bucket, prefix or None)
-                yield visible(listing["objects"])
-            else:
-                async for page in obstore.list(bucket, prefix or None, chunk_size=_PAGE):
-                    yield visible(page)
+    async def list(
+        self, folder: str, depth: int | None, folders: bool, read: Callable[[str], Awaitable[bytes]]
+    ) -> AsyncGenerator[list[str], None]:
+        bucket, key = await self._locate(folder)
+        async with contextlib.aclosing(list_bucket(bucket, key, depth, folders, read)) as pages:
+            async for page in pages:
+                self._options.learnt.witnesses.setdefault(bucket.origin, folder)
+                yield page
 
     async def upload(self, location: str, path: Path) -> None:
         """An object appears only once all its parts have arrived."""
-        with _as_failures():
-            await obstore.put_async(*self._locate(location), path)
+        bucket, key = await self._locate(location)
+        await bucket.in_its_region(lambda: self._put(bucket.retrying_store(), key, path))
+        self._options.learnt.witnesses.setdefault(bucket.origin, location)
+
+    async def _put(self, store: Any, key: str, path: Path) -> None:
+        """The parts of an upload that is just dropped stay in the bucket, unseen and billed.
+
+        obstore aborts one only if its source fails, so a cancellation makes it fail.
+        """
+        cancelled, size = False, await shared_pool.run(os.path.getsize, path)
+
+        async def source() -> AsyncIterator[bytes]:
+            async with contextlib.aclosing(LocalStore().chunks(str(path))) as chunks:
+                async for chunk in chunks:
+                    if cancelled:
+                        break
+                    yield chunk
+            if cancelled:
+                raise InterruptedError
+
+        with as_failures():
+            if size <= _PART_BYTES:
+                await obstore.put_async(store, key, path)
+                return
+            part = max(_PART_BYTES, size // _MOST_PARTS + 1)
+            async with contextlib.aclosing(source()) as chunks:  # type: ignore[type-var]
+                upload = asyncio.ensure_future(
+                    obstore.put_async(store, key, chunks, chunk_size=part)
+                )
+                try:
+                    await asyncio.wait([upload])
+                except asyncio.CancelledError:
+                    cancelled = True
+                    with contextlib.suppress(Exception):
+                        await asyncio.wait_for(upload, self._options.idle_timeout)
+                    raise
+            upload.result()
 
     async def remove(self, location: str) -> None:
-        with _as_failures():
-            await obstore.delete_async(*self._locate(location))
+        bucket, key = await self._locate(location)
 
-    def _locate(self, location: str) -> tuple[Any, str]:
+        async def delete() -> None:
+            with as_failures():
+                await obstore.delete_async(bucket.retrying_store(), key)
+
+        await bucket.in_its_region(delete)
+
+    async def _locate(self, location: str) -> tuple[Bucket, str]:
         if os.getpid() != _importing_process:
             raise Failure(
                 "obstore's threads were lost in a fork, and a request would hang. Start workers "
                 'with the "spawn" method'
             )
         parts = locations.split(location)
-        if parts.origin not in self._buckets:
-            with _as_failures():
-                self._buckets[parts.origin] = from_url(parts.origin, **_settings(self._options))
-        return self._buckets[parts.origin], parts.path.strip("/")
+        if (origin := parts.origin) not in self._buckets:
+            async with self._opening:
+                if origin not in self._buckets:
+                    bucket = await shared_pool.run(Bucket, origin, self._options, self._web)
+                    self._buckets[origin] = bucket
+        return self._buckets[origin], parts.path.strip("/")
+
+
+async def _request(bucket: Bucket, key: str, request: Request, keep_alive: bool) -> Reply:
+    """While S3 refuses, requests go over our own HTTP, which sees how long it wants a pause."""
+    if bucket.s3 is not None and is_beyond_obstore(key):
+        return await bucket.s3.request(request, key, keep_alive)
+    if bucket.s3 is not None and bucket.is_refusing:
+        try:
+            reply = await bucket.s3.request(request, key, keep_alive)
+            bucket.is_refusing = False
+            return reply
+        except Failure as failure:  # any other may be for lack of an option that only obstore has
+            if failure.code in _REFUSALS:
+                raise
+            bucket.is_refusing = False
+    try:
+        return await _get(bucket.store(), key, request)
+    except Failure as failure:
+        bucket.is_refusing |= failure.code in _REFUSALS
+        raise
+
+
+async def _get(store: Any, key: str, request: Request) -> Reply:
+    async def get(**options: Any) -> Any:
+        """None if the range is refused."""
+        if request.unless is not None:
+            options["if_none_match"] = request.unless
+        try:
+            with as_failures():
+                return await obstore.get_async(store, key, options=options)  # type: ignore[arg-type]
+        except Failure as failure:
+            if failure.code != RANGE_REFUSED or "range" not in options:
+                raise
+            return None
+
+    start, stop = request.start, request.stop
+    if request.ranged:
+        result = await get(range={"offset": start} if stop is None else (start, stop))
+        if result is None and not _encoding(head := await get(head=True)):
+            if start >= (size := head.meta["size"]):
+                return EmptyReply(_info(head.meta), start)
+            result = await get(range=(start, min(stop or size, size)))
+        if result is not None and not _encoding(result):
+            return _Reply(result, request, whole=False)
+    return _Reply(await get(), request, whole=True)
 
 
 class _Reply:
-    def __init__(self, result: Any, whole: bool) -> None:
+    def __init__(self, result: Any, request: Request, whole: bool) -> None:
         self.info, self.start, self.whole = _info(result.meta), result.range[0], whole
+        encoding = _encoding(result) if whole else None
         self._body = result.stream(min_chunk_size=_CHUNK_BYTES)
+        self.encoded, self._decoder = encoding is not None, None
+        if encoding is not None:
+            self.info = self.info._replace(size=None)
+            self._decoder = Decoder(encoding, self._stored, request.raw, may_be_empty=True)
 
     async def chunk(self) -> bytes:
-        with _as_failures():
+        return await (self._decoder.chunk() if self._decoder else self._stored())
+
+    async def _stored(self) -> bytes:
+        with as_failures():
             return bytes(await anext(self._body, b""))
 
     def close(self) -> None:
-        self._body = None
+        self._body = self._decoder = None
 
 
-def _without_markers(objects: Any) -> Iterator[str]:
-    """Consoles make an empty object for each folder, and obstore drops its closing slash. Empty
-    objects with no file ending, such as Spark's _SUCCESS, are no data either."""
-    for entry, following in itertools.zip_longest(objects, objects[1:]):
-        path = entry["path"]
-        has_children = following is not None and following["path"].startswith(path + "/")
-        if entry["size"] or ("." in path.rpartition("/")[2] and not has_children):
-            yield path
+def _encoding(result: Any) -> str | None:
+    encoding: str = result.attributes.get("Content-Encoding", "").lower()
+    return encoding if encoding in ENCODINGS else None
 
 
 def _info(meta: Any) -> Info:
     return Info(meta["size"], meta["e_tag"])
-
-
-def _settings(options: Options) -> dict[str, Any]:
-    settings = dict(options.cloud)
-    client: dict[str, Any] = {
-        "timeout": _NO_DEADLINE,
-        "connect_timeout": timedelta(seconds=options.connect_timeout),
-        "read_timeout": timedelta(seconds=options.idle_timeout),
-    }
-    if options.headers:
-        client["default_headers"] = options.headers
-    if any(endpoint.lower().startswith("http://") for endpoint in options.endpoints()):
-        client["allow_http"] = True
-    client |= {key: settings.pop(key) for key in _CLIENT_KEYS if key in settings}
-    settings["client_options"] = client | dict(settings.get("client_options") or {})
-    settings["retry_config"] = {
-        "max_retries": options.retries,
-        "retry_timeout": timedelta(seconds=min(options.timeout, _NO_DEADLINE.total_seconds())),
-        "backoff": {
-            "init_backoff": timedelta(seconds=pacing.FIRST_BACKOFF_SECONDS),
-            "max_backoff": timedelta(seconds=pacing.LONGEST_BACKOFF_SECONDS),
-            "base": 2,
-        },
-    } | dict(settings.get("retry_config") or {})
-    return settings
-
-
-@contextlib.contextmanager
-def _as_failures() -> Iterator[None]:
-    try:
-        yield
-    except exceptions.NotModifiedError:
-        raise Unchanged from None
-    except (exceptions.BaseError, OSError, TypeError, ValueError) as error:
-        raise _failure(error) from None
-
-
-def _failure(error: Exception) -> Failure:
-    text = str(error).partition("\n\nDebug source:")[0]
-    if status := _STATUS.search(text):  # the rest of an error's body may quote the credentials
-        code = int(status[1][:3])
-        kind = _RangeRefused if code == 416 else Failure
-        reason = f"HTTP {status[1].strip()}" + (f" ({status[2]})" if status[2] else "")
-        return kind(reason, missing=code == 404, transient=code == 429 or code >= 500, retried=True)
-    if "NotPartial" in str(error) or "UnexpectedRange" in str(error):
-        return _RangeRefused(text)
-    return Failure(text, transient="HTTP error" in text, retried=True)

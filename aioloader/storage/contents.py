@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from aioloader.errors import AioloaderError, FormatError
 from aioloader.runtime import blocking
 
+ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+
 _PIECE_BYTES = 256 * 1024
 
 
@@ -22,11 +24,8 @@ class Compression(NamedTuple):
 
 _COMPRESSIONS = (
     Compression("gzip", re.compile(rb"\x1f\x8b\x08"), "gzip"),
-    Compression(
-        "zstd",
-        re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),  # a frame, or a skippable one
-        "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
-    ),
+    # A frame, or a skippable one.
+    Compression("zstd", re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"), ZSTD_MODULE),
     Compression("bzip2", re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"), "bz2"),
     Compression("xz", re.compile(rb"\xfd7zXZ\x00"), "lzma"),
 )

@@ -14,8 +14,8 @@ _MOST_FILES, _MOST_BYTES = 64, 8 * 1024**3
 class Copy:
     """Its file has no name, and is closed when the last reader lets go."""
 
-    def __init__(self, version: str | None) -> None:
-        self.info = Info(0, version)
+    def __init__(self, info: Info) -> None:
+        self.info = info._replace(size=0)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 

@@ -22,7 +22,7 @@ class Host:
         self.throttle = Throttle(most)
         self.latencies = Latencies()
         self.active = 0
-        self.honours_ranges = False
+        self.honours_ranges = self.has_answered = False
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
         self._arrivals = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
@@ -37,10 +37,13 @@ class Host:
         return free
 
     async def acquire(self, ticket: int, clock: PausableClock) -> None:
-        """`clock` stands still in the queue, but not through a pause that the host asked for."""
+        """`clock` stands still in the queue, but not through a pause that the host asked for.
+
+        The wait for a quota to be renewed counts as queueing.
+        """
         if not self._waiting and self._try_acquire():
             return
-        if (pause := self._pause_left()) > 0:
+        if (pause := self._pause_left()) > 0 and not self.throttle.awaits_quota:
             async with aside(queueing=False):
                 await asyncio.sleep(pause)
         turn = asyncio.get_running_loop().create_future()

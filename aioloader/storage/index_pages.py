@@ -15,7 +15,7 @@ _PAGES_AT_ONCE = 64
 
 
 async def list_web_folder(
-    folder: str, depth: int | None, read: Callable[[str], Awaitable[bytes]]
+    folder: str, depth: int | None, folders: bool, read: Callable[[str], Awaitable[bytes]]
 ) -> AsyncGenerator[list[str], None]:
     async def entries(subfolder: str) -> list[str]:
         page = locations.join(folder, subfolder)
@@ -32,7 +32,7 @@ async def list_web_folder(
                 if isinstance(page, BaseException):
                     raise page
                 below += [path for path in page if path.endswith("/")]
-                yield [path for path in page if not path.endswith("/")]
+                yield [path for path in page if folders or not path.endswith("/")]
         level = below
     if level and depth is None:
         where = locations.shown(folder)

@@ -1,6 +1,7 @@
 """What every source of bytes offers."""
 
-from collections.abc import AsyncGenerator
+import itertools
+from collections.abc import AsyncGenerator, Iterable
 from typing import NamedTuple, Protocol
 
 
@@ -10,6 +11,8 @@ class Info(NamedTuple):
     size: int | None
     version: str | None
     """Changes when the content does."""
+    open_ended: bool = False
+    """Only the closing of its connection marks its end, so a cut can't be seen."""
 
     @property
     def pins_bytes(self) -> bool:
@@ -29,10 +32,14 @@ class Store(Protocol):
     never mix old bytes with new.
     """
 
-    def list(self, folder: str, depth: int | None = None) -> AsyncGenerator[list[str], None]:
+    def list(
+        self, folder: str, depth: int | None = None, folders: bool = False
+    ) -> AsyncGenerator[list[str], None]:
         """Pages of the visible files, at most `depth` levels down, in no particular order.
 
         They are relative to `folder`, with slashes, and `locations.join` makes locations of them.
+        With `folders`, a remote store also names folders, each with a closing slash: at least
+        those that no visible file lies in, and some of them more than once.
         """
 
     async def stat(self, location: str) -> Info: ...
@@ -50,3 +57,17 @@ class Store(Protocol):
 
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
+
+
+def visible(paths: Iterable[str], depth: int | None, folders: bool) -> list[str]:
+    """What `Store.list` gives of these files and folders. A hidden one still shows its parent."""
+    found = []
+    for path in paths:
+        steps = path.split("/")
+        if any(map(is_hidden, steps)):
+            steps = [*itertools.takewhile(lambda step: not is_hidden(step), steps), ""]
+            path = "/".join(steps)
+        levels = len(steps) - steps.count("")
+        if levels and levels <= (depth or levels) and (folders or steps[-1]):
+            found.append(path)
+    return found

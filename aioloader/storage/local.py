@@ -95,7 +95,9 @@ def walk(
 
 
 class LocalStore:
-    async def list(self, folder: str, depth: int | None = None) -> AsyncGenerator[list[str], None]:
+    async def list(
+        self, folder: str, depth: int | None = None, folders: bool = False
+    ) -> AsyncGenerator[list[str], None]:
         paths = (path.replace(os.sep, "/") for path in walk(folder, "", depth))
         while page := await shared_pool.run(lambda: [*itertools.islice(paths, _PAGE)]):
             yield page

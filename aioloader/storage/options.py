@@ -9,8 +9,10 @@ from typing import Any
 from aioloader import arguments
 
 DEFAULT_MAX_BYTES = 128 * 1024 * 1024
+DEFAULT_RETRIES = 10
+"""If a fifth of all requests fail, one read in 50 million then does."""
 
-_ENDPOINT_KEY = re.compile("endpoint|account_name|base_url", re.IGNORECASE)
+_ENDPOINT_KEY = re.compile("endpoint|account_name|base_url|^profile$", re.IGNORECASE)
 _ENDPOINT_VARIABLES = (
     *("AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"),
     *("AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_ENDPOINT"),
@@ -19,11 +21,21 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
+@dataclass(slots=True)
+class Learnt:
+    """What a dataset has learnt of its servers. It outlasts the connections, and is pickled."""
+
+    witnesses: dict[str, str] = field(default_factory=dict)
+    """For each origin that has answered, a location that it served."""
+    commits: dict[tuple[str, str], str] = field(default_factory=dict)
+    """For a repository on the hub and a branch, the commit that is read."""
+
+
 @dataclass(frozen=True, slots=True)
 class Options:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    retries: int = 10
-    """If a fifth of all requests fail, one read in 50 million then does."""
+    retries: int | None = None
+    """None stands for `DEFAULT_RETRIES`, and for no limit while the whole host is down."""
     max_bytes: int | None = None
     per_host: int = 128
     connect_timeout: float = 10.0
@@ -31,6 +43,7 @@ class Options:
     timeout: float = 300.0
     hedge: bool = True
     cloud: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    learnt: Learnt = field(default_factory=Learnt, repr=False, compare=False)
 
     @classmethod
     def parse(cls, storage_options: Mapping[str, Any] | None, **arguments_given: Any) -> "Options":
@@ -50,7 +63,12 @@ class Options:
         """The servers and accounts that these options or the environment put buckets on."""
         given = {**self.cloud, **(self.cloud.get("config") or {})}
         named = [str(value) for key, value in given.items() if _ENDPOINT_KEY.search(key)]
-        return sorted(named or filter(None, map(os.environ.get, _ENDPOINT_VARIABLES)))
+        has_keys = "AWS_ACCESS_KEY_ID" in os.environ or any("key" in key.lower() for key in given)
+        variables = (
+            *_ENDPOINT_VARIABLES,
+            *["AWS_PROFILE"] * (not has_keys),
+        )  # it may name a server
+        return sorted(named or filter(None, map(os.environ.get, variables)))
 
 
 def _headers(name: str, headers: Any) -> dict[str, str]:

@@ -33,6 +33,8 @@ class Throttle:
         self.limit: float = most
         self._most = most
         self.paused_until = self._calm_from = -math.inf
+        self.awaits_quota = False
+        """Why it was last paused."""
         self._in_flight = self._refusals = 0
 
     def pause(self, now: float, seconds: float) -> None:

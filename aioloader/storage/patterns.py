@@ -94,8 +94,10 @@ async def expand(store: Store, location: str) -> list[str]:
     return await shared_pool.run(list, places)
 
 
-async def list_all(store: Store, folder: str, depth: int | None = None) -> list[str]:
-    return [path async for page in store.list(folder, depth) for path in page]
+async def list_all(
+    store: Store, folder: str, depth: int | None = None, folders: bool = False
+) -> list[str]:
+    return [path async for page in store.list(folder, depth, folders) for path in page]
 
 
 async def _exists(store: Store, location: str) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import weakref
 from collections.abc import AsyncGenerator, Callable
@@ -57,13 +58,17 @@ class RemoteStore:
             await transport.close()
             _open_transports.discard(transport)
 
-    async def list(self, folder: str, depth: int | None = None) -> AsyncGenerator[list[str], None]:
+    async def list(
+        self, folder: str, depth: int | None = None, folders: bool = False
+    ) -> AsyncGenerator[list[str], None]:
         if (scheme := locations.check_remote(folder).scheme) in locations.WEB_SCHEMES:
-            pages = list_web_folder(folder, depth, self._read_index_page)
+            pages = list_web_folder(folder, depth, folders, self._read_index_page)
         elif scheme == locations.HUB_SCHEME:
-            pages = (await self._transport(_load_hub)).list(folder, depth, self._read_index_page)
+            hub = await self._transport(_load_hub)
+            pages = hub.list(folder, depth, folders, self._read_index_page)
         else:
-            pages = (await self._transport(_load_cloud)).list(folder, depth)
+            cloud = await self._transport(_load_cloud)
+            pages = cloud.list(folder, depth, folders, self._read_index_page)
         try:
             async with contextlib.aclosing(pages):
                 async for page in pages:
@@ -108,28 +113,38 @@ class RemoteStore:
                 start += len(chunk)
                 yield chunk
             return
-        with contextlib.closing(await self.transfer(location, start, version)) as transfer:
+        with contextlib.closing(
+            await self.transfer(Request(location, start, None, version))
+        ) as transfer:
             while chunk := await transfer.chunk():
                 yield chunk
 
-    async def transfer(self, location: str, start: int, version: str | None) -> Transfer:
+    async def transfer(self, request: Request) -> Transfer:
         """As `chunks`, for a reader that also needs the size and version that come with them."""
-        request = Request(location, start, None, version)
-        link = await self._link(location)
+        link = await self._link(request.location)
         return Transfer(link, request, next(self._tickets), self._options.max_bytes)
 
     async def fetch(self, request: Request) -> Content:
         link = await self._link(request.location)
         if request.ranged and not link.host.honours_ranges:
             # One at a time, in case each would bring the whole file.
-            async with holding(self._probes.setdefault(request.location, asyncio.Lock())):
+            async with self._probing(request):
                 if not (link.host.honours_ranges or self._copies.get(request.location)):
                     return await self._probe(link, request)
         if copy := self._copies.get(request.location):
             return await _read_copy(copy, request)
 
         cap = (self._options.max_bytes or DEFAULT_MAX_BYTES) if request.stop is None else None
-        return await HedgedTransfer(link, request, next(self._tickets), cap, self._hedges).read()
+        content = await HedgedTransfer(link, request, next(self._tickets), cap, self._hedges).read()
+        if content.info.size is not None or not request.ranged:
+            return content
+        # A host that gives ranges of other files sends an encoded one whole, and of unknown size.
+        async with self._probing(request):
+            copy = self._copies.get(request.location)
+            return await (_read_copy(copy, request) if copy else self._probe(link, request))
+
+    def _probing(self, request: Request) -> contextlib.AbstractAsyncContextManager[None]:
+        return holding(self._probes.setdefault(request.location, asyncio.Lock()))
 
     async def _probe(self, link: Link, request: Request) -> Content:
         transfer = Transfer(link, request, next(self._tickets), self._options.max_bytes, widen=True)
@@ -138,7 +153,7 @@ class RemoteStore:
             if not transfer.widened:
                 return Content(chunk + (await transfer.read()).data, transfer.info)
             with translated("keep a temporary copy of", locations.shown(request.location)):
-                copy = Copy(transfer.info.version)
+                copy = Copy(transfer.info)
                 while chunk:
                     await copy.append(chunk)
                     chunk = await transfer.chunk()
@@ -169,10 +184,10 @@ def _load_web() -> "type[Web]":
     return Web
 
 
-def _load_hub() -> "type[Hub]":
-    from aioloader.storage.hub import Hub
+def _load_hub() -> "Callable[[Options], Hub]":
+    from aioloader.storage.hub import Hub, find_token
 
-    return Hub
+    return functools.partial(Hub, token=find_token())
 
 
 def _load_cloud() -> "type[Cloud]":

@@ -50,8 +50,10 @@ class Storage:
     def _store(self, location: str) -> Store:
         return self.remote if locations.is_remote(location) else self._local
 
-    def list(self, folder: str, depth: int | None = None) -> AsyncGenerator[list[str], None]:
-        return self._store(folder).list(folder, depth)
+    def list(
+        self, folder: str, depth: int | None = None, folders: bool = False
+    ) -> AsyncGenerator[list[str], None]:
+        return self._store(folder).list(folder, depth, folders)
 
     async def stat(self, location: str) -> Info:
         return await self._store(location).stat(location)

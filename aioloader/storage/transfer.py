@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from aioloader.runtime.clock import PausableClock
 from aioloader.runtime.lanes import aside
-from aioloader.storage import pacing
 from aioloader.storage.hosts import Host, Hosts
 from aioloader.storage.interface import Content, Info
 from aioloader.storage.options import Options
+from aioloader.storage.retries import Retries, note_answer
 from aioloader.storage.transport import (
     ChangedError,
     Failure,
@@ -45,7 +45,7 @@ class Transfer:
     ) -> None:
         self._link, self._request, self._ticket, self._cap = link, request, ticket, cap
         self._may_widen, self.widened = widen, False
-        self.info = Info(None, None)
+        self.info, self.encoded = Info(None, None), False
         self._heard_at: float | None = None
         """When the request in flight was sent or last brought bytes."""
         self._position = request.start
@@ -53,8 +53,9 @@ class Transfer:
         self._checksum = 0
         self._reply: Reply | None = None
         self._reply_position = self._reply_checksum = 0
-        self._holds_slot = self._sequential = False
-        self._failures = self._tries = 0
+        self._holds_slot = self._sequential = self._trusts_version = False
+        self._tries = 0
+        self._retries: Retries | None = None
         self._failed_at = request.start
         self._clock = PausableClock(monotonic)
         self._seconds_left, self._renewed_at = link.options.timeout, request.start
@@ -130,9 +131,8 @@ class Transfer:
                     failure = self._interrupted()
                 except Failure as error:
                     failure = error
-                self._note_refusal(failure)
-                self.close()
                 delay = self._delay_after(failure)
+                self.close()
         finally:
             self._alarm = None
             self._link.watchdog.discard(self)
@@ -140,21 +140,27 @@ class Transfer:
         raise failure.for_user("read", self._request.location, self._tries)
 
     async def _ask(self) -> Reply:
-        transport, host, hosts, _, _ = self._link
+        transport, host, hosts, _, options = self._link
         await host.acquire(self._ticket, self._clock)
         self._holds_slot = True
         self._tries += 1
         request = self._request
+        if self._retries is not None and (witness := self._retries.witness):
+            self._heard_at = monotonic()
+            await self._ask_witness(witness)
+            self._retries.host_is_up()
         resuming = self._position > request.start
         if resuming:
             # Without a version, only the bytes themselves can show that the file is the same.
-            start = self._position if self.info.pins_bytes else request.start
+            start = self._position if self._trusts_version else request.start
             request = request._replace(start=start, unless=None)
         self._heard_at = sent = monotonic()
         self._reply = reply = await transport.request(request, hosts.may_keep_alive(host))
         self._heard_at = monotonic()
         host.latencies.add(self._heard_at - sent)
         host.throttle.served(asyncio.get_running_loop().time())
+        if not host.has_answered and options.retries is None:
+            note_answer(host, options, request.location)
         if request.ranged and reply.info.size != 0:
             host.honours_ranges = not reply.whole
         if self._sequential:
@@ -163,8 +169,17 @@ class Transfer:
         (self._check_same_file if resuming else self._begin)(reply)
         return reply
 
+    async def _ask_witness(self, location: str) -> None:
+        """It raises only if the host is down: a plain refusal is an answer too."""
+        try:
+            (await self._link.transport.request(Request(location, 0, 1), False)).close()
+        except Failure as failure:
+            if failure.transient or failure.code == "unknown_host":
+                raise
+
     def _begin(self, reply: Reply) -> None:
-        self.info, request = reply.info, self._request
+        self.info, self.encoded, request = reply.info, reply.encoded, self._request
+        self._trusts_version = self.info.pins_bytes and not self.encoded
         if self.info.version is not None:
             request.check_version(self.info.version)  # the server may ignore conditions
         if self._may_widen and reply.whole:
@@ -175,10 +190,13 @@ class Transfer:
         self._check_cap(self._end or 0)
 
     def _check_same_file(self, reply: Reply) -> None:
-        size, version = self.info
-        resized = None not in (size, reply.info.size) and size != reply.info.size
+        size, version, _ = self.info
+        now = reply.info.size
+        resized = now is not None and (now < self._position if size is None else now != size)
         if resized or (self.info.pins_bytes and version != reply.info.version):
             raise ChangedError.at(self._request.location)
+        if reply.info.open_ended and size is None:
+            self.info = self.info._replace(open_ended=True)
 
     def _check_cap(self, end: int) -> None:
         if self._cap is not None and end - self._request.start > self._cap:
@@ -190,7 +208,7 @@ class Transfer:
             chunk = await reply.chunk()
             self._heard_at = monotonic()
             if not chunk:
-                if self.info.size is not None:
+                if self._position < (self.info.size or reply.info.size or 0):
                     raise Failure.dropped("the body was cut short")
                 if self._reply_position < self._position > self._request.start:
                     raise ChangedError.at(self._request.location)
@@ -199,7 +217,7 @@ class Transfer:
                 fresh = fresh if end is None else fresh[: end - self._position]
                 self._position += len(fresh)
                 self._check_cap(self._position)
-                if not self.info.pins_bytes:
+                if not self._trusts_version:
                     self._checksum = zlib.crc32(fresh, self._checksum)
                 return fresh
         return b""
@@ -209,32 +227,17 @@ class Transfer:
         first, self._reply_position = self._reply_position, self._reply_position + len(chunk)
         if first >= self._position:
             return chunk
-        if not self.info.pins_bytes:
+        if not self._trusts_version:
             repeated = chunk[max(0, self._request.start - first) : self._position - first]
             self._reply_checksum = zlib.crc32(repeated, self._reply_checksum)
             if self._reply_position >= self._position and self._reply_checksum != self._checksum:
                 raise ChangedError.at(self._request.location)
         return chunk[self._position - first :]
 
-    def _note_refusal(self, failure: Failure) -> None:
-        """Before the slot is freed, or the next in the queue would be sent straight into it."""
-        host, now, pause = self._link.host, asyncio.get_running_loop().time(), failure.retry_after
-        if not failure.transient or (pause or 0) > pacing.LONGEST_RETRY_AFTER_SECONDS:
-            return
-        if failure.throttled:
-            host.throttle.refused(now, pause, host.active)
-        elif pause:
-            host.throttle.pause(now, pause)
-
     def _delay_after(self, failure: Failure) -> float | None:
-        """Seconds to wait, or None to give up. The count of failures restarts on progress."""
+        """Before the slot is freed, or the next in the queue would be sent into a refusal."""
+        _, host, _, _, options = self._link
+        self._retries = self._retries or Retries(host, options, self._request.location)
         progressed, self._failed_at = self._position > self._failed_at, self._position
-        self._failures = 1 if progressed else self._failures + 1
-        spent = self._failures > self._link.options.retries or (failure.retried and not progressed)
-        wish = failure.retry_after or 0.0
-        too_late = (
-            wish > pacing.LONGEST_RETRY_AFTER_SECONDS or self._clock.now() + wish > self._deadline
-        )
-        if spent or too_late or not failure.transient:
-            return None
-        return max(wish, pacing.backoff(self._failures))
+        now, seconds_left = asyncio.get_running_loop().time(), self._deadline - self._clock.now()
+        return self._retries.delay_after(failure, progressed, now, seconds_left)

@@ -1,11 +1,13 @@
 """One request, as HTTP and the object stores both make it. Retrying is not their business."""
 
 import socket
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 from aioloader.errors import SourceNotFoundError, StorageError, printable
 from aioloader.storage import locations
 from aioloader.storage.interface import Info
+
+TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
 
 
 class Request(NamedTuple):
@@ -16,6 +18,8 @@ class Request(NamedTuple):
     """Fail if the file has another."""
     unless: str | None = None
     """Raise `Unchanged` if the file has this version."""
+    raw: bool = False
+    """Leave a Content-Encoding as it is."""
 
     @property
     def ranged(self) -> bool:
@@ -34,6 +38,8 @@ class Reply(Protocol):
     """Where in the file the body begins."""
     whole: bool
     """The body is the whole file, whatever was asked for."""
+    encoded: bool
+    """It came with a Content-Encoding, so no range of it can be asked for."""
 
     async def chunk(self) -> bytes:
         """More of the body, or nothing at its end."""
@@ -43,7 +49,7 @@ class Reply(Protocol):
 
 class Transport(Protocol):
     times_itself: bool
-    """It enforces the idle timeout, and is silent while it retries."""
+    """It enforces the idle timeout."""
 
     async def request(self, request: Request, keep_alive: bool) -> Reply: ...
 
@@ -63,7 +69,6 @@ class Failure(Exception):
         *,
         code: str = "bad_reply",
         transient: bool = False,
-        retried: bool = False,
         missing: bool = False,
         throttled: bool = False,
         retry_after: float | None = None,
@@ -73,11 +78,22 @@ class Failure(Exception):
         self.code = code
         """The kind of cause, as a ledger names it."""
         self.transient = transient
-        self.retried = retried
-        """The transport has already used up the retries."""
         self.missing = missing
         self.throttled = throttled
         self.retry_after = retry_after
+        self.over_quota = False
+        """The wait is the service's ordinary way of working, and so counts towards no timeout."""
+
+    @classmethod
+    def of_status(cls, status: int, reason: str, retry_after: float | None = None) -> Self:
+        return cls(
+            reason,
+            code=f"http_{status}",
+            transient=status in TRANSIENT_STATUSES,
+            missing=status in (404, 410),
+            throttled=status == 429,
+            retry_after=retry_after,
+        )
 
     @classmethod
     def too_large(cls, cap: int) -> "Failure":
@@ -122,7 +138,7 @@ class ChangedError(StorageError):
 class EmptyReply:
     """The answer to a range that starts at or past the end."""
 
-    whole = False
+    whole = encoded = False
 
     def __init__(self, info: Info, start: int) -> None:
         self.info, self.start = info, start

@@ -1,6 +1,8 @@
 """A folder's files for a scan: walked if it is local, and otherwise from one listing."""
 
 import bisect
+import os
+import re
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
@@ -14,8 +16,8 @@ class Tree(Protocol):
 
     root: str
 
-    def top(self) -> tuple[list[str], list[str]]:
-        """The sorted names of the root's folders, and of its files."""
+    def top(self, folder: str = "") -> tuple[list[str], list[str]]:
+        """The sorted names of the folders, empty ones too, and of the files in a folder."""
 
     def walk(self, folder: str) -> Iterator[str]:
         """The files under one of those folders, or under "" for all, relative to the root."""
@@ -27,7 +29,7 @@ async def open_tree(store: Store, location: str, is_file: Callable[[str], bool])
     if pattern:
         paths = list(await patterns.find(store, root, pattern, is_file))
     elif locations.is_remote(root):
-        paths = await patterns.list_all(store, root)
+        paths = await patterns.list_all(store, root, folders=True)
     else:
         return _LocalTree(root)
     return await shared_pool.run(_ListedTree, root, paths)
@@ -37,25 +39,41 @@ class _LocalTree:
     def __init__(self, root: str) -> None:
         self.root = root
 
-    def top(self) -> tuple[list[str], list[str]]:
-        return local.list_folder(self.root)
+    def top(self, folder: str = "") -> tuple[list[str], list[str]]:
+        return local.list_folder(os.path.join(self.root, folder) if folder else self.root)
 
     def walk(self, folder: str) -> Iterator[str]:
         return local.walk(self.root, folder)
 
 
 class _ListedTree:
+    """Among its paths, those that end in a slash are folders."""
+
     def __init__(self, root: str, paths: list[str]) -> None:
         self.root = root
-        self._paths = sorted(paths, key=patterns.walk_order)
+        self._paths = sorted(paths, key=_order)
 
-    def top(self) -> tuple[list[str], list[str]]:
-        folders = {path.partition("/")[0] for path in self._paths if "/" in path}
-        return sorted(folders), [path for path in self._paths if "/" not in path]
+    def top(self, folder: str = "") -> tuple[list[str], list[str]]:
+        start = len(folder) + bool(folder)
+        names = [_as_on_disk(path)[start:] for path in self._under(folder)]
+        folders = {name.partition("/")[0] for name in names if "/" in name}
+        return sorted(folders), [name for name in names if name and "/" not in name]
 
     def walk(self, folder: str) -> Iterator[str]:
+        return (path for path in self._under(folder) if not path.endswith("/"))
+
+    def _under(self, folder: str) -> Iterator[str]:
         paths, prefix = self._paths, f"{folder}/" if folder else ""
-        place = bisect.bisect_left(paths, patterns.walk_order(prefix), key=patterns.walk_order)
-        while place < len(paths) and paths[place].startswith(prefix):
+        place = bisect.bisect_left(paths, _order(prefix), key=_order)
+        while place < len(paths) and _as_on_disk(paths[place]).startswith(prefix):
             yield paths[place]
             place += 1
+
+
+def _as_on_disk(path: str) -> str:
+    """In a bucket's key, two slashes in a row stay two."""
+    return (re.sub("//+", "/", path) if "//" in path else path).lstrip("/")
+
+
+def _order(path: str) -> str:
+    return patterns.walk_order(_as_on_disk(path))
