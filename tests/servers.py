@@ -39,7 +39,7 @@ class Exchange(BaseHTTPRequestHandler):
         except OSError:  # the client has gone
             self.close_connection = True
 
-    do_HEAD = do_GET
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
     @contextlib.contextmanager
     def counted(self):
@@ -102,8 +102,8 @@ class Exchange(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     request_queue_size = 1024
 
-    def __init__(self, files=None, answer=Exchange.file, tls=None):
-        super().__init__(("127.0.0.1", 0), Exchange)
+    def __init__(self, files=None, answer=Exchange.file, tls=None, port=0):
+        super().__init__(("127.0.0.1", port), Exchange)
         if tls is not None:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.files, self.answer = files or {}, answer

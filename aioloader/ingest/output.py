@@ -33,20 +33,14 @@ Entry = dict[str, Any]
 """A ledger's row."""
 
 
-def scrubbed(value: Any) -> Any:
-    """A ledger's row or a sample, without the secrets in its URLs. Shards and ledgers get shared."""
+def scrubbed(value: Any, name: str = "") -> Any:
+    """A ledger's row or a sample without the secrets in its URLs, since those get shared."""
     if isinstance(value, dict):
-        return {
-            name: without_secrets(part)
-            if name in ("url", "final_url") and isinstance(part, str)
-            else scrubbed(part)
-            for name, part in value.items()
-        }
+        return {name: scrubbed(part, name) for name, part in value.items()}
     if isinstance(value, list):
         return list(map(scrubbed, value))
-    if isinstance(value, str) and "://" in value:
-        return locations.URL_IN_TEXT.sub(lambda url: without_secrets(url[0]), value)
-    return value
+    is_url = isinstance(value, str) and (name == "url" or locations.is_remote(value.lstrip()))
+    return without_secrets(value.lstrip()) if is_url and ("@" in value or "=" in value) else value
 
 
 def entry_for(attempt: Attempt) -> Entry:

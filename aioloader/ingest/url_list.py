@@ -16,6 +16,7 @@ from aioloader.formats.shared.part import Piece
 from aioloader.formats.text import TextDataset
 from aioloader.ingest.rows import Row
 from aioloader.ingest.settings import Recipe
+from aioloader.storage import locations
 from aioloader.storage.files import File
 
 # These decide a list's fingerprint, so changing one needs a new version of the manifest.
@@ -102,7 +103,7 @@ class UrlList:
             except FormatError:
                 self._as_text = self._as_text if self._as_text._has_blocks() else None
         if isinstance(sample, Exception):
-            return Row(number, "", problem=describe(sample))
+            return Row(number, "", problem=locations.scrubbed(describe(sample)))
         recipe = self._recipe
         url = _text(sample["text" if self._lines else recipe.url_column]).strip("\ufeff \t\r\n")
         return Row(

@@ -15,7 +15,7 @@ _SCHEMES = (*WEB_SCHEMES, *CLOUD_SCHEMES, HUB_SCHEME)
 
 # Two letters at least, or a Windows drive would pass for a scheme.
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
-URL_IN_TEXT = re.compile(r"https?://[^\s\"']+", re.IGNORECASE)
+_URL_IN_TEXT = re.compile(r"https?://[^\s\"']+", re.IGNORECASE)
 _HOST = re.compile(r"(\[.*\]|[^:]*)(:\d+)?")
 _QUERY = re.compile(r"[?#].*", re.DOTALL)
 
@@ -110,7 +110,7 @@ def shown_as_url(text: str) -> str:
 
 def scrubbed(text: str) -> str:
     """Another library's message, with the URLs in it made safe."""
-    return URL_IN_TEXT.sub(lambda match: shown(match[0]), text)
+    return _URL_IN_TEXT.sub(lambda match: shown(match[0]), text)
 
 
 def check_remote(location: str) -> Parts:
