@@ -224,7 +224,7 @@ def test_encoded_audio_can_ask_for_a_rate_and_channels():
 
 async def test_a_clip_that_asks_for_a_rate_is_saved_at_that_rate(tmp_path):
     dataset = al.as_dataset([{"audio": al.EncodedAudio(written("FLAC"), 16_000, 1)}])
-    await al.save(dataset, tmp_path / "saved", format="tar")
+    await al.save(dataset, tmp_path / "saved" / "{:05d}.tar")
     saved = al.load(tmp_path / "saved")[0]["audio"]
     assert saved.sample_rate == 16_000
     np.testing.assert_array_equal(saved.samples, dataset[0]["audio"].samples, strict=True)

@@ -171,7 +171,7 @@ def test_no_damage_to_a_real_jpeg_gives_a_pixel_that_was_not_written(data, reque
 
     photos, trials = sorted((data / "photos").glob("*/*")), 5000
     if not request.config.option.thorough:
-        trials = 150
+        trials = 200
     paths = al.Compose([]), al.Compose([al.RandomResizedCrop(48)])
     unwritten, decoded = [], 0
     for seed in range(trials):
