@@ -9,6 +9,7 @@ from benchmarks import (
     accuracy,
     arrays,
     augmentation,
+    checkouts,
     formats,
     image_steps,
     ingestion,
@@ -53,6 +54,7 @@ WORKLOADS = {
     "stream-memory": memory.streams,
     "memory": lambda *_: memory.limits(),
     "accuracy": lambda folder, _: accuracy.against_torchvision(folder),
+    "checkout": checkouts.against_checkout,
 }
 
 

@@ -5,6 +5,7 @@ import functools
 import gc
 import os
 import statistics
+import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping
@@ -116,13 +117,19 @@ def alternate(contenders: Mapping[str, Callable[[], Any]], rounds: int) -> dict[
 
 
 def alternate_in_processes(
-    contenders: Mapping[str, Callable[[], Any]], rounds: int
+    contenders: Mapping[str, Callable[[], Any]],
+    rounds: int,
+    checkouts: Mapping[str, str] | None = None,
 ) -> dict[str, Rounds]:
     """As `alternate`, with a process each. A peer that forks would make all others' memory
-    copy-on-write, and one that starts thread pools would leave them spinning."""
+    copy-on-write, and one that starts thread pools would leave them spinning.
+
+    `checkouts` names, for some contenders, the folder from which they import aioloader.
+    """
+    checkouts, spawn = checkouts or {}, get_context("spawn")
     with contextlib.ExitStack() as stack:
         pools = {
-            name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"), _quieten))
+            name: stack.enter_context(ProcessPoolExecutor(1, spawn, _start, [checkouts.get(name)]))
             for name in contenders
         }
         # Reading memory maps is slow, so the warm-up is watched in place of a timed round.
@@ -142,7 +149,10 @@ def alternate_in_processes(
     return seconds
 
 
-def _quieten() -> None:
+def _start(checkout: str | None) -> None:
+    if checkout is not None:
+        sys.path.insert(0, checkout)
+        assert __import__("aioloader").__file__.startswith(os.path.abspath(checkout))
     warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
 
 
