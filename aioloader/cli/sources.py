@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 import aioloader as al
+from aioloader import errors
 from aioloader.formats.detection import FORMATS
 
 SOURCE_HELP = "a file, folder, pattern or URL, in any format that al.load reads"
@@ -42,6 +43,8 @@ def _option(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not (equals and name.isidentifier()):
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    if name in ("split", "config"):  # names, even if they look like numbers
+        return name, value
     try:
         return name, json.loads(
             {"True": "true", "False": "false", "None": "null"}.get(value, value)
@@ -59,4 +62,4 @@ def open_source(source: str, options: argparse.Namespace, **more: Any) -> al.Dat
 
 def printable(text: str) -> str:
     """A file's text must not be able to steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return errors.printable(text).replace("\n", "\\n")

@@ -5,26 +5,43 @@ from typing import Any
 
 import numpy as np
 
+from aioloader import arguments
 from aioloader.datasets.adapter import as_dataset
 from aioloader.datasets.base import Dataset, Derived, Route
+from aioloader.errors import AioloaderError
 from aioloader.sample import Indices
 from aioloader.sampling.blocks import Layout
 
 
+class ClassesDifferError(AioloaderError, ValueError):
+    """Either the data or the way it was opened may be at fault."""
+
+
 class Concatenation(Derived):
-    def __init__(self, parents: list[Dataset]) -> None:
-        self._parents = parents
+    def __init__(self, parents: list[Dataset], check_classes: bool = True) -> None:
+        self._parents, self._check_classes = parents, check_classes
         routes = [parent._routes_to_sources() for parent in parents]
         self._own_routes = [route for of_parent in routes for route in of_parent]
         self._first_routes = np.cumsum([0, *map(len, routes)])
         self._edges: Indices | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Concatenation, (self._parents,)
+        return Concatenation, (self._parents, self._check_classes)
 
     def __len__(self) -> int:
-        self._edges = np.cumsum([0, *map(len, self._parents)])
-        return int(self._edges[-1])
+        edges = np.cumsum([0, *map(len, self._parents)])
+        if self._edges is None and self._check_classes:
+            _shared_classes(self._parents)
+        self._edges = edges
+        return int(edges[-1])
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names that the datasets share."""
+        names = _shared_classes(self._parents) if self._check_classes else []
+        if not names or not all(map(_classes_of, self._parents)):
+            raise AttributeError("classes")
+        return names
 
     def _routes_to_sources(self) -> list[Route]:
         return self._own_routes
@@ -49,11 +66,35 @@ class Concatenation(Derived):
         return routes, located
 
 
-def concat(datasets: Iterable[Any]) -> Dataset:
-    """A view of several datasets, one after another. Each keeps its transforms and its loop."""
+def _classes_of(dataset: Dataset) -> list[str]:
+    names: Any = getattr(dataset, "classes", None)
+    named = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    return list(names) if named else []
+
+
+def _shared_classes(parents: Iterable[Dataset]) -> list[str]:
+    """The longest list of names, of which each of the others must be the start."""
+    lists = list(map(_classes_of, parents))
+    longest = max(lists, key=len)
+    for names in lists:
+        for label, (ours, theirs) in enumerate(zip(longest, names, strict=False)):
+            if ours != theirs:
+                raise ClassesDifferError(
+                    f'label {label} means "{ours}" in one of the datasets and "{theirs}" in '
+                    "another. Give each folder the same classes=, or pass check_classes=False to "
+                    "concat if you map the labels yourself"
+                )
+    return longest
+
+
+def concat(datasets: Iterable[Any], *, check_classes: bool = True) -> Dataset:
+    """A view of several datasets, one after another. Each keeps its transforms and its loop.
+
+    A label that their `classes` give two names is an error, unless `check_classes` is False.
+    """
     if isinstance(datasets, Dataset):
         raise TypeError("concat takes a list of datasets")
     parents = [as_dataset(dataset) for dataset in datasets]
     if not parents:
         raise ValueError("concat needs at least one dataset")
-    return Concatenation(parents)
+    return Concatenation(parents, arguments.flag("check_classes", check_classes))

@@ -35,10 +35,6 @@ class FileDataset(BlockingDataset, Generic[Index]):
         unconnected = copy.copy(self._file_storage)
         return {**vars(self), "_file_scan": None, "_file_storage": unconnected}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        FileDataset.__init__(self, Options(), None, remote=False)  # for what older pickles lack
-        vars(self).update(state)
-
     async def _make_index(self, storage: Storage) -> Index:
         raise NotImplementedError
 

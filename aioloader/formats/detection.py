@@ -6,13 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 
 from aioloader.errors import FormatError, SourceNotFoundError
-from aioloader.formats import hdf5, tfrecord
+from aioloader.formats import hdf5, metadata, tfrecord
 from aioloader.formats.arrays import NpyDataset, TokenDataset
 from aioloader.formats.audio_folder import AudioFolder
 from aioloader.formats.csv.dataset import CsvDataset
 from aioloader.formats.folders import ClassFolder
 from aioloader.formats.image_folder import ImageFolder
 from aioloader.formats.json import JsonDataset
+from aioloader.formats.layout import refusals, side_files
+from aioloader.formats.layout.wanted import Wanted
 from aioloader.formats.msgpack import MsgpackDataset
 from aioloader.formats.parquet.dataset import ParquetDataset
 from aioloader.formats.parquet.mnist import MnistDataset
@@ -70,9 +72,9 @@ def by_names(entries: Sequence[str]) -> str | None:
     return named[0] if named else None
 
 
-def by_looking(files: Files, entry: str) -> str:
-    """It blocks."""
-    paths = files.call(lambda storage: _some_files(storage, entry))
+def by_looking(files: Files, entry: str, wanted: Wanted, alone: bool) -> str:
+    """By the first entry of a source, which may be `alone` in it. It blocks."""
+    paths = _some_files(files, entry, wanted, alone)
     if any(sources.name_of(path).endswith((".arrow", ".feather")) for path in paths):
         raise FormatError(
             f"{locations.shown(entry)} is or holds Arrow files, which aren't read. Write them with "
@@ -113,15 +115,40 @@ def _rivals(counts: Counter[str], paths: list[str]) -> Counter[str]:
     return main + tables if main.total() <= _FEW and beside_tables else main
 
 
-async def _some_files(storage: Storage, entry: str) -> list[str]:
-    paths = await patterns.expand(storage, entry)
-    if await sources.is_folder(storage, folder := paths[0]):
-        paths = []
-        async with contextlib.aclosing(storage.list(folder)) as pages:
-            while len(paths) < _FILES_JUDGED and (page := await anext(pages, None)) is not None:
-                paths += page
-        return [locations.join(folder, path) for path in sorted(paths) if sources.is_data(path)]
-    return paths if paths == [entry] else [path for path in paths if sources.is_data(path)]
+def _some_files(files: Files, entry: str, wanted: Wanted, alone: bool) -> list[str]:
+    """Without what would mislead: side files, metadata beside media, and other configs' files."""
+    paths = sources.expand(files, entry)
+    if not files.call(lambda storage: sources.is_folder(storage, paths[0])):
+        return paths if paths == [entry] else _without_side_files(paths)
+    folder, listed = paths[0], files.call(lambda storage: _first_files(storage, paths[0]))
+    if len(listed) >= _FILES_JUDGED and wanted.config is not None:  # its files may come later
+        listed = sorted(files.call(lambda storage: patterns.list_all(storage, folder)))
+    if not wanted.v1:
+        stores = sources.stores_at(folder, listed)
+        outside = [path for path in listed if not path.startswith(tuple(stores))]
+        has_own = any(map(by_name, _without_side_files(outside)))
+        refusals.refuse_stores(locations.shown(folder), stores, () if has_own else listed)
+        listed = outside
+        if wanted.chooses or (alone and paths == [entry]):
+            config = sources.config_of(files, folder, listed, wanted)
+            listed = config.among(listed) or listed
+    return [locations.join(folder, path) for path in _without_side_files(listed)]
+
+
+async def _first_files(storage: Storage, folder: str) -> list[str]:
+    paths: list[str] = []
+    async with contextlib.aclosing(storage.list(folder)) as pages:
+        while len(paths) < _FILES_JUDGED and (page := await anext(pages, None)) is not None:
+            paths += page
+    return sorted(paths)
+
+
+def _without_side_files(paths: list[str]) -> list[str]:
+    known = [path for path in paths if not side_files.is_known(path)]
+    data = [path for path in known if not side_files.may_be(path)] or known
+    rest = [path for path in data if sources.name_of(path) not in metadata.READERS]
+    has_media = len(rest) < len(data) and any(by_name(p) in ("images", "audio") for p in rest)
+    return rest if has_media else data
 
 
 def _by_content(files: Files, location: str) -> str:
@@ -135,7 +162,7 @@ def _by_content(files: Files, location: str) -> str:
     for kind, magic in _MAGIC.items():
         if magic.match(head):
             return kind
-    if head[5:8] == bytes(3) and tfrecord.starts_with_record(head):
+    if (head[5:8] == bytes(3) and tfrecord.starts_with_record(head)) or tfrecord.is_zlib(head):
         return "tfrecord"
     raise FormatError(
         f"can't tell the format of {file.name} from its name or its content. {_ADVICE}"

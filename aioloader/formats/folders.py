@@ -1,34 +1,30 @@
-"""A folder with a file for each sample, and a subfolder for each class."""
+"""A folder with a file for each sample, labelled by its subfolders or by metadata."""
 
+import asyncio
 import bisect
 import os
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self
 
+from aioloader import arguments
+from aioloader.codecs import audio, image
 from aioloader.datasets.files import FileDataset
 from aioloader.datasets.outlines import known_of
+from aioloader.datasets.replies import unwrap
 from aioloader.display.outline import Outline, location_text
-from aioloader.errors import StorageError
+from aioloader.formats import folder_scan
+from aioloader.formats.folder_scan import FolderIndex
+from aioloader.formats.layout.wanted import Wanted
+from aioloader.formats.metadata import files_in, with_contents
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.making import Remembering
-from aioloader.runtime.threads import shared_pool
-from aioloader.sample import Encoded
-from aioloader.storage import locations
+from aioloader.runtime import blocking, loops
+from aioloader.sample import Encoded, EncodedAudio, EncodedImage
+from aioloader.storage import local, locations
 from aioloader.storage.cache import DiskCache
+from aioloader.storage.files import Files
 from aioloader.storage.options import Options
-from aioloader.storage.paths import PathList
-from aioloader.storage.patterns import split_pattern
 from aioloader.storage.router import Storage
-from aioloader.storage.trees import Tree, open_tree
-
-
-class FolderIndex(NamedTuple):
-    paths: PathList
-    classes: list[str]
-    class_ends: list[int]
-    start: str | None = None
-    """The folder that the paths start from, where that is not the root."""
 
 
 class ClassFolder(Remembering, FileDataset[FolderIndex]):
@@ -44,14 +40,27 @@ class ClassFolder(Remembering, FileDataset[FolderIndex]):
         *,
         storage_options: Mapping[str, Any] | None = None,
         cache: DiskCache | None = None,
+        split: str | None = None,
+        config: str | None = None,
+        metadata: bool | Mapping[str, Any] = True,
+        layout: Literal["auto", "v1"] = "auto",
     ) -> None:
         self.root = locations.normalise(root)
-        self._chosen = None if classes is None else _class_names(classes)
+        if not isinstance(metadata, Mapping):
+            metadata = arguments.flag("metadata", metadata)
+        self._scan_request = folder_scan.Request(
+            self._file_field,
+            self._file_nouns,
+            self._file_endings,
+            None if classes is None else _class_names(classes),
+            Wanted.parse(split, config, layout),
+            dict(metadata) if isinstance(metadata, Mapping) else {} if metadata else None,
+        )
         super().__init__(Options.parse(storage_options), cache, locations.is_remote(self.root))
 
     @classmethod
     def _of(cls, entries: Sequence[str], **options: Any) -> Self:
-        """Files that are named one by one, or several folders or patterns, have no classes."""
+        """Over several folders, patterns or files."""
         if len(set(map(locations.is_remote, entries))) > 1:
             raise ValueError("the files must all be local or all remote. al.concat joins datasets")
         dataset = cls(entries[0], **options)
@@ -63,7 +72,8 @@ class ClassFolder(Remembering, FileDataset[FolderIndex]):
         return name.lower().endswith(cls._file_endings)
 
     def _as_made(self) -> tuple[Any, dict[str, Any]]:
-        return self._listed_roots or self.root, self._given() | {"classes": self._chosen}
+        options = self._given() | {"classes": self._scan_request.classes}
+        return self._listed_roots or self.root, options
 
     def _encoded_file(self, data: bytes) -> Encoded:
         raise NotImplementedError
@@ -82,36 +92,75 @@ class ClassFolder(Remembering, FileDataset[FolderIndex]):
     def _names_of_fields(self) -> list[Any]:
         if not self._reads_by_loading():
             return super()._names_of_fields()
-        return [self._file_field] + ["label"] * bool(self._indexed().class_ends)
+        return _fields(self._file_field, self._indexed())
+
+    def _check_state_of_version_1(self) -> None:
+        """Such a state counts the files in the order of their paths."""
+        if self._indexed().reordered:
+            raise ValueError(
+                f"the state was saved when the metadata of {self!r} was not read, and its rows are "
+                "in another order than the files. Pass metadata=False to resume it"
+            )
 
     async def _make_index(self, storage: Storage) -> FolderIndex:
-        entries = self._listed_roots
-        if entries and (len(entries) > 1 or not (await split_pattern(storage, self.root))[1]):
-            paths = PathList()
-            for location in await sources.find(storage, entries, self._claims, self._file_field):
-                paths.append(location)
-            return FolderIndex(paths, [], [], "")
-        tree = await open_tree(storage, self.root, self._claims)
-        index = await shared_pool.run(_scan, tree, locations.shown(self.root), self._chosen, self)
-        return index if tree.root == self.root else index._replace(start=tree.root)
+        files, entries = Files(storage.options, self._file_storage.cache), self._listed_roots
+        try:
+            return await blocking.run(
+                folder_scan.scan, files, entries or [self.root], self._scan_request
+            )
+        finally:
+            await files.close()
 
     def _location_of(self, index: int) -> str:
-        paths, _, _, start = self._indexed()
-        return locations.join(self.root if start is None else start, paths[index])
+        found = self._indexed()
+        return locations.join(found.start, found.paths[index])
 
     def _sample_from(self, index: int, data: bytes) -> dict[str, Any]:
         sample: dict[str, Any] = {self._file_field: self._encoded_file(data)}
-        if class_ends := self._indexed().class_ends:
-            sample["label"] = bisect.bisect_right(class_ends, index)
+        if (found := self._indexed()).labels:
+            sample["label"] = found.labels[bisect.bisect_right(found.ends, index)]
         return sample
+
+    def _load(self, index: int) -> Any:
+        if (rows := self._indexed().rows) is None:
+            return super()._load(index)
+        return self._sample_from_row(rows[index], local.read_file)
+
+    async def _load_remote(self, index: int) -> Any:
+        if (rows := self._indexed().rows) is None:
+            return await super()._load_remote(index)
+        row = rows[index]
+        places = list(map(str, files_in(row)))
+
+        async def read() -> list[Any]:
+            reads = map(self._file_storage.remote.read, places)
+            return await asyncio.gather(*reads, return_exceptions=True)
+
+        found = dict(zip(places, await loops.run_on(loops.background.loop, read()), strict=True))
+        return self._sample_from_row(row, lambda location: unwrap(found[location]))
+
+    def _sample_from_row(self, row: dict[Any, Any], read: Callable[[str], bytes]) -> Any:
+        """A row may name a clip beside an image."""
+
+        def encoded(location: str) -> Encoded:
+            name, data = sources.name_of(location), read(location)
+            if self._claims(name) or not name.endswith(image.EXTENSIONS + audio.EXTENSIONS):
+                return self._encoded_file(data)
+            return EncodedAudio(data) if name.endswith(audio.EXTENSIONS) else EncodedImage(data)
+
+        return with_contents(row, encoded)
+
+
+def _fields(field: str, index: FolderIndex) -> list[Any]:
+    return [field] + ["label"] * bool(index.labels) if index.rows is None else [*index.rows.fields]
 
 
 @known_of.register
 def _outline(dataset: ClassFolder) -> Outline:
     kind, source = type(dataset).__name__, location_text(dataset._listed_roots or [dataset.root])
     if (index := dataset._index) is None:
-        return Outline(kind, source, classes=dataset._chosen)
-    fields = [dataset._file_field] + ["label"] * bool(index.class_ends)
+        return Outline(kind, source, classes=dataset._scan_request.classes)
+    fields = _fields(dataset._file_field, index)
     return Outline(kind, source, len(index.paths), fields, index.classes)
 
 
@@ -122,43 +171,3 @@ def _class_names(classes: Iterable[str]) -> list[str]:
     if len(set(names)) != len(names):
         raise ValueError(f"classes names a folder twice: {names}")
     return names
-
-
-def _scan(tree: Tree, root: str, chosen: list[str] | None, kind: ClassFolder) -> FolderIndex:
-    paths = PathList()
-
-    def add_files_under(folder: str) -> None:
-        for path in filter(kind._claims, tree.walk(folder)):
-            paths.append(path)
-
-    folders, files = tree.top()
-    loose = sum(map(kind._claims, files))
-    del files
-    classes, class_ends, present = folders if chosen is None else chosen, [], set(folders)
-    for name in classes:
-        if name in present:  # a validation set may lack a class, whose label must stay reserved
-            add_files_under(name)
-        class_ends.append(len(paths))
-
-    if not paths and not chosen:
-        classes, class_ends = [], []
-        add_files_under("")
-    elif loose and chosen is None:
-        warnings.warn(
-            f"{loose} {kind._file_nouns} lie directly in {root}, beside its class folders, and "
-            "are left out. Move them into a class, or pass classes=[] to take all without labels.",
-            stacklevel=2,
-        )
-    missing = [name for name in classes if name not in present]
-    if not paths:
-        where = f"{root} under the folders {chosen}" if chosen else root
-        raise StorageError(
-            f"found no {kind._file_nouns} in {where}. Looked for {' '.join(kind._file_endings)}"
-        )
-    if missing and (unused := sorted(present.difference(classes))):
-        warnings.warn(
-            f"{root} has no folder for the classes {missing[:5]}, and its folders {unused[:5]} are "
-            "not among the classes. Is a name misspelt?",
-            stacklevel=2,
-        )
-    return FolderIndex(paths, classes, class_ends)

@@ -2,15 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from aioloader import arguments
 from aioloader.codecs.image import EXTENSIONS
-from aioloader.formats.folders import ClassFolder, FolderIndex
+from aioloader.formats.folders import ClassFolder
 from aioloader.sample import IMAGE_MODES, EncodedImage
 from aioloader.storage.cache import DiskCache
-
-_Index = FolderIndex  # pickles name it so
 
 
 class ImageFolder(ClassFolder):
@@ -20,6 +18,10 @@ class ImageFolder(ClassFolder):
     `classes` names the subfolders to use, in label order; by default, all of them, sorted.
     `classes=[]` takes every image under `root`, without labels. `image_mode` is "RGB", "L",
     "RGBA", or None for the values as stored.
+
+    `split` and `config` choose a part of a folder that has several. The rows of a `metadata.jsonl`,
+    `.csv` or `.parquet` are the samples, unless `classes` is given or `metadata` is False; a dict
+    holds options for its reader. `layout` is for `from_json`. docs/folders.md has the rules.
     """
 
     _file_field, _file_nouns, _file_endings = "image", "images", EXTENSIONS
@@ -32,9 +34,22 @@ class ImageFolder(ClassFolder):
         *,
         storage_options: Mapping[str, Any] | None = None,
         cache: DiskCache | None = None,
+        split: str | None = None,
+        config: str | None = None,
+        metadata: bool | Mapping[str, Any] = True,
+        layout: Literal["auto", "v1"] = "auto",
     ) -> None:
         self.image_mode = arguments.choice("image_mode", image_mode, IMAGE_MODES)
-        super().__init__(root, classes, storage_options=storage_options, cache=cache)
+        super().__init__(
+            root,
+            classes,
+            storage_options=storage_options,
+            cache=cache,
+            split=split,
+            config=config,
+            metadata=metadata,
+            layout=layout,
+        )
 
     def _as_made(self) -> tuple[Any, dict[str, Any]]:
         source, options = super()._as_made()

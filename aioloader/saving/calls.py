@@ -78,7 +78,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "subset": lambda dataset, indices: _of(Dataset, dataset).subset(indices),
     "split": lambda dataset, **share: View(_of(Dataset, dataset), checked_share(**share)),
     "cache": lambda dataset, **options: Dataset.cache(_of(Dataset, dataset), **options),
-    "concat": lambda datasets: concat(_of(Dataset, dataset) for dataset in datasets),
+    "concat": lambda datasets, **options: concat([_of(Dataset, d) for d in datasets], **options),
 }
 
 
@@ -124,7 +124,9 @@ def call_for(value: Any, scrubber: Scrubber) -> Call | None:
 
 def _call_for_view(view: Any) -> Call:
     if isinstance(view, Concatenation):
-        return Call("concat", {"datasets": list(view._parents)})
+        return Call(
+            "concat", {"datasets": list(view._parents), "check_classes": view._check_classes}
+        )
     parent, selection = {"dataset": view._parents[0]}, view._selection
     if isinstance(view, Cached):
         options = {"max_bytes": view._cache.max_bytes, "deterministic": view._deterministic}

@@ -1,6 +1,5 @@
 """`to_json` and `from_json`: transforms and datasets as text, which holds no code and no secret."""
 
-import functools
 import inspect
 import json
 from collections.abc import Mapping
@@ -11,10 +10,11 @@ from aioloader.codecs.tagged import from_tagged, tag, to_tagged
 from aioloader.datasets.base import Dataset
 from aioloader.errors import FormatError, UnsavableError
 from aioloader.saving import calls
+from aioloader.saving.migration import from_version_1
 from aioloader.saving.secrets import Scrubber
 from aioloader.storage.cache import DiskCache
 
-VERSION = 1
+VERSION = 2
 
 _FORMAT = "aioloader pipeline"
 
@@ -81,7 +81,11 @@ def from_json(
             raise ValueError(f"it needs objects={{{name!r}: ...}}")
         return (objects or {})[name]
 
-    make = functools.partial(calls.make, storage_options=storage_options, cache=cache)
+    def make(name: str, options: Any) -> Any:
+        if saved["version"] == 1 and isinstance(options, dict):
+            options = from_version_1(name, options)
+        return calls.make(name, options, storage_options, cache)
+
     try:
         saved = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
         if (
@@ -90,10 +94,10 @@ def from_json(
             or not saved.keys() >= {"version", "pipeline"}
         ):
             raise ValueError("it was not written by al.to_json")
-        if saved.get("version") != VERSION:
+        if saved["version"] not in (1, VERSION):
             raise ValueError(
-                f"it has version {saved.get('version')!r}, and this aioloader reads version "
-                f"{VERSION}. Upgrade aioloader"
+                f"it has version {saved.get('version')!r}, and this aioloader reads versions "
+                f"1 to {VERSION}. Upgrade aioloader"
             )
         loaded = from_tagged(
             saved["pipeline"], {"call": make, "object": named, "type": calls.as_type}

@@ -96,7 +96,7 @@ async def test_it_scans_once_and_pickles_with_its_index(tmp_path):
 
 def test_the_index_costs_little_more_than_the_names(tmp_path, monkeypatch):
     def listing(path):
-        if path == str(tmp_path):
+        if os.path.normpath(path) == str(tmp_path):
             return [f"n{n:04d}" for n in range(50)], []
         return [], [f"{n:08d}.jpg" for n in range(1000)]
 

@@ -20,7 +20,7 @@ def again(x, **options):
 
 
 def saved(pipeline):
-    return json.dumps({"format": "aioloader pipeline", "version": 1, "pipeline": pipeline})
+    return json.dumps({"format": "aioloader pipeline", "version": 2, "pipeline": pipeline})
 
 
 def call(name, **options):
@@ -156,7 +156,7 @@ def test_a_query_is_saved_only_on_request_and_the_loader_brings_its_own_keys(ser
         (saved({"$": ["pickle", "gA=="]}), "no kind of value"),
         (saved({"$": 3}), "can't load"),
         (saved(3), "neither a transform nor a dataset"),
-        (saved(1).replace('"version": 1', '"version": 2'), "Upgrade"),
+        (saved(1).replace('"version": 2', '"version": 3'), "Upgrade"),
         (saved(1)[:-4], "cut short"),
         ("[" * 100_000, "nested"),
         ("{}", "not written by"),

@@ -5,7 +5,7 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias, TypedDict
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -13,10 +13,13 @@ from aioloader.datasets.block_cache import Rows
 from aioloader.datasets.blocks import BlockDataset, Blocks
 from aioloader.datasets.outlines import known_of
 from aioloader.display.outline import Outline, location_text
-from aioloader.formats.shared import sources
+from aioloader.formats.layout.partitions import Partitions
+from aioloader.formats.layout.wanted import Wanted
+from aioloader.formats.shared import partitioned, sources
 from aioloader.formats.shared.making import Remembering
 from aioloader.formats.shared.part import Part
 from aioloader.formats.shared.projection import Projection
+from aioloader.formats.shared.unfinished import refuse_placeholder
 from aioloader.runtime import blocking, loops
 from aioloader.runtime.cores import usable_cores
 from aioloader.runtime.tasks import all_or_none
@@ -35,6 +38,9 @@ class StorageOptions(TypedDict, total=False):
     storage_options: Mapping[str, Any] | None
     cache: DiskCache | None
     block_memory: int | str
+    split: str | None
+    config: str | None
+    layout: Literal["auto", "v1"]
 
 
 class FileOptions(StorageOptions, total=False):
@@ -59,6 +65,8 @@ class FormatDataset(Remembering, BlockDataset):
     """Finds its files by their names, which are in lower case and without `.gz` or the like."""
     _head_bytes: ClassVar[int] = 0
     _tabular: ClassVar[bool] = True
+    _binds_partitions: ClassVar[bool] = False
+    """Its parts add the columns of `key=value` folders themselves."""
 
     def __init__(
         self,
@@ -70,6 +78,9 @@ class FormatDataset(Remembering, BlockDataset):
         storage_options: Mapping[str, Any] | None = None,
         cache: DiskCache | None = None,
         block_memory: int | str = "512MiB",
+        split: str | None = None,
+        config: str | None = None,
+        layout: Literal["auto", "v1"] = "auto",
         **unknown: Any,
     ) -> None:
         if not self._tabular and (features is not None or label is not None):
@@ -78,7 +89,9 @@ class FormatDataset(Remembering, BlockDataset):
             raise TypeError(f"{type(self).__name__} has no option {next(iter(unknown))!r}")
         super().__init__(block_memory)
         self._entries = sources.parse(source)
-        self._projection = Projection.parse(columns, features, label)
+        self._wanted_part = Wanted.parse(split, config, layout)
+        self._asked_projection = self._projection = Projection.parse(columns, features, label)
+        self._partitions = Partitions()
         self._files = Files(Options.parse(storage_options), cache)
         self._scan = blocking.SharedWork[_Opened]()
         self._opened: _Opened | None = None
@@ -93,7 +106,7 @@ class FormatDataset(Remembering, BlockDataset):
     def _as_made(self) -> tuple[Any, dict[str, Any]]:
         options = self._given()
         for name in options.keys() & {"columns", "features"}:  # they may have been iterators
-            options[name] = getattr(self._projection, name)
+            options[name] = getattr(self._asked_projection, name)
         return list(self._entries), options
 
     def _open_part(self, file: File, first: Any) -> Part:
@@ -115,13 +128,26 @@ class FormatDataset(Remembering, BlockDataset):
         return cls._endings.search(name) is not None
 
     def _locate_files(self) -> list[str]:
-        return self._files.call(
-            lambda storage: sources.find(storage, self._entries, self._claims, self._format)
-        )
+        """It also finds the columns that their folders give, which are not sought in the files."""
+        wanted = self._wanted_part
+        found = sources.find(self._files, self._entries, self._claims, self._format, wanted)
+        if self._binds_partitions:
+            self._partitions = Partitions(self._entries, found.of_all_splits, wanted.v1)
+        elif self._tabular and not wanted.v1:
+            self._partitions = Partitions(self._entries, found.of_all_splits)
+            self._projection = partitioned.of_files(self._asked_projection, self._partitions.kinds)
+        return found.files
+
+    def _with_partitions(self, part: Part) -> Part:
+        asked, keys = self._asked_projection, self._partitions.kinds
+        if self._binds_partitions or not keys or (asked.named and asked == self._projection):
+            return part
+        return partitioned.PartitionedPart(part, self._partitions.of(part.file.location), asked)
 
     def _open_file(self, location: str) -> File:
         file = self._files.open(location, self._head_bytes)
         file.refuse_pointer()
+        refuse_placeholder(file)
         return file
 
     async def open(self) -> None:
@@ -179,6 +205,7 @@ class FormatDataset(Remembering, BlockDataset):
         if failures:
             raise failures[min(failures)]
         await blocking.run(self._settle, parts)
+        parts = list(map(self._with_partitions, parts))
         return _Opened(parts, _join(parts, remote))
 
 

@@ -116,7 +116,7 @@ class FileSource(Node):
             resumed = mark if mark and mark.slot == slot else None
             if resumed and resumed.size != part.file.size:
                 raise ValueError(f"{part.file.name} has changed since the state was saved")
-            for piece in part.pieces(resumed and Place(*resumed[-3:])):
+            for piece in dataset._with_partitions(part).pieces(resumed and Place(*resumed[-3:])):
                 rows = np.arange(piece.skip, len(piece.numbers))
                 counts = seen + rows - piece.skip
                 seen += len(rows)

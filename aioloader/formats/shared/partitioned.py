@@ -1,0 +1,100 @@
+"""A file's rows with the columns that its `key=value` folders give, for any format."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aioloader.datasets.block_cache import Rows
+from aioloader.errors import FormatError
+from aioloader.formats.layout.partitions import Value
+from aioloader.formats.shared.columns import Column, Objects, Table, Values
+from aioloader.formats.shared.part import Part, Piece, Place
+from aioloader.formats.shared.projection import Projection
+from aioloader.runtime.buffers import Allocate
+from aioloader.sample import Array, Indices
+
+
+def of_files(asked: Projection, keys: Collection[str]) -> Projection:
+    """What to read from the files themselves, where folders give the columns `keys`."""
+    stored = tuple(name for name in asked.named if name not in keys)
+    if len(stored) == len(asked.named):
+        return asked
+    takes_all = asked.columns is None and asked.features is None
+    return Projection(None if takes_all else stored or None)
+
+
+def constant(value: Value, count: int) -> Column:
+    return Values(np.full(count, value)) if type(value) is int else Objects([value] * count)
+
+
+class PartitionedPart(Part):
+    """A column that the file has itself is kept."""
+
+    def __init__(self, part: Part, values: Mapping[str, Value], asked: Projection) -> None:
+        super().__init__(part.file)
+        self._part, self._values, self._asked = part, values, asked
+        self.columnar = part.columnar
+        if hasattr(part, "edges"):
+            self.edges, self.nbytes = part.edges, part.nbytes
+        self.direct = part.direct and self._extended(part.direct)
+
+    def _extended(self, rows: Rows) -> Rows:
+        return _Extended(rows, self._values, self._asked, self.file.name, self.columnar)
+
+    def block(self, number: int) -> Rows:
+        return self._extended(self._part.block(number))
+
+    def pieces(self, start: Place | None) -> Iterator[Piece]:
+        return (p._replace(rows=self._extended(p.rows)) for p in self._part.pieces(start))
+
+    def fields(self) -> list[Any]:
+        names = dict.fromkeys([*self._part.fields(), *self._values])
+        return self._asked.bind(names, self.file.name).fields
+
+    def where(self, row: int) -> str:
+        return self._part.where(row)
+
+    def where_streamed(self, place: Place, key: str | None) -> str:
+        return self._part.where_streamed(place, key)
+
+
+@dataclass(eq=False)
+class _Extended:
+    rows: Rows
+    values: Mapping[str, Value]
+    asked: Projection
+    file: str
+    columnar: bool
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes
+
+    def samples(self, rows: Indices) -> list[Any]:
+        values: Mapping[str, Any] = self.values
+        if self.columnar:
+            values = {k: np.int64(v) if type(v) is int else v for k, v in values.items()}
+        samples = self.rows.samples(rows)
+        for place, sample in enumerate(samples):
+            if isinstance(sample, Exception):
+                continue
+            for key, value in values.items():
+                sample.setdefault(key, value)
+            if self.asked.named:
+                try:
+                    samples[place] = self.asked.bind(sample, self.file).sample(sample)
+                except ValueError as error:
+                    samples[place] = FormatError(f"{self.file}: {error}")
+        return samples
+
+    def columns(self, rows: Indices, allocate: Allocate) -> dict[str, Array | list[Any]]:
+        found, count = self.rows.columns(rows, allocate), len(rows)
+        added = {k: constant(v, count) for k, v in self.values.items() if k not in found}
+        if not self.asked.named:
+            return found | {k: column.take(slice(None), allocate) for k, column in added.items()}
+        own = {n: Objects(v) if isinstance(v, list) else Values(v) for n, v in found.items()}
+        choice = self.asked.bind([*own, *added], self.file)
+        table: Table = choice.table({**own, **added}, count, lambda _: self.file)
+        return table.columns(np.arange(count), allocate)

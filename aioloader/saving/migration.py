@@ -1,0 +1,29 @@
+"""Pipelines of version 1, as the calls that give the same samples today."""
+
+from typing import Any
+
+from aioloader.formats.detection import FORMATS
+
+_OVER_FOLDERS = {kind.__name__ for kind in FORMATS.values()}
+_EMPTY = {"allow_empty": True}
+# Version 1 read files in these ways without being asked to.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "concat": {"check_classes": False},
+    "CsvDataset": {"quotechar": '"', **_EMPTY},
+    "JsonDataset": {"field": [], **_EMPTY},
+    "MsgpackDataset": _EMPTY,
+    "TarDataset": {"skip_meta": False},
+    "TextDataset": _EMPTY,
+    "TFRecordDataset": _EMPTY,
+    "TokenDataset": {"offset": 0, **_EMPTY},
+}
+
+
+def from_version_1(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The options of one call."""
+    options = _DEFAULTS.get(name, {}) | options
+    if name in _OVER_FOLDERS:
+        options["layout"] = "v1"
+    if name == "CsvDataset" and options.get("header", "auto") == "auto":
+        options["header"] = True
+    return options
