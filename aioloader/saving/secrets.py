@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from aioloader.storage import locations
+from aioloader.storage.secrets import without_secrets
 
 HARMLESS_OPTIONS = frozenset(
     {"retries", "max_bytes", "per_host", "connect_timeout", "idle_timeout", "timeout", "hedge"}
@@ -14,20 +15,6 @@ HARMLESS_OPTIONS = frozenset(
 """Not an endpoint either, or a file from elsewhere could have requests signed for its own host."""
 
 _IN_URLS = "the passwords and signatures in URLs"
-_SECRET = re.compile(
-    r"x-(amz|goog)-.*|(.*[-_])?(sig|signature|token|secret|passw(or)?d|credentials?|auth)"
-    r"|(api|access|secret)[-_]?(key|token)",
-    re.IGNORECASE,
-)
-_BESIDE_A_SIGNATURE = re.compile(
-    r"expires|policy|key-pair-id|awsaccesskeyid|googleaccessid"
-    r"|s[eprtvis]|s(pr|rt|ip)|sk(oid|tid|[tesv])",
-    re.IGNORECASE,
-)
-
-
-def _without(names: re.Pattern[str], fields: list[str]) -> list[str]:
-    return [field for field in fields if not names.fullmatch(field.partition("=")[0])]
 
 
 class Scrubber:
@@ -43,19 +30,17 @@ class Scrubber:
             if safe != location:
                 self._left_out[_IN_URLS] = None
             return safe
-        bare = locations.shown(location).removesuffix("?...")
-        fields = parts.query[1:].split("&") if parts.query[1:] else []
-        kept = _without(_SECRET, fields)
-        kept = kept if kept == fields else _without(_BESIDE_A_SIGNATURE, kept)
-        in_path = parts.scheme in locations.WEB_SCHEMES and re.search(";[^/]*=", parts.path)
-        if (kept or in_path) and not self._keep_queries:
+        safe = without_secrets(location)
+        left = locations.split(safe)
+        in_path = left.scheme in locations.WEB_SCHEMES and re.search(";[^/]*=", left.path)
+        if (left.query[1:] or in_path) and not self._keep_queries:
             raise ValueError(
                 f"{locations.shown(location).partition(';')[0]} has a query, which may hold a "
                 "secret. If it holds none, pass keep_queries=True"
             )
-        if kept != fields or not bare.startswith(parts.origin):
+        if safe != location:
             self._left_out[_IN_URLS] = None
-        return bare + "?" * bool(kept) + "&".join(kept)
+        return left.origin + left.path + left.query
 
     def storage_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         if options.keys() - HARMLESS_OPTIONS:

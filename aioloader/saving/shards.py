@@ -11,7 +11,8 @@ from typing import Any
 from aioloader import arguments
 from aioloader.datasets.adapter import as_dataset
 from aioloader.datasets.streams.stream import Stream
-from aioloader.errors import StorageError
+from aioloader.errors import StorageError, printable
+from aioloader.formats.shared.unfinished import PLACEHOLDER
 from aioloader.loader import DataLoader
 from aioloader.runtime import loops
 from aioloader.runtime.threads import shared_pool
@@ -47,9 +48,9 @@ async def save(
     """Write finished samples to `.tar` or `.parquet` shards that `load` reads. Gives their places.
 
     `pattern` is a path or a bucket's URL, such as "out/shard-{:05d}.tar". A shard ends at
-    `shard_size` samples or at about `shard_bytes`, and appears only when whole. Existing shards are
-    an error, unless `overwrite` replaces them once all the new ones are written. `options`, such as
-    `shuffle`, `on_error` and `progress`, go to the loader that reads `data`.
+    `shard_size` samples or at about `shard_bytes`. Until all are there, `load` refuses the set.
+    Existing shards are an error, unless `overwrite` replaces them once all the new ones are
+    written. `options`, such as `shuffle`, `on_error` and `progress`, go to the loader.
     """
     names, overwrite = ShardNames(pattern), arguments.flag("overwrite", overwrite)
     if unknown := options.keys() - _LOADER_OPTIONS:
@@ -112,12 +113,15 @@ def _prepared(writer: Writer, samples: list[Any]) -> list[Record | TypeError]:
 
 
 async def _write(loader: DataLoader, sharder: Sharder, storage: Storage, publish: bool) -> None:
-    published = 0
+    """Shards are published as they are finished, but for the first, which completes the set."""
+    published = 1
 
     async def add(records: list[Record | TypeError], last: bool) -> None:
         nonlocal published
         await shared_pool.run(sharder.add, records, last)
         while publish and published < sharder.whole:
+            if published == 1:
+                await staging.write(storage, sharder.shards[0].location, PLACEHOLDER)
             await sharder.shards[published].publish(storage)
             published += 1
 
@@ -125,20 +129,31 @@ async def _write(loader: DataLoader, sharder: Sharder, storage: Storage, publish
         async for records in loader:
             await add(records, last=False)
     await add([], last=True)
+    if publish and sharder.shards:
+        await sharder.shards[0].publish(storage)
 
 
 async def _replace(old: list[str], shards: list[StagedFile], options: Options) -> None:
-    """The old shards may be what was read. Once one is gone, the new ones are the only copy."""
+    """The old shards may be what was read. Once one is gone, the new ones are the only copy.
+
+    All go before a new one comes, so that not even a reader of only some gets a mixture.
+    """
+    first, *others = shards
+    stale = [location for location in old if location != first.location]
     async with Storage(options) as storage:
-        for number, shard in enumerate(shards):
-            try:
+        try:
+            if stale or others:
+                await staging.write(storage, first.location, PLACEHOLDER)
+            for location in stale:
+                await staging.remove(storage, location)
+            for shard in (*others, first):
                 await shard.publish(storage)
-            except StorageError as error:
-                waiting = ", ".join(str(shard.path) for shard in shards[number:])
-                error.add_note(f"The new shards from this one on are kept, in order, in: {waiting}")
-                raise
-        for stale in sorted(set(old).difference(shard.location for shard in shards)):
-            await staging.remove(storage, stale)
+        except StorageError as error:
+            waiting = (
+                f"{s.path} for {locations.shown(s.location)}" for s in shards if s.path.exists()
+            )
+            error.add_note(printable(f"The other new shards are kept: {', '.join(waiting)}"))
+            raise
 
 
 async def _uninterrupted(work: Coroutine[Any, Any, None]) -> None:

@@ -3,9 +3,9 @@ import datetime
 import decimal
 import io
 import json
+import signal
 import subprocess
 import tarfile
-import time
 import zoneinfo
 from pathlib import Path
 
@@ -193,33 +193,74 @@ async def test_old_shards_are_replaced_only_on_request_even_by_their_own_samples
     assert read(tmp_path) == [*samples[::-1], {"n": -1}]
 
 
-async def test_a_failure_or_a_cancellation_leaves_only_whole_shards(ending, tmp_path):
-    def names():
-        return sorted(path.name for path in tmp_path.iterdir())
+def assert_refused(folder, ending, count, **options):
+    names = [f"{folder}/{n:03d}.{ending}" for n in range(count)]
+    for source in (
+        folder,
+        f"{folder}/*.{ending}",
+        f"{folder}/{{000..{count:03d}}}.{ending}",
+        names,
+    ):
+        with pytest.raises(al.FormatError, match=rf"000\.{ending} stands for a save.*overwrite"):
+            len(al.load(source, **options))
+        with pytest.raises(al.FormatError, match="stands for a save"):
+            next(iter(al.load_stream(source, shuffle=True, **options)))
 
-    pattern = tmp_path / f"{{}}.{ending}"
+
+async def test_what_a_cancellation_leaves_is_refused_until_it_is_saved_again(ending, tmp_path):
+    pattern = tmp_path / f"{{:03d}}.{ending}"
     saving = asyncio.create_task(al.save(Numbers(99, stuck=[70]), pattern, shard_size=25))
-    await eventually(lambda: len(names()) == 3 - (ending == "parquet") and f"1.{ending}" in names())
+    await eventually((tmp_path / f"001.{ending}").exists)
     saving.cancel()
     await asyncio.wait([saving])
-    assert names() == [f"0.{ending}", f"1.{ending}"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [f"00{n}.{ending}" for n in (0, 1)]
+    await asyncio.to_thread(assert_refused, tmp_path, ending, 2)
+    await al.save(range(3), pattern, overwrite=True)
+    assert read(tmp_path) == [{"value": n} for n in range(3)]
+
+
+async def test_a_failure_in_the_first_shard_leaves_nothing(ending, tmp_path):
     with pytest.raises(al.SampleError, match="sample 40"):
         await al.save(Numbers(99, bad=[40]), tmp_path / f"a.{ending}")
-    assert len(names()) == 2
+    assert list(tmp_path.iterdir()) == []
     skipped = await al.save(Numbers(3, bad=[1]), tmp_path / f"a.{ending}", on_error="skip")
     assert read(skipped) == [{"value": 0}, {"value": 2}]
 
 
-def test_a_killed_save_leaves_only_whole_shards_to_read(ending, tmp_path):
-    pattern = str(tmp_path / f"{{}}.{ending}")
-    with subprocess.Popen(
-        script(f"asyncio.run(al.save(range(10**9), {pattern!r}, shard_size=500))")
-    ) as child:
-        while child.poll() is None and not Path(pattern.format(2)).exists():
-            time.sleep(0.01)
-        child.kill()
-    found = sorted(sample["value"] for sample in read(tmp_path))
-    assert found == list(range(max(3, len(found) // 500) * 500))
+def test_what_a_failure_leaves_in_a_bucket_is_refused(ending, s3):
+    (s3.root / f"failed{ending}").mkdir()
+    options, folder = {"storage_options": s3.options}, f"s3://failed{ending}/out"
+    pattern = f"{folder}/{{:03d}}.{ending}"
+    with pytest.raises(al.SampleError):
+        asyncio.run(al.save(Numbers(99, bad=[70]), pattern, shard_size=25, **options))
+    assert_refused(folder, ending, 2, **options)
+
+
+KILLED = """
+import os, signal
+steps = iter(range({step}))
+def mortal(change):
+    def changed(*paths):
+        change(*paths)
+        if next(steps, None) is None:
+            os.kill(os.getpid(), signal.SIGKILL)
+    return changed
+os.replace, os.remove = mortal(os.replace), mortal(os.remove)
+asyncio.run(al.save(range(10, 13), {pattern!r}, shard_size=1, overwrite=True))
+"""
+
+
+@pytest.mark.parametrize(("old", "steps"), [(0, 4), (4, 7)])
+def test_a_kill_after_any_step_leaves_an_error_or_the_new_shards_whole(old, steps, tmp_path):
+    for step in range(steps):
+        folder = tmp_path / str(step)
+        pattern = f"{folder}/{{:03d}}.tar"
+        asyncio.run(al.save(range(old), pattern, shard_size=1))
+        child = subprocess.run(script(KILLED.format(step=step, pattern=pattern)), check=False)
+        assert child.returncode == -signal.SIGKILL
+        if step < steps - 1:
+            assert_refused(folder, "tar", 3)
+    assert read(folder) == [{"value": n} for n in range(10, 13)]
 
 
 async def test_a_bucket_takes_shards(ending, s3):
