@@ -1,7 +1,6 @@
 """`JsonDataset`: JSON Lines, and JSON arrays."""
 
 import contextlib
-import functools
 import itertools
 import json
 import re
@@ -10,11 +9,11 @@ from typing import Any, Unpack
 
 from aioloader import arguments
 from aioloader.errors import FormatError
-from aioloader.formats import json_floats
 from aioloader.formats.json_records import JsonArray, JsonLines, JsonSequence
 from aioloader.formats.json_structure import SPACE, find_array, structure
 from aioloader.formats.records.content import Content
-from aioloader.formats.records.dataset import HEAD_BYTES, MAX_RECORD_BYTES, RecordDataset
+from aioloader.formats.records.dataset import HEAD_BYTES, MAX_RECORD_BYTES
+from aioloader.formats.records.floats import UntypedDataset
 from aioloader.formats.records.part import RecordPart
 from aioloader.formats.records.records import MAX_DEPTH, Records
 from aioloader.formats.shared import sources
@@ -27,7 +26,7 @@ _LIST = re.compile(rb"\[[ \t]*[^\s{\]]")
 _MOST_OFFERED = 5
 
 
-class JsonDataset(RecordDataset):
+class JsonDataset(UntypedDataset):
     """A sample for each line, or for each item of an array.
 
     Each is what `json.loads` gives, and `{"value": ...}` if that is no dict. In a field that holds
@@ -98,22 +97,6 @@ class JsonDataset(RecordDataset):
                 if len(opened) == 1:  # among several files, each may well be one sample
                     raise FormatError(f"{opened[0].name} is one object, which {doubt}")
         return super()._open_first(itertools.chain(opened, files))
-
-    def _settle(self, parts: Sequence[Any]) -> None:
-        found = (part.records.findings for part in parts)
-        floats = json_floats.only_floats(functools.reduce(json_floats.merged, found, {}))
-        for part in parts:
-            part.records.floats = floats
-
-    def _open_for_stream(self, files: Iterator[File], first: Any) -> Any:
-        """The floats are those of the first rows, the same on every rank and after a resume."""
-        part: Any = super()._open_for_stream(files, first)
-        if first is None:
-            part.survey_start(part.records.start.offset + HEAD_BYTES)
-            self._settle([part])
-        else:
-            part.records.floats = first.records.floats
-        return part
 
 
 def _is_named_as_lines(file: File) -> bool:

@@ -1,10 +1,10 @@
 """The three ways in which a JSON file holds records: on lines, in sequence, or in an array."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
-from aioloader.formats.json_floats import FloatSurvey, Kinds, make_floats
 from aioloader.formats.json_structure import (
     CLOSE,
     COMMA,
@@ -14,9 +14,13 @@ from aioloader.formats.json_structure import (
     skip_space,
     structure,
 )
+from aioloader.formats.records.floats import MOST_SEARCHED_BY_NAME, UntypedRecords
 from aioloader.formats.records.lines import TextRecords, decode, without_blanks
-from aioloader.formats.records.records import Cut, Limits, Spans, as_sample
+from aioloader.formats.records.records import Cut, Limits, as_sample
 from aioloader.formats.shared.part import Place
+
+_A_FLOAT = rb"\s*(?:-?\d+[.eE]|NaN|-?Infinity)"
+_PLAIN_NAME = re.compile(r"[\w .-]+", re.ASCII)  # which no writer escapes
 
 
 def parse_json(record: bytes, limits: Limits) -> Any:
@@ -32,14 +36,8 @@ def parse_json(record: bytes, limits: Limits) -> Any:
         raise ValueError(f"it is not valid JSON, or is cut short: {error.msg} ({place})") from None
 
 
-class JsonLines(TextRecords):
+class JsonLines(TextRecords, UntypedRecords):
     """A value on each line."""
-
-    def __init__(self, name: str, limits: Limits, head: bytes) -> None:
-        super().__init__(name, limits, head)
-        self._survey = FloatSurvey()
-        self.floats: Kinds = {}
-        """The fields that are given as floats, however they are written."""
 
     def split(self, data: bytes, number: int, final: bool) -> Cut:
         cut = without_blanks(data, super().split(data, number, final), SPACE)
@@ -51,30 +49,20 @@ class JsonLines(TextRecords):
                 return Cut(cut.starts[:-1], cut.stops[:-1], int(cut.starts[-1]), problem)
         return cut
 
-    def parse(self, record: bytes) -> dict[Any, Any]:
-        sample = as_sample(parse_json(record, self.limits))
-        if self.floats:
-            make_floats(sample, self.floats, self.choice is not None)
-        return sample
+    def decode(self, record: bytes) -> dict[Any, Any]:
+        return as_sample(parse_json(record, self.limits))
 
     def unfinished(self, start_of_record: bytes) -> str:
         advice = ". If it is an object that holds the rows, pass field="
         return super().unfinished(start_of_record) + advice * (b"[" in start_of_record)
 
-    def survey(self, spans: Spans) -> None:
-        chosen = None
-        if choice := self.choice:  # features are float32 anyway
-            names = [*choice.kept, *[choice.label] * (choice.label is not None)]
-            chosen = [choice.stored[name] for name in names]
-        self._survey.add(spans, self.parse, chosen)
-
-    @property
-    def findings(self) -> Any:
-        return self._survey.kinds
-
-    @findings.setter
-    def findings(self, found: Any) -> None:
-        self._survey.kinds = found
+    def float_patterns(self, names: set[str], first_byte: int) -> list[bytes]:
+        if "value" in names and first_byte != ord("{"):  # bare numbers
+            return [rb"\d[.eE]|NaN|Infinity"]
+        if len(names) > MOST_SEARCHED_BY_NAME or not all(map(_PLAIN_NAME.fullmatch, names)):
+            return [b":" + _A_FLOAT]
+        # A search that starts with fixed text is quick, and more so without the common quote.
+        return [re.escape(name.encode()) + rb'"\s*:' + _A_FLOAT for name in names]
 
 
 class JsonSequence(JsonLines):

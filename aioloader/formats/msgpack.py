@@ -7,16 +7,18 @@ from aioloader import arguments
 from aioloader.codecs.msgpack import TooDeep, decode_msgpack, library
 from aioloader.errors import FormatError
 from aioloader.formats.records.content import Content
-from aioloader.formats.records.dataset import HEAD_BYTES, MAX_RECORD_BYTES, RecordDataset
+from aioloader.formats.records.dataset import HEAD_BYTES, MAX_RECORD_BYTES
+from aioloader.formats.records.floats import MOST_SEARCHED_BY_NAME, UntypedDataset, UntypedRecords
 from aioloader.formats.records.records import MAX_DEPTH, Cut, Limits, Records, as_sample
 from aioloader.formats.shared.dataset import Source, TableOptions
 from aioloader.formats.shared.part import Place
 
 _ARRAYS = {*range(0x90, 0xA0), 0xDC, 0xDD}
+_A_FLOAT = rb"[\xca\xcb]"
 _SIZE_BYTES = {0xC6: 4, 0xC9: 4, 0xDB: 4, 0xDD: 4, 0xDF: 4}
 
 
-class MsgpackDataset(RecordDataset):
+class MsgpackDataset(UntypedDataset):
     """A sample for each value in the file or, if it holds one array, for each item of that.
 
     A value that is no map is `{"value": ...}`. `array` says which kind of file it is.
@@ -46,7 +48,7 @@ class MsgpackDataset(RecordDataset):
         self._array = None if array is None else arguments.flag("array", array)
 
     def _recipe(self) -> object:
-        return self._array
+        return self._array, self._projection
 
     def _records(self, content: Content, first: Any) -> Records:
         head, records = content.head(HEAD_BYTES), _Values(content.file.name, self._limits)
@@ -63,7 +65,7 @@ class MsgpackDataset(RecordDataset):
         return records
 
 
-class _Values(Records):
+class _Values(UntypedRecords):
     def __init__(self, name: str, limits: Limits) -> None:
         super().__init__(name, limits)
         self._count: int | None = None
@@ -106,7 +108,12 @@ class _Values(Records):
         )
         return Cut(edges[:-1], edges[1:], used, problem, int.from_bytes(declared))
 
-    def parse(self, record: bytes) -> dict[Any, Any]:
+    def float_patterns(self, names: set[str], first_byte: int) -> list[bytes]:
+        if "value" in names or len(names) > MOST_SEARCHED_BY_NAME:
+            return [_A_FLOAT]
+        return [re.escape(name.encode()) + _A_FLOAT for name in names]
+
+    def decode(self, record: bytes) -> dict[Any, Any]:
         try:
             return as_sample(decode_msgpack(record, self.limits.depth))
         except TooDeep:

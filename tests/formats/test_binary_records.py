@@ -133,3 +133,11 @@ def test_a_zlib_tfrecord_is_read_whole_or_refused(name, put):
     assert read(put(name, zlib.compress(b"")), raw=True) == []
     refused(put(name, data[:-3]), "truncated: its zlib data", raw=True)
     refused(put(name, data[:-1] + bytes([data[-1] ^ 1])), "damaged", raw=True)
+
+
+def test_a_msgpack_field_with_a_float_anywhere_is_float64_in_every_batch(put):
+    values = [1] * 100 + [None] * 50 + [0.5] * 50
+    path = put("a.msgpack", need("msgpack").packb([{"x": value} for value in values]))
+    for data in (al.load(path), al.load_stream(path)):
+        for batch, part in zip(data.batch(50), np.float64(values).reshape(4, 50), strict=True):
+            np.testing.assert_array_equal(batch["x"], part, strict=True)

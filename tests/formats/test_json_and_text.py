@@ -220,3 +220,11 @@ def test_streams_bare_numbers_and_absent_fields_keep_one_dtype_too(put):
 def test_a_field_that_is_not_all_numbers_is_left_as_it_is(put):
     rows = [{"a": 1, "b": [1, 0.5]}, {"a": 0.5, "b": [2]}, {"a": "x"}, {"a": None}]
     assert repr(indexed(put("a.json", json.dumps(rows)))) == repr(rows)
+
+
+def test_a_misspelt_field_is_an_error_however_large_the_file(put, monkeypatch):
+    monkeypatch.setattr("aioloader.formats.records.dataset._BYTES_SEARCHED_FOR_NAMES", 1000)
+    path = put("a.jsonl", f'{{"text": "{"x" * 1000}"}}\n' * 1500 + '{"label": 1}\n')
+    assert al.load(path, columns=["label"])[-1] == {"label": 1}
+    with pytest.raises(al.FormatError, match=r'has the field "lable". They have \[.label., .text'):
+        len(al.load(path, columns=["lable"]))

@@ -343,3 +343,27 @@ def test_int96_times_neither_wrap_round_nor_lose_their_nanoseconds(put):
 def test_string_views_can_be_shuffled(put):
     path = put("a.parquet", parquet_bytes({"s": pa.array(list("abcdefgh"), pa.string_view())}))
     assert sorted(column(al.load(path).batch(8, shuffle=True), "s")) == list("abcdefgh")
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+def test_choosing_many_features_takes_work_in_proportion(ending, put):
+    class Name(str):
+        """Counts how often it is looked up or compared."""
+
+        uses = 0
+
+        def __hash__(self):
+            Name.uses += 1
+            return str.__hash__(self)
+
+        def __eq__(self, other):
+            Name.uses += 1
+            return str.__eq__(self, other)
+
+    names = [f"g{n}" for n in range(600)]
+    data = parquet_bytes({name: [n] for n, name in enumerate(names)})
+    text = f"{','.join(names)}\n{','.join(map(str, range(600)))}\n"
+    path = put(f"a.{ending}", data if ending == "parquet" else text)
+    sample = al.load(path, features=list(map(Name, names[1:])), label="g0")[0]
+    assert sample["features"].tolist() == list(range(1, 600))
+    assert Name.uses < 100 * len(names)

@@ -86,7 +86,7 @@ def convert(
         plain = str.maketrans(spelling.mark, ".", spelling.group)
         texts = [text.translate(plain) for text in texts]
     parse: Any = (lambda text: text[0] in "tT1") if spelling.kind is bool else spelling.kind
-    values = np.array(list(map(parse, texts)), DTYPES[spelling.kind])
+    values: Any = np.array(list(map(parse, texts)), DTYPES[spelling.kind])
     if gaps is not None and spelling.kind is float:
         return Values.with_nans(values, gaps), wrong
     return Values(values, gaps), wrong

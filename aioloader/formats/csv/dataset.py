@@ -100,8 +100,8 @@ class CsvDataset(RecordDataset):
         file = next(files)
         if file.size or not self._allow_empty:
             return self._open_part(file, None)
-        with_header = next((other for other in files if other.size), None)
-        return self._open_part(file, with_header and self._open_part(with_header, None))
+        with_header = (self._open_part(other, None) for other in files if other.size)
+        return self._open_part(file, next(with_header, None))
 
     def _settle(self, parts: Sequence[RecordPart]) -> None:
         files: list[Any] = [part.records for part in parts]

@@ -85,7 +85,8 @@ def until_swallowed_rows(data: bytes, cut: Cut, dialect: Dialect, width: int) ->
 
     def counts(byte: int) -> Indices:
         places = find_byte(data, byte)
-        return np.subtract(places.searchsorted(cut.stops), places.searchsorted(cut.starts))
+        found: Indices = places.searchsorted(cut.stops) - places.searchsorted(cut.starts)
+        return found
 
     several_lines = counts(LF if LF in data else CR) > 0
     for row in np.flatnonzero(several_lines & (counts(delimiter[0]) >= 2 * (width - 1))).tolist():

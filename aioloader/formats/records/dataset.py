@@ -3,10 +3,12 @@
 import contextlib
 import itertools
 import logging
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from aioloader import arguments
+from aioloader.errors import ColumnError
 from aioloader.formats.records.content import Content
 from aioloader.formats.records.part import RecordPart
 from aioloader.formats.records.records import MAX_DEPTH, Limits, Records
@@ -85,12 +87,31 @@ class RecordDataset(FormatDataset):
         first = self._open_part(next(files), None)
         if first.records.choice is None and self._projection.named:
             others = (self._open_part(file, first) for file in files)
-            names = self._search_for_names(itertools.chain([first], others))
-            first.records.choice = self._projection.bind(names, first.file.name)
+            parts = itertools.chain([first], others)
+            names, first.unseen = self._search_for_names(parts, _BYTES_SEARCHED_FOR_NAMES)
+            if first.unseen:
+                message = "No record at the start of %r has %s. They have %s."
+                logger.warning(message, self, first.unseen, listed(names))
+            first.records.choice = self._projection.bind([*names, *first.unseen], first.file.name)
         return first
 
-    def _search_for_names(self, parts: Iterator[RecordPart]) -> list[Any]:
-        """With no schema, only the records can tell a rare field from a misspelt one."""
+    def _settle(self, parts: Sequence[Any]) -> None:
+        """A stream can't wait to learn whether a chosen field ever comes, but a dataset can."""
+        if unseen := parts[0].unseen:
+            names = set(self._search_for_names(iter(parts), math.inf)[0])
+            if absent := [name for name in unseen if name not in names]:
+                raise ColumnError(
+                    f'no record of {self!r} has the field "{absent[0]}". They have '
+                    f"{listed(sorted(names, key=str))}"
+                )
+
+    def _search_for_names(
+        self, parts: Iterator[RecordPart], most_bytes: float
+    ) -> tuple[list[Any], list[Any]]:
+        """With no schema, only the records can tell a rare field from a misspelt one.
+
+        Gives the names found and, if it gave up at `most_bytes`, the chosen ones not yet seen.
+        """
         wanted, found, searched = self._projection.named, {}, 0
         for part in parts:
             for spans, _ in part.in_sequence():
@@ -98,14 +119,7 @@ class RecordDataset(FormatDataset):
                     with contextlib.suppress(ValueError, RecursionError):
                         found.update(dict.fromkeys(part.records.names(record)))
                     if len(found) >= len(wanted) and all(name in found for name in wanted):
-                        return list(found)
-                if (searched := searched + len(spans.data)) > _BYTES_SEARCHED_FOR_NAMES:
-                    unseen = [name for name in wanted if name not in found]
-                    logger.warning(
-                        "No record at the start of %r has %s. They have %s.",
-                        self,
-                        unseen,
-                        listed(found),
-                    )
-                    return [*found, *unseen]
-        return list(found) or wanted
+                        return list(found), []
+                if (searched := searched + len(spans.data)) > most_bytes:
+                    return list(found), [name for name in wanted if name not in found]
+        return list(found) or wanted, []

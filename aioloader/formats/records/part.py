@@ -27,6 +27,8 @@ class RecordPart(Part):
         super().__init__(content.file)
         self.content, self.records, self._recipe = content, records, recipe
         self.columnar = records.columnar
+        self.unseen: list[Any] = []
+        """In a dataset's first part, the chosen fields that its first records all lack."""
         self._reader: _Reader | None = None
 
     def index(self) -> None:

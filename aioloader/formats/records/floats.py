@@ -1,0 +1,166 @@
+"""Which fields are floats, in formats whose records each have types of their own.
+
+Many writers of JSON and MessagePack put 2 for 2.0, and null for NaN. Taken as they stand, such a
+field would be int64 in one batch, float64 in the next, and a list in a third.
+"""
+
+import functools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from aioloader.formats.records.dataset import HEAD_BYTES, RecordDataset
+from aioloader.formats.records.records import Records, Spans
+from aioloader.storage.files import File
+
+Kinds = dict[str, Any]
+"""For each field, one of the three below, or the `Kinds` of an object."""
+_UNDECIDED, _FLOAT, _OTHER = "int or null", "float", "other"
+
+MOST_SEARCHED_BY_NAME = 16
+
+_RECORDS_PARSED = 64
+_LARGEST_EXACT = 2**53
+
+
+class UntypedRecords(Records):
+    """Records that are dicts of any values. A scan finds their `Kinds` without parsing them all.
+
+    The first records give the fields. In the others, a search of the bytes finds those few that
+    may hold a float in a field that has had only ints and nulls.
+    """
+
+    floats: Kinds | None = None
+    """The fields that are given as floats, however they are written."""
+    _kinds: Kinds | None = None
+
+    def decode(self, record: bytes) -> dict[Any, Any]:
+        """The record as it is written."""
+        raise NotImplementedError
+
+    def float_patterns(self, names: set[str], first_byte: int) -> list[bytes]:
+        """Patterns of which one is found in any record that has a float under one of the names."""
+        raise NotImplementedError
+
+    def parse(self, record: bytes) -> dict[Any, Any]:
+        sample = self.decode(record)
+        if self.floats:
+            _make_floats(sample, self.floats, self.choice is not None)
+        return sample
+
+    @property
+    def findings(self) -> Any:
+        return self._kinds or {}
+
+    @findings.setter
+    def findings(self, found: Any) -> None:
+        self._kinds = found
+
+    def survey(self, spans: Spans) -> None:
+        kinds = self._kinds = self.findings
+        early = (spans.numbers < _RECORDS_PARSED) & (spans.offsets < self.start.offset + HEAD_BYTES)
+        for sample in self._decoded(spans, np.flatnonzero(early)):
+            _merged(kinds, _kind_of(sample))
+        if early.all() or not (names := set(_undecided(kinds))):
+            return
+        start, stop = int(spans.starts[0]), int(spans.stops[-1])
+        patterns = map(re.compile, self.float_patterns(names, spans.data[start]))
+        hits = [hit.start() for one in patterns for hit in one.finditer(spans.data, start, stop)]
+        for sample in self._decoded(spans, np.unique(spans.starts.searchsorted(hits, "right") - 1)):
+            _decide(kinds, sample)
+
+    def _decoded(self, spans: Spans, rows: Any) -> Iterator[dict[Any, Any]]:
+        """With only the fields that a sample keeps. Features are float32 anyway."""
+        kept = None
+        if choice := self.choice:
+            kept = [choice.stored[n] for n in (*choice.kept, choice.label) if n in choice.stored]
+        for record in spans.records(rows):
+            try:
+                sample = self.decode(record)
+            except (ValueError, RecursionError):  # reading the sample reports it
+                continue
+            yield sample if kept is None else {name: sample.get(name) for name in kept}
+
+
+class UntypedDataset(RecordDataset):
+    """Files of `UntypedRecords`, in which a field that holds a float anywhere gives floats."""
+
+    def _settle(self, parts: Sequence[Any]) -> None:
+        super()._settle(parts)
+        _share_floats(parts)
+
+    def _open_for_stream(self, files: Iterator[File], first: Any) -> Any:
+        """The floats are those of the first rows, the same on every rank and after a resume."""
+        part: Any = super()._open_for_stream(files, first)
+        if first is None:
+            part.survey_start(part.records.start.offset + HEAD_BYTES)
+            _share_floats([part])
+        else:
+            part.records.floats = first.records.floats
+        return part
+
+
+def _share_floats(parts: Sequence[Any]) -> None:
+    floats = _only_floats(functools.reduce(_merged, (part.records.findings for part in parts), {}))
+    for part in parts:
+        part.records.floats = floats
+
+
+def _kind_of(value: Any) -> Any:
+    if type(value) is dict:
+        return {name: _kind_of(part) for name, part in value.items() if type(name) is str}
+    if value is None or type(value) is int:
+        return _UNDECIDED
+    return _FLOAT if type(value) is float else _OTHER
+
+
+def _merged(kind: Any, other: Any) -> Any:
+    """The kind of a field that holds both. It may change `kind`."""
+    if type(kind) is type(other) is dict:
+        for name, part in other.items():
+            kind[name] = _merged(kind.get(name, _UNDECIDED), part)
+        return kind
+    if kind == _UNDECIDED:
+        return _merged({}, other) if type(other) is dict else other
+    return kind if other in (_UNDECIDED, kind) else _OTHER
+
+
+def _undecided(kinds: Kinds) -> Iterator[str]:
+    for name, kind in kinds.items():
+        if type(kind) is dict:
+            yield from _undecided(kind)
+        elif kind == _UNDECIDED:
+            yield name
+
+
+def _decide(kinds: Kinds, sample: dict[str, Any]) -> None:
+    for name in kinds.keys() & sample.keys():
+        kind, value = kinds[name], sample[name]
+        if type(value) is float and kind == _UNDECIDED:
+            kinds[name] = _FLOAT
+        elif type(value) is type(kind) is dict:
+            _decide(kind, value)
+
+
+def _only_floats(kinds: Kinds) -> Kinds:
+    """The float fields, and the objects that have some."""
+    inner = {n: _only_floats(kind) if type(kind) is dict else kind for n, kind in kinds.items()}
+    return {n: kind for n, kind in inner.items() if kind == _FLOAT or (kind and type(kind) is dict)}
+
+
+def _make_floats(sample: dict[str, Any], floats: Kinds, absent_too: bool = False) -> None:
+    """In place, their ints become floats and their nulls NaN. So may those that are absent."""
+    for name in floats if absent_too or len(floats) <= len(sample) else floats.keys() & sample:
+        value = sample.get(name)
+        if type(value) is float:
+            continue
+        if floats[name] != _FLOAT:
+            if type(value) is dict:
+                _make_floats(value, floats[name])
+        elif value is None and (absent_too or name in sample):
+            sample[name] = math.nan
+        elif type(value) is int and abs(value) <= _LARGEST_EXACT:
+            sample[name] = float(value)
