@@ -1,7 +1,6 @@
 """The ways to ask a dataset for samples. Each leaves a value or an error on every item."""
 
 import asyncio
-import contextlib
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -161,12 +160,15 @@ class _ForeignReader(_ThreadReader):
         self._visit, self._patience = visit, _STUCK_CALL_SECONDS
         if self._source._foreign.runs_alone(self._source._allowed(visit).concurrency):
             self.start_concurrency = self.most_concurrency = 1
-            self._turn = asyncio.Lock()  # beside other sources, queueing must be no timeout
+            # Beside other sources many fetches may queue here, which must be no timeout.
+            self._turn = asyncio.Lock() if self._sizer is None else None
 
     async def fetch(self, items: Sequence[Wanted]) -> None:
-        async with holding(self._turn) if self._turn else contextlib.nullcontext():
-            if self._turn and self._sizer is None:
-                await self._let_earlier_calls_end(items)
+        if self._turn is None:
+            await super().fetch(items)
+            return
+        async with holding(self._turn):
+            await self._let_earlier_calls_end(items)
             await super().fetch(items)
 
     async def _let_earlier_calls_end(self, items: Sequence[Wanted]) -> None:

@@ -35,6 +35,8 @@ def unshared(value: Any, depth: int = _OBJECT_DEPTH) -> Any:
     kind = type(value)
     if kind in _IMMUTABLE:
         return value
+    if kind is _ARRAY and not value.dtype.hasobject:
+        return value.copy("K") if value.flags.writeable else value
     if kind is dict:
         return {k: v if type(v) in _IMMUTABLE else unshared(v, depth) for k, v in value.items()}
     if isinstance(value, _ARRAY):
