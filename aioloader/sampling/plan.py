@@ -209,7 +209,8 @@ class Planner:
             return kind(sampler, ranks, length)
         seeded: Any = with_torch_generator(sampler, self.seed, epoch)
         order = kind(seeded, ranks, length)
-        if ranks > 1 and seeded is self.sampler and not isinstance(seeded, BucketSampler):
+        known_to_repeat = seeded is not self.sampler or isinstance(seeded, BucketSampler)
+        if ranks > 1 and not known_to_repeat:
             # Both readings may share the sampler's state, so the one that is used comes last.
             announce_epoch(seeded, epoch)
             first, order = order, kind(seeded, ranks, length)

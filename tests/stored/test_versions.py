@@ -11,7 +11,7 @@ import pytest
 
 import aioloader as al
 from tests.stored.loaders import FOREIGN, LINES, LOADERS, SEEDED, Rotating
-from tests.support import epoch
+from tests.support import Numbers, epoch
 
 HERE = Path(__file__).parent
 
@@ -98,3 +98,19 @@ def test_an_index_of_version_1_spares_the_scan(serve, tmp_path, monkeypatch):
     assert len(dataset) == 100
     assert server.sent < 1_000_000
     assert dataset[77]["text"] == lines[77]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_dataset_whose_order_has_changed_refuses_a_state_of_version_1(streamed):
+    class Reordered(Numbers):
+        def _check_state_of_version_1(self):
+            raise ValueError("another order")
+
+    loader = (Reordered(4).stream() if streamed else Reordered(4)).batch(2)
+    next(iter(loader))
+    state = loader.state_dict()
+    loader.load_state_dict(state)
+    assert epoch(loader) == [[2, 3]]
+    loader.load_state_dict(state | {"version": 1})
+    with pytest.raises(ValueError, match="another order"):
+        epoch(loader)

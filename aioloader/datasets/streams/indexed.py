@@ -7,6 +7,7 @@ import numpy as np
 
 from aioloader.datasets import guards
 from aioloader.datasets.base import Dataset
+from aioloader.datasets.concat import _shared_classes
 from aioloader.datasets.foreign import Visit
 from aioloader.datasets.locality import Sweep, block_layout, plan_sweep
 from aioloader.datasets.readers import (
@@ -60,6 +61,9 @@ class DatasetSource(Node):
     def own_datasets(self) -> Sequence[Dataset]:
         return self._dataset._distinct_sources()
 
+    def labelled(self) -> list[Dataset]:
+        return [self._dataset]
+
     def open(self, trip: Pass, mark: Mark) -> Flow:
         scope, sources = trip.scope, self.own_datasets()
 
@@ -97,9 +101,19 @@ class DatasetSource(Node):
 
         yield from scope.filled_by(fetch_loop(sources, scope.callers_loop), write)
 
-    def _plan_blocks(self, trip: Pass, length: int) -> tuple[Layout | None, Sweep | None]:
+    def _check_meaning(self, trip: Pass) -> None:
+        """It may block. Of a mix's datasets, the last to open sees all the others."""
         for source in self.own_datasets() if trip.from_version_1 else ():
             source._check_state_of_version_1()
+        if known := [
+            dataset
+            for dataset in trip.mixed_with
+            if all(source._knows_its_length() for source in dataset._distinct_sources())
+        ]:
+            _shared_classes(known)
+
+    def _plan_blocks(self, trip: Pass, length: int) -> tuple[Layout | None, Sweep | None]:
+        self._check_meaning(trip)
         blocks, ranks = block_layout(self._dataset, length, self._shuffle), trip.world_size
         in_order, step = None if self._shuffle else length, trip.scope.limits.batch_size * ranks
         return blocks, plan_sweep(self._dataset, blocks, in_order, step, ranks)

@@ -2,6 +2,7 @@
 
 import contextlib
 import heapq
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -44,14 +45,20 @@ class Mixed(Node):
     weight. The earliest goes next. Independent draws would let the shares drift; this keeps them
     within about one sample of the weights at all times. The mark is each source's `_Progress`."""
 
-    def __init__(self, sources: Sequence[Node], names: Sequence[Hashable], recipe: Recipe) -> None:
+    def __init__(
+        self,
+        sources: Sequence[Node],
+        names: Sequence[Hashable],
+        recipe: Recipe,
+        check_classes: bool,
+    ) -> None:
         titles = [f"source {name!r} of the mix" for name in names]
         if recipe.by == "tokens":
             sources = [finished(source) for source in sources]
         if recipe.on_exhausted == "cycle":
             sources = list(map(Cycled, sources, titles))
         super().__init__(*sources)
-        self._recipe = recipe
+        self._recipe, self._check_classes = recipe, check_classes
         self._origins = list(map(_Origin, titles))
         self.names = names
         self.delivered = [0] * len(sources)
@@ -61,8 +68,14 @@ class Mixed(Node):
         options = ", ".join(f"{name}={value}" for name, value in self._recipe._asdict().items())
         return f"mix([{sources}], {options})"
 
+    def labelled(self) -> list[Dataset]:
+        read = itertools.compress(self.inputs, self._recipe.weights) if self._check_classes else ()
+        return [dataset for node in read for dataset in node.labelled()]
+
     def open(self, trip: Pass, mark: Mark) -> Flow:
         weights, on_exhausted, by, seed = self._recipe
+        peers = (trip.mixed_with or self.labelled()) if self._check_classes else ()
+        trip = trip._replace(mixed_with=peers)
         progress = [_Progress(*saved) for saved in mark or [()] * len(self.inputs)]
         plain = [tuple(source) for source in progress]
         seeds = "/".join(map(str, (*trip.seeds, trip.rank, self.depth, seed)))

@@ -24,6 +24,8 @@ class Pass(NamedTuple):
     """Whether sources that have a `set_epoch` are told `epoch`."""
     from_version_1: bool = False
     """It goes on with a pass that a state of version 1 began."""
+    mixed_with: Sequence[Dataset] = ()
+    """The datasets of a mix, whose labels must mean the same."""
 
     @property
     def seeds(self) -> tuple[int | str, ...]:
@@ -58,6 +60,10 @@ class Node:
 
     def own_datasets(self) -> Sequence[Dataset]:
         return ()
+
+    def labelled(self) -> list[Dataset]:
+        """The datasets whose `classes` name the labels that come out of it."""
+        return [dataset for node in self.inputs for dataset in node.labelled()]
 
     def users_iterable(self) -> object:
         """What may have a `set_epoch`."""

@@ -162,11 +162,13 @@ def mix(
     *,
     by: Literal["samples", "tokens"] = "samples",
     seed: int = 0,
+    check_classes: bool = True,
 ) -> Stream:
     """Interleave streams, or anything that `Stream` takes, in proportion to `weights`.
 
     When one runs out, "drain" goes on with the others, "stop" ends the mix, and "cycle" starts it
     again, without end. The result's `shares()` says what was delivered, by name if given a dict.
+    A label that datasets' `classes` give two names is an error, unless `check_classes` is False.
     """
     if isinstance(streams, Stream | Dataset):
         raise TypeError("mix takes a list or a dict of streams")
@@ -181,7 +183,8 @@ def mix(
         arguments.choice("by", by, ("samples", "tokens")),
         arguments.integer("seed", seed),
     )
-    mixed = Mixed([source._node for source in sources], names, recipe)
+    check_classes = arguments.flag("check_classes", check_classes)
+    mixed = Mixed([source._node for source in sources], names, recipe, check_classes)
     return Stream(mixed, all(source._background for source in sources))
 
 

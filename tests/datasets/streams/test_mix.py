@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 import aioloader as al
-from tests.support import epoch, flat
+from tests.support import encode, epoch, flat, picture, write_files
 
 
 def letters(**sizes):
@@ -114,3 +114,17 @@ def test_each_source_keeps_its_own_transforms():
 def test_bad_arguments_raise_at_once(given):
     with pytest.raises((TypeError, ValueError)):
         al.mix(**{"streams": [[1], [2]], **given})
+
+
+def test_folders_whose_labels_mean_other_classes_are_refused(tmp_path):
+    image = encode(picture(8, 8))
+    write_files(tmp_path, {f"{name}/0.jpg": image for name in ("a/cat", "a/dog", "b/dog", "b/fox")})
+
+    def labels(classes=None, **options):
+        folders = [al.ImageFolder(tmp_path / name, classes=classes) for name in "ab"]
+        return sorted(sample["label"] for sample in al.mix(folders, **options))
+
+    with pytest.raises(ValueError, match="classes="):
+        labels()
+    assert labels(["cat", "dog", "fox"]) == [0, 1, 1, 2]
+    assert labels(check_classes=False) == [0, 0, 1, 1]
