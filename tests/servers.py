@@ -13,6 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import unquote
 
+BUCKET_KEYS = {"access_key_id": "dummykey", "secret_access_key": "dummysecret"}
+
 
 def noise(size, seed=0):
     return hashlib.shake_128(str(seed).encode()).digest(size)
@@ -68,11 +70,11 @@ class Exchange(BaseHTTPRequestHandler):
             self.wfile.write(sent)
         self.close_connection |= cut is not None
 
-    def file(self, *, ranges=True, versions=True, cut=None):
+    def file(self, *, ranges=True, versions=True, cut=None, headers=None):
         """Serve the named file as a good server would, but for what the arguments take away."""
         if (body := self.server.files.get(self.name)) is None:
             return self.reply(404)
-        headers = {}
+        headers = dict(headers or {})
         if versions:
             headers["ETag"] = f'"{hashlib.md5(body).hexdigest()}"'
             headers["Last-Modified"] = "Tue, 01 Dec 2026 00:00:00 GMT"
@@ -84,6 +86,8 @@ class Exchange(BaseHTTPRequestHandler):
         part = body[int(first) : int(last) + 1 if last else None]
         span = f"{first}-{int(first) + len(part) - 1}" if part else "*"
         headers["Content-Range"] = f"bytes {span}/{len(body)}"
+        if not part:
+            headers.pop("Content-Encoding", None)
         return self.reply(206 if part else 416, part, headers, cut)
 
     def reset(self):
@@ -97,6 +101,11 @@ class Exchange(BaseHTTPRequestHandler):
 
     def log_message(self, *message):
         pass
+
+
+def stored_encoded(exchange, cut=None):
+    """As an object store serves a file that was uploaded with a Content-Encoding."""
+    exchange.file(cut=cut, headers={"Content-Encoding": "gzip"})
 
 
 class Server(ThreadingHTTPServer):
@@ -146,7 +155,7 @@ def free_port():
 @contextlib.contextmanager
 def s3_server(root):
     """Each folder in `root` is a bucket."""
-    port, keys = free_port(), {"access_key_id": "dummykey", "secret_access_key": "dummysecret"}
+    port, keys = free_port(), BUCKET_KEYS
     command = ["rclone", "serve", "s3", str(root), "--addr", f"127.0.0.1:{port}"]
     command += ["--auth-key", ",".join(keys.values()), "--dir-cache-time", "0s", "--config", ""]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:

@@ -12,7 +12,7 @@ DEFAULT_MAX_BYTES = 128 * 1024 * 1024
 DEFAULT_RETRIES = 10
 """If a fifth of all requests fail, one read in 50 million then does."""
 
-_ENDPOINT_KEY = re.compile("endpoint|account_name|base_url|^profile$", re.IGNORECASE)
+_ENDPOINT_KEY = re.compile("endpoint|account_name|base_url", re.IGNORECASE)
 _ENDPOINT_VARIABLES = (
     *("AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"),
     *("AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_ENDPOINT"),
@@ -63,12 +63,10 @@ class Options:
         """The servers and accounts that these options or the environment put buckets on."""
         given = {**self.cloud, **(self.cloud.get("config") or {})}
         named = [str(value) for key, value in given.items() if _ENDPOINT_KEY.search(key)]
+        servers = sorted(named or filter(None, map(os.environ.get, _ENDPOINT_VARIABLES)))
         has_keys = "AWS_ACCESS_KEY_ID" in os.environ or any("key" in key.lower() for key in given)
-        variables = (
-            *_ENDPOINT_VARIABLES,
-            *["AWS_PROFILE"] * (not has_keys),
-        )  # it may name a server
-        return sorted(named or filter(None, map(os.environ.get, variables)))
+        profile = given.get("profile") or (None if has_keys else os.environ.get("AWS_PROFILE"))
+        return servers or [f"profile {profile}"] * bool(profile)  # which may name a server
 
 
 def _headers(name: str, headers: Any) -> dict[str, str]:

@@ -24,7 +24,9 @@ ERRORS = (aiohttp.ClientError, OSError, ValueError)
 DATED = "modified "
 """The start of a version that is no ETag."""
 
-_CONTENT_RANGE = re.compile(r"bytes[ =]\s*(?:(\d{1,20})-\d+|\*)/(\d{1,20}|\*)", re.IGNORECASE)
+_CONTENT_RANGE = re.compile(
+    r"bytes[ =]\s*(?:(\d{1,20})-(\d{1,20})|\*)/(\d{1,20}|\*)", re.IGNORECASE
+)
 _QUOTA_SPENT = re.compile(r";\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d{1,9})")  # as in "api";r=0;t=55
 
 
@@ -32,10 +34,11 @@ class _Reply:
     encoded = False
 
     def __init__(
-        self, response: aiohttp.ClientResponse, info: Info, start: int, options: Options
+        self, response: aiohttp.ClientResponse, info: Info, start: int | None, options: Options
     ) -> None:
+        """`start` is None for the whole file."""
         self._response, self._options = response, options
-        self.info, self.start, self.whole = info, start, response.status != 206
+        self.info, self.start, self.whole = info, start or 0, start is None
 
     @property
     def url(self) -> str:
@@ -59,9 +62,9 @@ class _EncodedReply(_Reply):
     encoded = True
 
     def __init__(self, response: aiohttp.ClientResponse, raw: bool, options: Options) -> None:
-        super().__init__(response, Info(None, _version(response, None)), 0, options)
+        super().__init__(response, Info(None, _version(response, None)), None, options)
         encoding = response.headers["Content-Encoding"].lower()
-        body = _Reply(response, self.info, 0, options)
+        body = _Reply(response, self.info, None, options)
         self._decoder = Decoder(encoding, body.chunk, raw, not _is_open_ended(response))
 
     async def chunk(self) -> bytes:
@@ -70,6 +73,16 @@ class _EncodedReply(_Reply):
 
 def is_encoded(response: aiohttp.ClientResponse) -> bool:
     return response.headers.get("Content-Encoding", "").lower() in ENCODINGS
+
+
+def is_partial(response: aiohttp.ClientResponse) -> bool:
+    """Some servers, such as rclone's S3, send a range with the status of a whole file."""
+    if response.status != 200:
+        return response.status == 206
+    span = _CONTENT_RANGE.match(response.headers.get("Content-Range", ""))
+    return bool(
+        span and span[1] and response.content_length in (None, int(span[2]) - int(span[1]) + 1)
+    )
 
 
 def _is_open_ended(response: aiohttp.ClientResponse) -> bool:
@@ -88,17 +101,18 @@ def _version(response: aiohttp.ClientResponse, size: int | None) -> str | None:
 
 
 def reply_of(response: aiohttp.ClientResponse, request: Request, options: Options) -> Reply:
-    status, headers = response.status, response.headers
+    status = 206 if request.ranged and is_partial(response) else response.status
+    headers = response.headers
     if status in (200, 203):
         if is_encoded(response):
             return _EncodedReply(response, request.raw, options)
         size = response.content_length
         info = Info(size, _version(response, size), size is None and _is_open_ended(response))
-        return _Reply(response, info, 0, options)
+        return _Reply(response, info, None, options)
     if status == 304 and request.unless is not None:
         raise Unchanged
     span = _CONTENT_RANGE.match(headers.get("Content-Range", ""))
-    size = int(span[2]) if span and span[2] != "*" else None
+    size = int(span[3]) if span and span[3] != "*" else None
     if status == 206 and span and span[1] and int(span[1]) <= request.start:
         info = Info(size, _version(response, size), size is None and _is_open_ended(response))
         return _Reply(response, info, int(span[1]), options)

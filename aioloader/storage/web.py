@@ -99,7 +99,7 @@ class Web:
     ) -> bool:
         """A range of a file that is stored with a Content-Encoding counts other bytes than ours."""
         if response.status != 416 or headers["Range"].startswith("bytes=0-"):
-            return response.status == 206 and replies.is_encoded(response)
+            return replies.is_partial(response) and replies.is_encoded(response)
         response.release()  # a refusal doesn't name the file's encoding
         async with await self._follow(url, headers | {"Range": "bytes=0-0"}, on_hop) as first:
             if not first.ok and first.status != 416:

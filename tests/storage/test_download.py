@@ -1,14 +1,18 @@
 import asyncio
+import bz2
 import gzip
 import hashlib
 import io
+import shutil
 import subprocess
 import tarfile
 import zipfile
+from pathlib import Path
 
 import pytest
 
 import aioloader as al
+from aioloader.storage import archives, places
 from tests.servers import noise
 from tests.support import eventually, run_script, script, write_files
 
@@ -200,6 +204,103 @@ async def test_an_expired_signature_costs_none_of_the_bytes_already_here(serve, 
             await al.download(server.urls[0] + "?old", tmp_path, storage_options={"retries": 0})
     await al.download(server.urls[0] + "?new", tmp_path, DIGEST)
     assert server.requests[-1].headers["Range"] is not None
+
+
+@pytest.mark.parametrize("second", ["test/data.csv", "train/data.csv?part=2"])
+@pytest.mark.parametrize("has_receipt", [True, False])
+async def test_a_file_is_never_taken_for_another_urls(
+    serve, tmp_path, monkeypatch, second, has_receipt
+):
+    server = serve(answer=lambda e: e.reply(200, hashlib.md5(e.path.encode()).digest()))
+    first = await al.download(f"{server.url}/train/data.csv", tmp_path, progress=False)
+    if not has_receipt:
+        monkeypatch.setenv("AIOLOADER_CACHE", str(tmp_path / ".another"))
+    with pytest.raises(al.StorageError, match="a dest of its own"):
+        await al.download(f"{server.url}/{second}", tmp_path)
+    assert await al.download(f"{server.url}/train/data.csv", tmp_path) == first
+    assert visible(tmp_path) == {"data.csv": hashlib.md5(b"/train/data.csv").digest()}
+
+
+async def test_a_checksum_replaces_no_other_urls_file_in_a_shared_folder(serve, tmp_path):
+    server = serve({"train/a": b"train", "test/a": BODY})
+    await al.download(server.urls[0], tmp_path, progress=False)
+    with pytest.raises(al.StorageError, match="came from another URL"):
+        await al.download(server.urls[1], tmp_path, DIGEST)
+    assert tree(tmp_path) == {"a": b"train"}
+
+
+async def test_a_mirror_or_a_new_signature_finds_the_file_there(serve, tmp_path):
+    server = serve({"a": BODY, "mirror/a": BODY})
+    await al.download(f"{server.url}/a?sig=1", tmp_path, progress=False)
+    await al.download(f"{server.url}/a?sig=2", tmp_path)
+    assert server.sent < 1.2 * len(BODY)
+    assert (await al.download(server.urls[1], tmp_path)).read_bytes() == BODY
+
+
+async def test_a_part_of_one_query_is_not_finished_with_anothers_bytes(serve, tmp_path):
+    def answer(exchange):
+        exchange.server.files["a"] = noise(len(BODY), seed=exchange.path[-1])
+        cut = 0.4 if exchange.attempt == 1 else None
+        exchange.file(versions=False, cut=cut, headers={"ETag": '"the same"'})
+        exchange.wait(0.1 * bool(cut))
+
+    server = serve(answer=answer)
+    with pytest.raises(al.StorageError):
+        await al.download(f"{server.url}/a?id=1", tmp_path, storage_options={"retries": 0})
+    assert (await al.download(f"{server.url}/a?id=0", tmp_path)).read_bytes() == BODY
+
+
+async def test_an_archive_replaces_no_file_of_another_urls_archive(serve, tmp_path):
+    same = {"README": b"about", "labels": b"cat"}
+    sets = [{"x/data": b"train"}, {"README": b"other", "val": b"val"}, {"x/data": b"test"}]
+    server = serve({f"{n}/a.zip": zipped(same | files) for n, files in enumerate(sets)})
+    for url in server.urls[:2]:
+        await al.download(url, tmp_path, extract=True, progress=False)
+    with pytest.raises(al.StorageError, match=r"would replace .*x/data"):
+        await al.download(server.urls[2], tmp_path, extract=True, progress=False)
+    assert visible(tmp_path) == same | sets[0] | sets[1]
+
+
+@pytest.mark.parametrize("kind", ["bzip2", "tar", "zip"])
+async def test_unpacking_stops_at_max_bytes(serve, tmp_path, kind):
+    parts = {"a": bytes(600_000), "b": bytes(600_000)}
+    archive = {"bzip2": bz2.compress(bytes(1_200_000)), "tar": tar(parts, "w:gz")}.get(kind)
+    if archive is None:
+        with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as members:
+            for name, content in parts.items():
+                members.writestr(name, content)
+    (url,) = serve({"a": archive or file.getvalue()}).urls
+    with pytest.raises(al.StorageError, match=r"over 1,000,000 bytes.*max_bytes"):
+        await al.download(url, tmp_path, extract=True, storage_options={"max_bytes": "1MB"})
+    assert not list(tmp_path.iterdir())
+    await al.download(url, tmp_path, extract=True, storage_options={"max_bytes": "2MB"})
+    assert sum(map(len, visible(tmp_path).values())) == 1_200_000
+
+
+async def test_unpacking_has_a_limit_with_nothing_configured(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "_ALWAYS_ALLOWED_BYTES", 2**20)
+    (url,) = serve({"a.bz2": bz2.compress(bytes(2**20)) * 640}).urls
+    with pytest.raises(al.StorageError, match="it unpacks to over"):
+        await al.download(url, tmp_path, extract=True, progress=False)
+
+
+async def test_downloads_of_version_1_are_taken_up(serve, tmp_path, monkeypatch):
+    def answer(exchange):
+        exchange.name = exchange.name.rpartition("/")[2]
+        exchange.file()
+
+    folder = shutil.copytree(Path(__file__).parent / "downloads-v1", tmp_path / "here")
+    proxy = serve({}, answer)  # it stands for the host that the files name
+    monkeypatch.setenv("HTTP_PROXY", proxy.url)
+    url = "http://files.test/{}?sig=1".format
+    unpacked = await al.download(url("data.zip"), folder / "unpacked", extract=True)
+    assert (visible(unpacked), proxy.requests) == ({"top/a.txt": b"unpacked by version 1"}, [])
+    for proxy.files in ({}, {"whole.bin": noise(500)}):
+        assert (await al.download(url("whole.bin"), folder)).read_bytes() == noise(500)
+    (folder / "half.part").rename(places.choose_places(url("half.bin"), folder, False).workshop)
+    proxy.files = {"half.bin": noise(1000)}
+    assert (await al.download(url("half.bin"), folder)).read_bytes() == noise(1000)
+    assert proxy.requests[-1].headers["Range"] == "bytes=399-"
 
 
 def flipped(data, place):

@@ -49,6 +49,12 @@ async def test_every_store_gives_the_same_sizes_ranges_and_sequences(
         assert await read_in_sequence(store, location, len(SHARD)) == b""
 
 
+async def test_a_range_that_comes_with_status_200_is_not_taken_for_the_whole_file(serve):
+    server = serve({"a": b""}, lambda e: e.reply(200, b"12", {"Content-Range": "bytes 1-2/4"}))
+    async with storage() as store:
+        assert await store.read(server.urls[0], 1, 3) == b"12"
+
+
 async def test_an_empty_file_has_size_zero(serve):
     (url,) = serve({"empty": b""}).urls
     async with storage() as store:
