@@ -23,6 +23,8 @@ class Host:
         self.latencies = Latencies()
         self.active = 0
         self.honours_ranges = self.has_answered = False
+        self.down_until, self.why_down = 0.0, ""
+        """The last sign of an outage: until when it is believed, and its reason."""
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
         self._arrivals = itertools.count()
         self._timer: asyncio.TimerHandle | None = None

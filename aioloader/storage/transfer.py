@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from aioloader.runtime.clock import PausableClock
 from aioloader.runtime.lanes import aside
+from aioloader.storage import pacing
 from aioloader.storage.hosts import Host, Hosts
 from aioloader.storage.interface import Content, Info
 from aioloader.storage.options import Options
@@ -171,10 +172,15 @@ class Transfer:
 
     async def _ask_witness(self, location: str) -> None:
         """It raises only if the host is down: a plain refusal is an answer too."""
+        transport, host, _, _, _ = self._link
+        if monotonic() < host.down_until:  # a thousand transfers may be waiting
+            raise Failure(host.why_down, code="connection", transient=True)
         try:
-            (await self._link.transport.request(Request(location, 0, 1), False)).close()
+            (await transport.request(Request(location, 0, 1), False)).close()
         except Failure as failure:
             if failure.transient or failure.code == "unknown_host":
+                host.down_until = monotonic() + pacing.LONGEST_BACKOFF_SECONDS / 4
+                host.why_down = str(failure)
                 raise
 
     def _begin(self, reply: Reply) -> None:

@@ -22,7 +22,7 @@ def test_an_outage_that_outlasts_the_retries_drops_no_sample(serve, fault, schem
 
     def answer(exchange):
         exchange.name = exchange.name.removeprefix("bucket/")
-        if down.is_set() and len(failures) < 300:  # 25 times for each request in flight
+        if down.is_set() and len(failures) < 180:  # the retries of all twelve are spent at 132
             failures.append(exchange.name)
             return exchange.reset() if fault == "reset" else exchange.reply(503)
         down.set()
@@ -38,7 +38,7 @@ def test_an_outage_that_outlasts_the_retries_drops_no_sample(serve, fault, schem
     dataset[0]
     (batch,) = al.DataLoader(dataset, 12, on_error="skip")
     assert batch["bytes"] == list(server.files.values())
-    assert len(failures) >= 300
+    assert len(failures) >= 180
 
 
 async def test_a_host_that_stays_down_is_given_up_at_the_timeout(serve):
