@@ -14,6 +14,8 @@ _MOST_WITNESSES = 4096
 
 def note_answer(host: Host, options: Options, location: str) -> None:
     """Remember that the host has served this."""
+    if host.has_answered or options.retries is not None:
+        return
     host.has_answered, witnesses = True, options.learnt.witnesses
     if len(witnesses) >= _MOST_WITNESSES:
         witnesses.pop(next(iter(witnesses), ""), None)

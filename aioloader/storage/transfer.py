@@ -12,13 +12,7 @@ from aioloader.storage.hosts import Host, Hosts
 from aioloader.storage.interface import Content, Info
 from aioloader.storage.options import Options
 from aioloader.storage.retries import Retries, note_answer
-from aioloader.storage.transport import (
-    ChangedError,
-    Failure,
-    Reply,
-    Request,
-    Transport,
-)
+from aioloader.storage.transport import ChangedError, Failure, Reply, Request, Transport, Unchanged
 from aioloader.storage.watchdog import Watchdog
 
 _BYTES_A_DEADLINE = 1024 * 1024
@@ -156,12 +150,15 @@ class Transfer:
             start = self._position if self._trusts_version else request.start
             request = request._replace(start=start, unless=None)
         self._heard_at = sent = monotonic()
-        self._reply = reply = await transport.request(request, hosts.may_keep_alive(host))
+        try:
+            self._reply = reply = await transport.request(request, hosts.may_keep_alive(host))
+        except Unchanged:
+            note_answer(host, options, request.location)
+            raise
         self._heard_at = monotonic()
         host.latencies.add(self._heard_at - sent)
         host.throttle.served(asyncio.get_running_loop().time())
-        if not host.has_answered and options.retries is None:
-            note_answer(host, options, request.location)
+        note_answer(host, options, request.location)
         if request.ranged and reply.info.size != 0:
             host.honours_ranges = not reply.whole
         if self._sequential:

@@ -51,6 +51,13 @@ async def test_a_host_that_stays_down_is_given_up_at_the_timeout(serve):
         assert len(server.requests) > 13
 
 
+async def test_a_host_that_only_confirmed_a_cached_file_has_answered_too(serve, tmp_path):
+    server = serve({"a": b"a"}, lambda e: e.reply(503) if 2 < e.attempt < 16 else e.file())
+    for reads in (1, 2):
+        async with storage(al.DiskCache(tmp_path)) as store:
+            assert [await store.read(server.urls[0]) for _ in range(reads)] == [b"a"] * reads
+
+
 async def test_a_broken_file_on_a_working_host_fails_after_its_retries(serve):
     server = serve(
         {"good": b"a", "bad": b""}, lambda e: e.reply(500) if e.name == "bad" else e.file()
