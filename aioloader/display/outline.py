@@ -13,7 +13,6 @@ _MOST_NAMES = 20
 _MOST_PARTS = 8
 _MOST_VALUES = 8
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://\S+", re.IGNORECASE)
-_PARAMETERS = re.compile(r"([?;])[^/]*=.*", re.DOTALL)
 
 
 class Outline(NamedTuple):
@@ -73,15 +72,9 @@ def _listed(names: Collection[Any] | None, counted: bool) -> list[str]:
 
 
 def location_text(entries: Sequence[str]) -> str:
-    return repr(_without_secrets(entries[0])) + f" and {len(entries) - 1:,} more" * (
+    return repr(locations.shown(entries[0])) + f" and {len(entries) - 1:,} more" * (
         len(entries) > 1
     )
-
-
-def _without_secrets(location: str) -> str:
-    if not locations.is_remote(location):
-        return location
-    return _PARAMETERS.sub(r"\1...", locations.shown(location))
 
 
 def value_text(value: Any) -> str:
@@ -92,7 +85,7 @@ def value_text(value: Any) -> str:
     if kind is float:
         return repr(float(f"{value:.4g}"))
     if kind is str:
-        return repr(markup.shortened(_URL.sub(lambda url: _without_secrets(url[0]), value), 80))
+        return repr(markup.shortened(_URL.sub(lambda url: locations.shown(url[0]), value), 80))
     if kind in (list, tuple):
         entries = [*map(value_text, value[:_MOST_VALUES]), *["..."] * (len(value) > _MOST_VALUES)]
         return ("[{}]" if kind is list else "({})").format(", ".join(entries))

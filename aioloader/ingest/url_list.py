@@ -16,6 +16,7 @@ from aioloader.formats.shared.part import Piece
 from aioloader.formats.text import TextDataset
 from aioloader.ingest.rows import Row
 from aioloader.ingest.settings import Recipe
+from aioloader.saving.migration import from_version_1
 from aioloader.storage import locations
 from aioloader.storage.files import File
 
@@ -32,6 +33,9 @@ class UrlList:
     ) -> None:
         self._recipe = recipe
         self._as_text: Any = None
+        if version == 1:  # of the manifest, whose ledgers count the rows as they were read then
+            kind = type(load(source, **{**options, "layout": "v1"})).__name__
+            options = from_version_1(kind, dict(options))
         dataset = load(source, **options)
         texts = [
             name for name in (recipe.url_column, recipe.caption_column, recipe.hash_column) if name
@@ -87,7 +91,7 @@ class UrlList:
         for place, location in enumerate(self._files):
             if place:
                 part = dataset._open_for_stream(iter([dataset._open_file(location)]), self._first)
-            for piece in part.pieces(None):
+            for piece in dataset._with_partitions(part).pieces(None):
                 places = np.arange(len(piece.numbers))
                 if self._lines:  # a blank line must not shift the keys
                     lines = piece.rows.samples(places)

@@ -14,6 +14,7 @@ from aioloader.storage.s3 import is_beyond_obstore
 from aioloader.storage.transport import Failure, InterruptedTransfer
 
 _PAGE = 1000
+_MOST_ASKED_SINGLY = 8
 _FOR_OUR_OWN_HTTP = (ODD_KEY, "http_429", "http_503")
 
 
@@ -69,7 +70,7 @@ async def _paths(
         with as_failures():
             return None if pages is None else await anext(pages, None)
 
-    in_doubt: set[str] = set()  # folders with an empty object, which may be a marker
+    in_doubt: dict[str, list[str]] = {}  # each folder's empty objects, which may be markers
     page = await bucket.in_its_region(first_page)
     while page is not None:
         files = []
@@ -78,12 +79,23 @@ async def _paths(
             if size:
                 files.append(path)
             elif path != folder and not (following and following["path"].startswith(path + "/")):
-                in_doubt.add(path.rpartition("/")[0])
+                in_doubt.setdefault(path.rpartition("/")[0], []).append(path)
                 files += [path] * _is_data(path, size)
         yield files
         page = await next_page()
-    for parent in in_doubt if folders else ():
-        yield [f"{path}/" for path in (await _one_level(bucket, parent))["common_prefixes"]]
+    for parent, paths in in_doubt.items() if folders else ():
+        yield [f"{path}/" for path in await _folders_among(bucket, parent, paths)]
+
+
+async def _folders_among(bucket: Bucket, parent: str, paths: list[str]) -> Iterable[str]:
+    """A marker lies within its own folder. For many, listing the parent again is cheaper."""
+    if len(paths) > _MOST_ASKED_SINGLY:
+        return list((await _one_level(bucket, parent))["common_prefixes"])
+    with as_failures():
+        store = bucket.retrying_store()
+        return [
+            path for path in paths if await anext(obstore.list(store, path, chunk_size=1), None)
+        ]
 
 
 async def _one_level(bucket: Bucket, folder: str) -> Any:

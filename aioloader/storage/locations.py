@@ -17,6 +17,7 @@ _SCHEMES = (*WEB_SCHEMES, *CLOUD_SCHEMES, HUB_SCHEME)
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 _URL_IN_TEXT = re.compile(r"https?://[^\s\"']+", re.IGNORECASE)
 _HOST = re.compile(r"(\[.*\]|[^:]*)(:\d+)?")
+_PARAMETERS = re.compile(r"([?;])[^/]*=.*", re.DOTALL)
 _QUERY = re.compile(r"[?#].*", re.DOTALL)
 
 
@@ -96,16 +97,20 @@ def without_user(url: str) -> str:
 
 
 def shown(location: str) -> str:
-    """Without the user, the password and the query, where signatures and tokens live."""
-    if split(location).scheme in ("", HUB_SCHEME):
+    """Without the user, the password, the query and `;name=value`, where secrets live."""
+    if not (scheme := split(location).scheme):
         return location
-    parts = split(without_user(location))
-    return f"{parts.origin}{parts.path}{'?...' if parts.query else ''}"
+    parts = split(location if scheme == HUB_SCHEME else without_user(location))
+    return _PARAMETERS.sub(r"\1...", f"{parts.origin}{parts.path}{'?...' if parts.query else ''}")
 
 
 def shown_as_url(text: str) -> str:
     """As `shown`, for what was meant to be a URL, even if it isn't one."""
-    return shown(text) if is_remote(text) else _QUERY.sub("?...", text).rpartition("@")[2]
+    return (
+        shown(text)
+        if is_remote(text)
+        else _PARAMETERS.sub(r"\1...", _QUERY.sub("?...", text).rpartition("@")[2])
+    )
 
 
 def scrubbed(text: str) -> str:

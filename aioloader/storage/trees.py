@@ -56,8 +56,11 @@ class _ListedTree:
     def top(self, folder: str = "") -> tuple[list[str], list[str]]:
         start = len(folder) + bool(folder)
         names = [_as_on_disk(path)[start:] for path in self._under(folder)]
+        # A marker such as `v1.0/` may also have been listed as an empty file.
         folders = {name.partition("/")[0] for name in names if "/" in name}
-        return sorted(folders), [name for name in names if name and "/" not in name]
+        return sorted(folders), [
+            name for name in names if name and "/" not in name and name not in folders
+        ]
 
     def walk(self, folder: str) -> Iterator[str]:
         return (path for path in self._under(folder) if not path.endswith("/"))

@@ -83,3 +83,18 @@ async def test_a_list_of_version_1_is_still_all_of_its_folder(copy_of):
         assert report.counts == wanted
     assert statuses(folder / "out") == [(f"http://127.0.0.1/photo/{n}", "ok") for n in range(5)]
     assert json.loads((folder / "out/_ingest.json").read_text())["version"] == 1
+
+
+async def test_a_new_output_needs_a_split_of_such_a_list(copy_of):
+    folder = copy_of("splits-v1")
+    with pytest.raises(al.AioloaderError, match="split="):
+        await al.ingest(folder / "list", folder / "new", **OPTIONS)
+    await al.ingest(folder / "list", folder / "new", source_options={"split": "train"}, **OPTIONS)
+    assert statuses(folder / "new") == [(f"http://127.0.0.1/photo/{n}", "ok") for n in (2, 3, 4)]
+
+
+async def test_a_folders_name_is_a_column_that_can_be_kept(serve, tmp_path):
+    (folder := tmp_path / "list/lang=de").mkdir(parents=True)
+    write_list(folder / "a.csv", [f"{serve(answer=web).url}/photo/1"])
+    await al.ingest(tmp_path / "list", tmp_path / "out", keep=["lang"], **OPTIONS)
+    assert al.load(tmp_path / "out")[0]["json"]["lang"] == "de"

@@ -75,6 +75,13 @@ def test_an_empty_class_folder_keeps_its_label_as_on_disk(serve, empty):
     assert (dataset.classes, shades_and_labels(dataset)) == (["a", "b", "c"], ([0, 1], [0, 2]))
 
 
+async def test_many_empty_folders_are_told_from_empty_files(serve):
+    folders, files = [f"{n}.x" for n in range(5)], [f"{n}.txt" for n in range(5)]
+    server = serve(dict.fromkeys([*(f"{name}/" for name in folders), *files], b""), s3_answer)
+    async with storage(**options_for(server)) as store:
+        assert (await open_tree(store, "s3://b", bool)).top() == (folders, files)
+
+
 async def test_a_tree_shows_the_empty_folders_within_a_folder(serve, tmp_path):
     server = serve({"d/train/a/x": b"x", "d/train/b/": b"", "d/train/y": b"y"}, s3_answer)
     (write_files(tmp_path, {"train/a/x": b"x", "train/y": b"y"}) / "train/b").mkdir()
