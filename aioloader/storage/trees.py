@@ -23,13 +23,18 @@ class Tree(Protocol):
         """The files under one of those folders, or under "" for all, relative to the root."""
 
 
-async def open_tree(store: Store, location: str, is_file: Callable[[str], bool]) -> Tree:
-    """Under a pattern, the root is the folder that it starts from, and only matches are seen."""
+async def open_tree(
+    store: Store, location: str, is_file: Callable[[str], bool], folders: bool = True
+) -> Tree:
+    """Under a pattern, the root is the folder that it starts from, and only matches are seen.
+
+    Without `folders`, a remote folder is seen only if a file lies in it.
+    """
     root, pattern = await patterns.split_pattern(store, location)
     if pattern:
         paths = list(await patterns.find(store, root, pattern, is_file))
     elif locations.is_remote(root):
-        paths = await patterns.list_all(store, root, folders=True)
+        paths = await patterns.list_all(store, root, folders=folders)
     else:
         return _LocalTree(root)
     return await shared_pool.run(_ListedTree, root, paths)
@@ -55,7 +60,7 @@ class _ListedTree:
 
     def top(self, folder: str = "") -> tuple[list[str], list[str]]:
         start = len(folder) + bool(folder)
-        names = [_as_on_disk(path)[start:] for path in self._under(folder)]
+        names = [as_on_disk(path)[start:] for path in self._under(folder)]
         # A marker such as `v1.0/` may also have been listed as an empty file.
         folders = {name.partition("/")[0] for name in names if "/" in name}
         return sorted(folders), [
@@ -68,15 +73,15 @@ class _ListedTree:
     def _under(self, folder: str) -> Iterator[str]:
         paths, prefix = self._paths, f"{folder}/" if folder else ""
         place = bisect.bisect_left(paths, _order(prefix), key=_order)
-        while place < len(paths) and _as_on_disk(paths[place]).startswith(prefix):
+        while place < len(paths) and as_on_disk(paths[place]).startswith(prefix):
             yield paths[place]
             place += 1
 
 
-def _as_on_disk(path: str) -> str:
-    """In a bucket's key, two slashes in a row stay two."""
+def as_on_disk(path: str) -> str:
+    """The path with single slashes. In a bucket's key, two in a row stay two."""
     return (re.sub("//+", "/", path) if "//" in path else path).lstrip("/")
 
 
 def _order(path: str) -> str:
-    return patterns.walk_order(_as_on_disk(path))
+    return patterns.walk_order(as_on_disk(path))
