@@ -60,7 +60,7 @@ def _workloads(folder: Path, scratch: Path, urls: tuple[str, ...]) -> dict[str, 
 
     (linked := scratch / "photos").mkdir()
     photos.repeat_by_links(folder, linked, _PHOTOS)
-    shards = asyncio.run(al.save(al.load(linked), f"{scratch}/{{}}.tar", shard_size=250))
+    shards = formats.write_shards(folder, scratch)
     rng, parquet, csv = np.random.default_rng(0), f"{scratch}/a.parquet", f"{scratch}/a.csv"
     columns = {f"x{n}": rng.standard_normal(4_000_000, np.float32) for n in range(16)}
     pq.write_table(pa.table(columns), parquet, row_group_size=100_000)
@@ -76,8 +76,8 @@ def _workloads(folder: Path, scratch: Path, urls: tuple[str, ...]) -> dict[str, 
         "trivial get, batch 256": partial(_async_epochs, partial(_trivial, 256), 2),
         "array gather": partial(_async_epochs, _arrays, 10),
         "builder's chain": contender(augmentation._our_photos, folder, True),
-        "tar": contender(formats._our_shards, tuple(map(str, shards)), False),
-        "tar, streamed": contender(formats._our_shards, tuple(map(str, shards)), True),
+        "tar": contender(formats._our_shards, shards, False),
+        "tar, streamed": contender(formats._our_shards, shards, True),
         "Parquet": contender(formats._our_table, parquet, fresh=True),
         "CSV": contender(formats._our_csv, csv, "loaded", fresh=True),
         "CSV, streamed": contender(formats._our_csv, csv, "streamed", fresh=True),

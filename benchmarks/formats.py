@@ -94,16 +94,22 @@ def _webdataset(shards: tuple[str, ...], workers: int):
     return torch.utils.data.DataLoader(batches, None, num_workers=workers, **options)
 
 
-def tar(folder: Path, rounds: int) -> Iterator[Row]:
+def write_shards(folder: Path, target: str | Path) -> tuple[str, ...]:
     import webdataset
 
     photos = sorted(path for path in folder.rglob("*") if path.is_file()) * _PHOTO_COPIES
+    shards = tuple(f"{target}/{number}.tar" for number in range(_PHOTO_SHARDS))
+    for number, shard in enumerate(shards):
+        with open(shard, "wb") as file, webdataset.TarWriter(file) as writer:
+            for key in range(number, len(photos), _PHOTO_SHARDS):
+                writer.write({"__key__": str(key), "jpg": photos[key].read_bytes(), "cls": 0})
+    return shards
+
+
+def tar(folder: Path, rounds: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
-        shards = tuple(f"{scratch}/{number}.tar" for number in range(_PHOTO_SHARDS))
-        for number, shard in enumerate(shards):
-            with open(shard, "wb") as file, webdataset.TarWriter(file) as writer:
-                for key in range(number, len(photos), _PHOTO_SHARDS):
-                    writer.write({"__key__": str(key), "jpg": photos[key].read_bytes(), "cls": 0})
+        shards = write_shards(folder, scratch)
+        count = len(al.load(shards))
         contenders = {
             "indexed": contender(_our_shards, shards, False),
             "streamed": contender(_our_shards, shards, True),
@@ -111,7 +117,7 @@ def tar(folder: Path, rounds: int) -> Iterator[Row]:
         }
         seconds = alternate_in_processes(contenders, rounds)
     for way in ("indexed", "streamed"):
-        yield _against_best(f"tar shards, {way}", seconds, way, "WebDataset", 2, len(photos))
+        yield _against_best(f"tar shards, {way}", seconds, way, "WebDataset", 2, count)
 
 
 def _our_table(path: str):

@@ -14,6 +14,7 @@ from aioloader import arguments
 from aioloader.datasets.base import Dataset, Derived
 from aioloader.datasets.frames import rows_of
 from aioloader.datasets.own_thread import Access, OwnThread, access_to, new_thread
+from aioloader.runtime.user_errors import USER_ERRORS, as_failure
 from aioloader.sampling.set_epoch import announce_epoch, receivers
 from aioloader.transforms.copying import unshared
 
@@ -189,7 +190,7 @@ def _call(
 ) -> list[Any]:
     # torch's protocol for bulk reads, which makes Hugging Face datasets many times faster.
     if hasattr(type(samples), "__getitems__") and not abandoned():
-        with contextlib.suppress(Exception):  # one at a time, the failure lands on the right sample
+        with contextlib.suppress(*USER_ERRORS):  # one at a time, it lands on the right sample
             bulk = samples.__getitems__(list(indices))
             if isinstance(bulk, list) and len(bulk) == len(indices):
                 return list(map(keep, bulk))
@@ -199,6 +200,6 @@ def _call(
             break
         try:
             loaded.append(keep(samples[index]))
-        except Exception as error:
-            loaded.append(error)
+        except USER_ERRORS as error:
+            loaded.append(as_failure(error))
     return loaded

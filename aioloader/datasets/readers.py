@@ -19,6 +19,7 @@ from aioloader.datasets.files import FileDataset
 from aioloader.datasets.foreign import Visit
 from aioloader.datasets.replies import in_request_order
 from aioloader.runtime import blocking, loops
+from aioloader.runtime.decode_budget import DecodeBudget
 from aioloader.runtime.lanes import aside, holding
 from aioloader.runtime.threads import ThreadPool
 from aioloader.runtime.tuning import ChunkSizer, ConcurrencyTuner
@@ -195,8 +196,8 @@ class _BlockReader(_ThreadReader):
 
 
 class _CachedReader(Reader):
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, reader: Reader, decoding: DecodeBudget) -> None:
+        self._reader, self._decoding = reader, decoding
 
     def begin(self, visit: Visit) -> None:
         self._reader.begin(visit)
@@ -209,7 +210,10 @@ class _CachedReader(Reader):
         for item in items:
             by_shelf[item.shelf].append(item)
         for shelf, theirs in by_shelf.items():
-            await (shelf.fill(theirs, reader.fetch) if shelf else reader.fetch(theirs))
+            if shelf is None:
+                await reader.fetch(theirs)
+            else:
+                await shelf.fill(theirs, reader.fetch, self._decoding)
         self.size = reader.size
 
 
@@ -265,6 +269,7 @@ async def open_for_reading(
     holders: Iterable[object],
     callers_loop: loops.Loop,
     pool: ThreadPool,
+    decoding: DecodeBudget,
     timed: bool,
 ) -> dict[int, Reader]:
     """Hold each source open for each holder, and give its reader by its id."""
@@ -275,7 +280,7 @@ async def open_for_reading(
             home = await guards.hold(source, holder, callers_loop)
         await source._refresh_length(patient=not timed)
         reader = _choose_reader(source, home, pool, timed)
-        readers[id(source)] = _CachedReader(reader) if id(source) in cached else reader
+        readers[id(source)] = _CachedReader(reader, decoding) if id(source) in cached else reader
     return readers
 
 

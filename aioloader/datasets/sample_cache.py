@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import functools
 import threading
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import astuple, dataclass
@@ -12,7 +13,8 @@ import cachetools
 from aioloader.datasets.copies import charge_for, private_copy
 from aioloader.datasets.replies import unwrap
 from aioloader.errors import FormatError
-from aioloader.runtime import loops
+from aioloader.runtime import activity, loops
+from aioloader.runtime.decode_budget import DecodeBudget
 from aioloader.runtime.lanes import aside
 from aioloader.runtime.threads import shared_pool
 from aioloader.storage.cache import CacheStats
@@ -63,6 +65,7 @@ class SampleCache:
         self.max_bytes = max_bytes
         self._entries = _Entries(max_bytes, lambda entry: entry.size)
         self._coming: dict[Hashable, list[_Promise]] = {}
+        self._forks = activity.forks
         self._hits = self._misses = 0
         self._lock = threading.RLock()  # a collected coroutine settles, and may interrupt a holder
 
@@ -84,6 +87,8 @@ class SampleCache:
             if (entry := self._entries.get(key)) is not None:
                 self._hits += 1
                 return entry
+            if self._forks != activity.forks:  # those fetches go on in the parent alone
+                self._forks, self._coming = activity.forks, {}
             waiting = self._coming.get((key, None), self._coming.get((key, loop)))
             if waiting is not None:
                 waiting.append(concurrent.futures.Future())
@@ -124,10 +129,10 @@ class Shelf:
         async def load(_: object) -> None:
             request.value = await fetch(index)
 
-        await self.fill([request], load)
+        await self.fill([request], load, None)
         return unwrap(request.error or request.value)
 
-    async def fill(self, slots: Sequence[Slot], load: Load) -> None:
+    async def fill(self, slots: Sequence[Slot], load: Load, decoding: DecodeBudget | None) -> None:
         """Each slot gets a copy of its own. `load` fetches those that nobody has or is fetching."""
         running = asyncio.get_running_loop()
         loop = None if loops.is_ours(running) else running
@@ -141,7 +146,7 @@ class Shelf:
                     awaited.append((slot, claim))
             # Fetching comes before waiting, so that two callers never wait for each other.
             if mine:
-                await self._fetch(mine, load, loop)
+                await self._fetch(mine, load, loop, decoding)
             slots = []
             for slot, claim in awaited:
                 entry = claim if isinstance(claim, _Entry) else await asyncio.wrap_future(claim)
@@ -151,13 +156,15 @@ class Shelf:
                     slot.value, slot.error = private_copy(entry.value), entry.error
                     slot.stage = entry.stage
 
-    async def _fetch(self, slots: list[Slot], load: Load, loop: object) -> None:
+    async def _fetch(
+        self, slots: list[Slot], load: Load, loop: object, decoding: DecodeBudget | None
+    ) -> None:
         keys = [(self.number, slot.source_index) for slot in slots]
         entries: list[_Entry | None] = [None] * len(slots)
         try:
-            await (self.beneath.fill(slots, load) if self.beneath else load(slots))
+            await (self.beneath.fill(slots, load, decoding) if self.beneath else load(slots))
             if self.chain is not None:
-                await self._apply(self.chain, [slot for slot in slots if slot.error is None])
+                await self._apply(self.chain, [s for s in slots if s.error is None], decoding)
             entries = list(map(_entry_for, slots))
         except Exception as error:
             if len(slots) == 1:  # otherwise another sample may be at fault
@@ -167,10 +174,16 @@ class Shelf:
             for key, entry in zip(keys, entries, strict=True):
                 self.cache.settle(key, loop, entry)
 
-    async def _apply(self, chain: Chain, slots: list[Slot]) -> None:
+    async def _apply(self, chain: Chain, slots: list[Slot], decoding: DecodeBudget | None) -> None:
         stored = [slot.value for slot in slots]
+
+        def finish() -> list[Any]:
+            work = functools.partial(chain.run_all, stored, [None] * len(stored))
+            need = max(map(chain.decode_nbytes, stored), default=0)
+            return decoding.run(need, work) if decoding else work()
+
         async with aside(queueing=True):
-            results = await shared_pool.run(chain.run_all, stored, [None] * len(stored))
+            results = await shared_pool.run(finish)
         for slot, result in zip(slots, results, strict=True):
             if isinstance(result, Exception):
                 stage = "decode" if isinstance(result, FormatError) else "transform"

@@ -11,6 +11,7 @@ from aioloader.errors import SampleError, describe
 from aioloader.pipeline.work import Batch, Item, Settings
 from aioloader.runtime.buffers import Allocate
 from aioloader.runtime.meters import Meters
+from aioloader.runtime.user_errors import USER_ERRORS
 from aioloader.sample import measure, replace_at, value_at
 from aioloader.sampling.seeds import generator
 from aioloader.transforms.base import takes_rng
@@ -82,7 +83,7 @@ class BatchMaker:
             size = _size_of(batch.value, bool(gathered) and self._transform is None)
             if batch.size:
                 batch.value = self._output.convert(batch.value)
-        except Exception as error:
+        except USER_ERRORS as error:
             batch.value, batch.error = None, _batch_error(error, batch, items)
         self._meters["collate"].add(batch.size, perf_counter() - started)
         for item in items:  # a failure's traceback may keep the item alive
@@ -140,7 +141,7 @@ def _with_generator(function: Callable[..., Any]) -> Callable[[Any, Callable[[],
     return lambda batch, make_rng: function(batch)
 
 
-def _batch_error(cause: Exception, batch: Batch, items: list[Item]) -> SampleError:
+def _batch_error(cause: BaseException, batch: Batch, items: list[Item]) -> SampleError:
     if isinstance(cause, MismatchError) and cause.other < len(items):
         odd = items[cause.other]
         message = f"collate failed: {cause.naming(items[0].name, odd.name)}"

@@ -17,6 +17,7 @@ from aioloader.codecs.decode import decode_sample, decoded_nbytes
 from aioloader.codecs.image import decode_image, open_jpeg
 from aioloader.codecs.resize import own_copy
 from aioloader.runtime.buffers import Allocate
+from aioloader.runtime.user_errors import USER_ERRORS, as_failure
 from aioloader.sample import Array, EncodedAudio, EncodedImage, Path, measure, replace_at, value_at
 from aioloader.transforms.arranging import KeepEncoded
 from aioloader.transforms.audio import leading_trim
@@ -156,7 +157,7 @@ class Chain:
                 if entry.done <= number and not isinstance(samples[place], Exception)
             ]
             if step._batched:
-                with contextlib.suppress(Exception):  # one by one, it lands on the right sample
+                with contextlib.suppress(*USER_ERRORS):  # alone, it lands on the right sample
                     changed = step._apply_all([samples[place] for place in due])
                     for place, sample in zip(due, changed, strict=True):
                         samples[place] = sample
@@ -207,8 +208,8 @@ class Chain:
 def _outcome(work: Callable[..., Any], *given: Any) -> Any:
     try:
         return work(*given)
-    except Exception as error:
-        return error
+    except USER_ERRORS as error:
+        return as_failure(error)
 
 
 def _joins_tail(step: Transform) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aioloader.runtime.numexpr import import_numexpr
 from aioloader.sample import Array
 
 _LONGEST_TEXT = 1000
@@ -42,8 +43,7 @@ class Formula(NamedTuple):
 
     def evaluate(self, x: Array, out: Array) -> Array:
         """Operands take the dtype of `out`, or numexpr would work in float64."""
-        import numexpr  # it starts its threads on import
-
+        numexpr = import_numexpr()
         values = {f"v{n}": operand.astype(out.dtype) for n, operand in enumerate(self.operands)}
         text = self.template.format(*values, x="x")
         # `evaluate` compiles once per thread. One compiled object on two threads would abort.

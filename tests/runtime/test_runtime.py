@@ -10,7 +10,7 @@ from aioloader.runtime.buffers import BufferPool
 from aioloader.runtime.cores import cgroup_quota
 from aioloader.runtime.threads import ThreadPool
 from aioloader.runtime.turns import Turns
-from tests.support import write_files
+from tests.support import run_script, write_files
 
 
 def test_memory_is_reused_once_its_last_view_is_gone_and_no_sooner():
@@ -68,6 +68,25 @@ def v1_quota(folder, microseconds):
 def test_the_tightest_cpu_quota_above_the_process_is_followed(tmp_path, membership, files, cores):
     root = write_files(tmp_path, {**files, "membership": f"{membership}\n".encode()})
     assert cgroup_quota(root, root / "membership") == cores
+
+
+@pytest.mark.parametrize(
+    ("variables", "threads"),
+    [
+        ({"OMP_NUM_THREADS": "96"}, 64),
+        ({"OMP_NUM_THREADS": "4,2"}, 4),
+        ({"OMP_NUM_THREADS": "96", "NUMEXPR_MAX_THREADS": "8"}, 8),
+        ({"OMP_NUM_THREADS": "5", "NUMEXPR_NUM_THREADS": "3"}, 3),
+    ],
+)
+def test_any_thread_count_that_openmp_takes_works_and_stays_as_it_was_set(variables, threads):
+    source = """
+        import os
+        before = dict(os.environ)
+        print(al.Expression("x * 2")(np.ones(2)), sys.modules["numexpr"].get_num_threads())
+        assert dict(os.environ) == before
+    """
+    assert run_script(source, **variables) == f"[2. 2.] {threads}\n"
 
 
 @pytest.mark.parametrize(

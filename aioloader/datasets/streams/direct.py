@@ -11,8 +11,10 @@ from aioloader.datasets.streams.maps import Mapped
 from aioloader.datasets.streams.node import Node, Pass
 from aioloader.datasets.streams.scope import Limits, Scope
 from aioloader.errors import sample_error
+from aioloader.runtime import activity
 from aioloader.runtime.cores import usable_cores
 from aioloader.runtime.loops import Loop
+from aioloader.runtime.user_errors import FALSE_ENDS, wrapped
 from aioloader.runtime.watch import Watch
 
 _MEMORY_LIMIT = 1024**3
@@ -51,11 +53,13 @@ class Samples:
     def _open(self, callers_loop: Loop) -> Tap:
         limits = Limits(_BULK_READ, usable_cores(1), _MEMORY_LIMIT, self._node.count_buffers())
         scope = Scope(limits, callers_loop, holder=object())
+        self._forks = activity.forks
         self._stop = weakref.finalize(self, _stop, scope, self._node)
         self._tap = Tap(self._node.open(Pass(scope), None), self._changed)
         return self._tap
 
     def _take(self, tap: Tap, end: type[Exception]) -> Any:
+        activity.refuse_if_forked(self._forks)
         elements = tap.take(1)
         if not elements and not tap.ended:
             return _NOTHING_YET
@@ -68,7 +72,7 @@ class Samples:
             key = failed.source._key_of_sample(failed.source_index)
             raise sample_error(failed.index, key, failed.stage, failed.error)
         error, tap.error = tap.error, None
-        raise error or end
+        raise wrapped(error) if isinstance(error, FALSE_ENDS) else error or end
 
 
 def _stop(scope: Scope, node: Node) -> None:

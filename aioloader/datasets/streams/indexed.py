@@ -71,7 +71,7 @@ class DatasetSource(Node):
             timed, holders = scope.limits.timeout is not None, (buffer, scope.holder)
             try:
                 readers = await open_for_reading(
-                    self._dataset, holders, scope.callers_loop, scope.readers, timed
+                    self._dataset, holders, scope.callers_loop, scope.readers, scope.decoding, timed
                 )
                 epoch = trip.epoch if trip.announces_epoch else None
                 begin_visit(readers, sources, Visit(scope.limits.concurrency, trip.seed, epoch))

@@ -16,6 +16,7 @@ from aioloader.datasets.streams.sharding import require_declared
 from aioloader.errors import SampleError, sample_error
 from aioloader.runtime import loops
 from aioloader.runtime.clock import LoopClock, timeout
+from aioloader.runtime.user_errors import USER_ERRORS
 from aioloader.sample import measure
 from aioloader.sampling.set_epoch import announce_epoch, has_chosen_epoch
 from aioloader.transforms.copying import is_users, unshared
@@ -194,7 +195,7 @@ class _Pump:
                 return made
             self._source.prepare(made, self._trip)
             iterator = iter(made)
-        except Exception as error:
+        except USER_ERRORS as error:
             raise self._failure(error) from error
         try:
             while not buffer.abandoned and self._kept != self._trip.limit:
@@ -205,7 +206,7 @@ class _Pump:
                 if not buffer.has_room():
                     while not buffer.wants_more():
                         buffer.writer.block(buffer.wants_more, None)
-        except Exception as error:
+        except USER_ERRORS as error:
             raise self._failure(error) from error
         finally:
             if inspect.isgenerator(iterator):
@@ -232,7 +233,7 @@ class _Pump:
         clock.start()
         try:
             await self._read_async(iterator, clock, buffer)
-        except (Exception, asyncio.CancelledError) as error:
+        except USER_ERRORS as error:
             if loops.is_own_cancellation(error):
                 raise
             raise self._failure(error) from error

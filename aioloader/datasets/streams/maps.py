@@ -18,6 +18,7 @@ from aioloader.errors import FormatError, UnusableFunctionError
 from aioloader.runtime import loops
 from aioloader.runtime.lanes import aside
 from aioloader.runtime.tuning import ChunkSizer
+from aioloader.runtime.user_errors import USER_ERRORS
 from aioloader.sampling.seeds import generator, global_seed
 from aioloader.transforms.base import Rng, Transform, takes_rng
 from aioloader.transforms.chain import Chain
@@ -118,7 +119,8 @@ class _Calling(Reader):
             ]
             results = processes.map(chain, chain.run, calls, abandoned)
         else:
-            results = chain.run_all([element.value for element in elements], rngs)
+            samples = [element.value for element in elements]
+            results = chain.run_all(samples, rngs)
         for element, result in zip(elements, results, strict=True):
             if isinstance(result, Exception):
                 undecodable = element.encoded and isinstance(result, FormatError)
@@ -135,9 +137,13 @@ class _Calling(Reader):
         return element.value, self._rng("map", element) if self._takes_rng else None
 
     async def _on_a_worker(self, work: Callable[..., T], elements: Sequence[Element]) -> T:
+        def within_budget() -> T:
+            need = max(e.chain.decode_nbytes(e.value) if e.encoded else 0 for e in elements)
+            return self._scope.decoding.run(need, lambda: work(elements, lambda: abandoned))
+
         abandoned = False
         try:
-            return await self._scope.workers.run(work, elements, lambda: abandoned)
+            return await self._scope.workers.run(within_budget)
         finally:
             abandoned = True
 
@@ -214,7 +220,7 @@ class _OnWorkers(_Calling):
             if call is not None and element.error is None:
                 try:
                     self._store(element, call(*self._arguments(element)))
-                except Exception as error:
+                except USER_ERRORS as error:
                     element.fail(error, "transform")
 
 

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from aioloader.datasets.streams.flow import Buffer, Flow
 from aioloader.runtime import loops
 from aioloader.runtime.clock import LoopClock
+from aioloader.runtime.decode_budget import DecodeBudget
 from aioloader.runtime.loops import Loop
 from aioloader.runtime.meters import Meters
 from aioloader.runtime.numa import Node
@@ -56,6 +57,7 @@ class Scope:
         """Keeps datasets open from one pass to the next."""
         self.workers = ThreadPool("aioloader-worker", limits.workers, node=limits.node)
         self.readers = ThreadPool("aioloader-reader", node=limits.node)
+        self.decoding = DecodeBudget(limits.memory_limit, limits.workers, limits.node)
         self.events = 0
         """Changes whenever a source or a map makes progress."""
         self._broken = self._closed = False
@@ -130,13 +132,13 @@ class Scope:
         for buffer, tasks in self._writers.copy().items():
             tasks.cancel()
             buffer.discard()
-        for pool in (self.workers, self.readers):
+        for pool in (self.workers, self.readers, self.decoding):
             loops.call_soon(self.background_loop, pool.close)
 
     @property
     def idle(self) -> bool:
         running = any(tasks.running for tasks in self._writers.copy().values())
-        return not (running or self.workers.busy or self.readers.busy)
+        return not (running or self.workers.busy or self.readers.busy or self.decoding.busy)
 
     @property
     def stranded(self) -> bool:

@@ -8,6 +8,7 @@ from time import perf_counter
 from aioloader.pipeline.work import Batch
 from aioloader.runtime.threads import shared_pool
 from aioloader.runtime.tuning import ChunkSizer
+from aioloader.runtime.user_errors import USER_ERRORS, as_failure
 from aioloader.runtime.watch import Watch
 from aioloader.sampling.plan import Plan, Step
 
@@ -69,7 +70,7 @@ class Batches:
 def _then_the_end(steps: Iterator[Step]) -> Iterator[Step | Exception | None]:
     try:
         yield from steps
-    except Exception as error:
-        yield error
+    except USER_ERRORS as error:
+        yield as_failure(error)
     else:
         yield None

@@ -51,7 +51,7 @@ class DatasetRun(Run):
         holders, timed = (self, self._holder), shared.settings.timeout is not None
         try:
             readers = await open_for_reading(
-                self._dataset, holders, self._callers_loop, shared.readers, timed
+                self._dataset, holders, self._callers_loop, shared.readers, shared.decoding, timed
             )
             size = len(self._dataset)
             plan, sweep = await shared_pool.run(self._make_plan, size)  # a sampler may block
