@@ -300,6 +300,19 @@ def test_partition_columns_may_be_chosen_or_be_features_or_the_label(partitioned
         len(al.load(partitioned, columns=["zip", "zap"]))
 
 
+def test_a_folders_label_makes_features_only_of_columns_with_a_fixed_order(tmp_path):
+    write_files(tmp_path, {"a/y=1/a.csv": b"p,q\n2,3\n", "b/y=1/a.jsonl": lines({"p": 2, "q": 3})})
+    [batch] = al.load(tmp_path / "a", label="y").batch(1)
+    assert (batch["features"].tolist(), batch["label"].tolist()) == ([[2, 3]], [1])
+    with pytest.raises(al.FormatError, match="features= or columns="):
+        len(al.load(tmp_path / "b", label="y"))
+
+
+def test_an_empty_readme_is_passed_over_on_every_store(store):
+    source, options = store(files_of("ab") | {"README.md": b""})
+    assert both(source, **options) == [0, 1]
+
+
 def test_splits_agree_on_a_partitions_type_and_a_files_own_column_wins(tmp_path):
     table = parquet_bytes({"n": [1]})
     write_files(tmp_path / "a", {"train/k=x/a.parquet": table, "test/k=1/a.parquet": table})

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from aioloader.datasets.block_cache import Rows
-from aioloader.errors import FormatError
+from aioloader.errors import ColumnError, FormatError
 from aioloader.formats.layout.partitions import Value
 from aioloader.formats.shared.columns import Column, Objects, Table, Values
 from aioloader.formats.shared.part import Part, Piece, Place
@@ -34,6 +34,13 @@ class PartitionedPart(Part):
 
     def __init__(self, part: Part, values: Mapping[str, Value], asked: Projection) -> None:
         super().__init__(part.file)
+        takes_all = asked.columns is None and asked.features is None
+        if takes_all and asked.named and getattr(part, "records", part).choice is None:
+            # Each record may have its keys in another order.
+            raise ColumnError(
+                f'{part.file.name} has no fixed columns, and label="{asked.label}" is a folder\'s. '
+                "Name the others by features= or columns="
+            )
         self._part, self._values, self._asked = part, values, asked
         self.columnar = part.columnar
         if hasattr(part, "edges"):
