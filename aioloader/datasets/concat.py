@@ -81,8 +81,8 @@ def _shared_classes(parents: Iterable[Dataset]) -> list[str]:
             if ours != theirs:
                 raise ClassesDifferError(
                     f'label {label} means "{ours}" in one of the datasets and "{theirs}" in '
-                    "another. Give each folder the same classes=, or pass check_classes=False to "
-                    "concat if you map the labels yourself"
+                    "another. Give each folder the same classes=, or pass check_classes=False "
+                    "if you map the labels yourself"
                 )
     return longest
 

@@ -17,7 +17,7 @@ from aioloader.formats.shared import sources
 from aioloader.storage import locations, patterns
 from aioloader.storage.files import Files
 from aioloader.storage.paths import PathList
-from aioloader.storage.trees import Tree, open_tree
+from aioloader.storage.trees import Tree, as_on_disk, open_tree
 
 
 class FolderIndex(NamedTuple):
@@ -96,7 +96,9 @@ def _named_files(files: Files, entry: str, request: Request, among: int) -> _Fol
 
 
 def _scan_folder(files: Files, entry: str, request: Request, alone: bool, whole: bool) -> _Folder:
-    tree = files.call(lambda storage: open_tree(storage, entry, request.claims))
+    tree = files.call(
+        lambda storage: open_tree(storage, entry, request.claims, not request.wanted.v1)
+    )
     subfolders, top_files = tree.top()
     wanted, root = request.wanted, locations.shown(tree.root)
     told = whole and not wanted.v1 and (alone or wanted.chooses)
@@ -148,7 +150,7 @@ def _listed(
         folder, slash, name = path.rpartition("/")
         if claims(name):
             if folder != last:
-                starts.append((len(paths), folder + slash))
+                starts.append((len(paths), as_on_disk(folder + slash)))
                 last = folder
             paths.append(path)
         elif name.lower() in metadata.READERS:

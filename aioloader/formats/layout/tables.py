@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from aioloader.formats.layout import splits
 from aioloader.formats.layout.card import Config
 from aioloader.formats.layout.wanted import ALL, LayoutError, Wanted
+from aioloader.storage.trees import as_on_disk
 
 
 def choose_files(folder: str, paths: Sequence[str], config: Config, wanted: Wanted) -> list[str]:
     """Those of the wanted split, in the listing's order."""
-    if declared := declared_splits(folder, paths, config, wanted):
-        return [paths[place] for place in choose_declared(folder, paths, declared, config, wanted)]
-    inside = [path for path in paths if path.startswith(config.folder)]
-    named = splits.by_names([path.removeprefix(config.folder) for path in inside])
-    return [inside[place] for place in splits.choose(folder, inside, named, wanted.split)]
+    names = list(map(as_on_disk, paths))
+    if declared := declared_splits(folder, names, config, wanted):
+        return [paths[place] for place in choose_declared(folder, names, declared, config, wanted)]
+    inside = [place for place, name in enumerate(names) if name.startswith(config.folder)]
+    named = splits.by_names([names[place].removeprefix(config.folder) for place in inside])
+    chosen = splits.choose(folder, [paths[place] for place in inside], named, wanted.split)
+    return [paths[inside[rank]] for rank in chosen]
 
 
 def declared_splits(
