@@ -221,3 +221,9 @@ async def test_an_upload_in_parts_arrives_whole(s3, put):
     async with storage(**s3.options) as store:
         await store.remote.upload("s3://parts/a", put("a", noise(11_000_000)))
     assert (s3.root / "parts/a").read_bytes() == noise(11_000_000)
+
+
+async def test_an_empty_folder_on_the_web_is_a_folder_too(serve):
+    pages = {"": b'<a href="a/">a</a><a href="b/">b</a>', "a/": b'<a href="x">x</a>', "b/": b""}
+    async with storage() as store:
+        assert (await open_tree(store, serve(pages).url, bool)).top() == (["a", "b"], [])
