@@ -24,7 +24,7 @@ T = TypeVar("T")
 MAGIC = b"\x89HDF\r\n\x1a\n"
 
 _GUESSED_OBJECT_BYTES = 256
-_SMALLEST_LIMIT = 512 * 1024**2  # on a block, however small `block_memory` is
+_SMALLEST_LIMIT = 512 * 1024**2  # however small `block_memory` is
 _CAUSES = {
     "truncated": "is truncated",
     "unable to lock": "is locked by a program that is writing it",
@@ -175,21 +175,22 @@ def _refuse_large_blocks(file: str, stored: dict[str, _Stored], limit: int) -> N
     """A chunk is unpacked whole, so to read one row costs as much as all the rows of its chunks."""
     name, widest = max(stored.items(), key=lambda item: item[1].row_bytes)
     rows = min(widest.length, widest.chunks[0] if widest.chunks else 1)
-    needed = rows * sum(one.row_bytes for one in stored.values())
+    size = rows * sum(one.row_bytes for one in stored.values())
+    needed = size * min(rows, 3)  # a loader holds several blocks: those it mixes, and the next
     if needed <= limit:
         name, widest = max(stored.items(), key=lambda item: item[1].chunk_bytes)
-        needed = widest.chunk_bytes if rows else 0
+        size = needed = widest.chunk_bytes if rows else 0
     if needed <= limit:
         return
-    size, raised = f"{needed / 2**20:,.0f} MiB", f'block_memory="{-(-needed // 2**20)}MiB"'
-    if not widest.chunks or widest.row_bytes > limit:
+    shown, raised = f"{size / 2**20:,.0f} MiB", f'block_memory="{-(-needed // 2**20)}MiB"'
+    if not widest.chunks or widest.chunks[0] == 1:
         raise FormatError(
-            f'{file}: one row takes {size}, most of it in "{name}". Store smaller rows, leave that '
+            f'{file}: one row takes {shown}, most of it in "{name}". Store smaller rows, leave that '
             f"out by columns=, or pass {raised}"
         )
     chunks = (max(1, min(widest.length, BLOCK_BYTES // widest.row_bytes)), *widest.shape[1:])
     raise FormatError(
-        f'{file}: "{name}" has chunks of {widest.chunks}, so reading one row unpacks {size}. '
+        f'{file}: "{name}" has chunks of {widest.chunks}, so reading one row unpacks {shown}. '
         f"Rechunk it by rows, with chunks={chunks} in h5py or `h5repack -l "
         f"{name}:CHUNK={'x'.join(map(str, chunks))} old.h5 new.h5`, or pass {raised}"
     )

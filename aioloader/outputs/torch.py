@@ -17,7 +17,7 @@ def as_tensor(value: Any) -> Any:
     """A tensor over the same memory. What torch has no dtype for, such as text, stays as it is."""
     if not is_plain_array(value) or (dtype := value.dtype.newbyteorder("=")) not in _DTYPES:
         return value
-    array = np.asarray(value, dtype)
+    array = np.asarray(value, dtype).view(dtype.str)  # torch knows uint64, but not as ulonglong
     odd_strides = any(stride < 0 or stride % dtype.itemsize for stride in array.strides)
     if odd_strides or not (array.flags.writeable and array.flags.aligned):
         array = array.copy()

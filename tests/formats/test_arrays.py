@@ -181,6 +181,7 @@ def test_a_virtual_dataset_whose_source_lacks_the_data_is_an_error(stored, taken
     ("shape", "chunks", "message"),
     [
         ((10**6, 224, 224, 3), True, r"Rechunk .*chunks=\(6, 224, 224, 3\).*x:CHUNK=6x224x224x3"),
+        ((10**5, 224, 224, 3), True, "unpacks 449 MiB. Rechunk"),
         ((4, 80_000, 80_000), (1, 1000, 1000), "one row takes 6,104 MiB"),
         ((4, 80_000, 80_000), None, "one row takes 6,104 MiB"),
     ],
@@ -190,5 +191,5 @@ def test_hdf5_that_no_limit_could_hold_is_refused_by_its_metadata(shape, chunks,
         root.create_dataset("x", shape, "u1", chunks=chunks, compression=chunks and "gzip")
         root["y"] = [1, 2]
     refused(path, f"{message}.*block_memory=", columns=["x"])
-    assert len(al.load(path, columns=["x"], block_memory="7GiB")) == shape[0]
+    assert len(al.load(path, columns=["x"], block_memory="19GiB")) == shape[0]
     assert read(path, columns=["y"]) == [{"y": 1}, {"y": 2}]

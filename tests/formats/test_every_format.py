@@ -379,3 +379,20 @@ def test_tokens_of_zero_bytes_are_an_error_too(put):
     )
     refused(paths, r"b\.bin is empty", **options)
     assert read(paths, allow_empty=True, **options) == [{"input_ids": [1, 2]}]
+
+
+def test_an_index_that_was_made_without_a_check_does_not_spare_it(put, tmp_path, monkeypatch):
+    monkeypatch.setenv("AIOLOADER_CACHE", str(tmp_path / "cache"))
+    path = put("a.tsv", "n\ts\n" + f"1\t{'x' * 50_000}\n" * 90 + '2\t"a\n3\tb"\n')
+    assert len(al.load(path, quotechar='"')) == 91
+    assert len(list(tmp_path.glob("cache/indexes-v1/*"))) == 1
+    refused(path, "line 92 through line 93")
+
+
+def test_a_cached_index_knows_which_fields_are_floats(put, tmp_path, monkeypatch):
+    monkeypatch.setenv("AIOLOADER_CACHE", str(tmp_path / "cache"))
+    path = put("a.jsonl", f'{{"x": 1, "s": "{"x" * 50_000}"}}\n' * 90 + '{"x": 0.5}\n')
+    for options in ({"columns": ["s"]}, {}, {}):
+        first = al.load(path, **options)[0]
+        assert options or type(first["x"]) is float
+    assert len(list(tmp_path.glob("cache/indexes-v1/*"))) == 2

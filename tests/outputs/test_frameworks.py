@@ -89,6 +89,7 @@ AWKWARD = {
     "a field of records": np.array([(1, 2.0), (3, 4.0)], "u1,f4")["f1"],
     "broadcast": np.broadcast_to(np.float32(2), (2, 3)),
     "empty": np.zeros((0, 3), "f4"),
+    "ulonglong": np.ones(2, np.ulonglong),
     "a scalar": np.float32(3),
     "uint16": np.array([65535], "u2"),
     "bool": np.array([True, False]),

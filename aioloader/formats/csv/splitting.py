@@ -82,13 +82,16 @@ def until_swallowed_rows(data: bytes, cut: Cut, dialect: Dialect, width: int) ->
     quote, delimiter = (dialect.quotechar or "").encode(), dialect.delimiter.encode()
     if delimiter not in b"\t|" or width < 2 or not quote or quote not in data:
         return cut
+    newline, records = LF if LF in data else CR, len(cut.starts)
+    if not records or data.count(newline, cut.starts[0], cut.stops[-1]) < records:
+        return cut
 
     def counts(byte: int) -> Indices:
         places = find_byte(data, byte)
         found: Indices = places.searchsorted(cut.stops) - places.searchsorted(cut.starts)
         return found
 
-    several_lines = counts(LF if LF in data else CR) > 0
+    several_lines = counts(newline) > 0
     for row in np.flatnonzero(several_lines & (counts(delimiter[0]) >= 2 * (width - 1))).tolist():
         lines = data[cut.starts[row] : cut.stops[row]].splitlines()
         if min(line.count(delimiter) for line in lines if line.strip(b" ")) >= width - 1:
