@@ -185,8 +185,8 @@ def _refuse_large_blocks(file: str, stored: dict[str, _Stored], limit: int) -> N
     shown, raised = f"{size / 2**20:,.0f} MiB", f'block_memory="{-(-needed // 2**20)}MiB"'
     if not widest.chunks or widest.chunks[0] == 1:
         raise FormatError(
-            f'{file}: one row takes {shown}, most of it in "{name}". Store smaller rows, leave that '
-            f"out by columns=, or pass {raised}"
+            f'{file}: one row takes {shown}, most of it in "{name}". Store smaller rows, leave '
+            f"that out by columns=, or pass {raised}"
         )
     chunks = (max(1, min(widest.length, BLOCK_BYTES // widest.row_bytes)), *widest.shape[1:])
     raise FormatError(

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from aioloader.errors import FormatError
 from aioloader.formats.csv.dialect import QUOTE_ADVICE, Dialect, csv_error
+from aioloader.formats.csv.likeness import NUMBER, first_like
 from aioloader.formats.records.lines import decode
 
 logger = logging.getLogger("aioloader")
@@ -18,10 +19,6 @@ _DELIMITERS = "\t,;|"
 _ROWS_JUDGED = 200
 _NO_VALUE = re.compile(r"\s*(|#?n/?a|nan|null|none|[?-]|-?inf)\s*", re.IGNORECASE)
 _YEAR = re.compile(r"(19|20)\d\d")
-_FILE_ENDING = re.compile(r".(\.[a-z][a-z0-9]{1,4})$")
-_DIGIT = re.compile(r"\d")
-_DIGITS_OF_AN_ID = 4
-_NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 
 
 class Hints(NamedTuple):
@@ -55,7 +52,7 @@ class _Row(NamedTuple):
 
     @property
     def numbers(self) -> list[str]:
-        return [cell for cell in self.cells if _NUMBER.fullmatch(cell)]
+        return [cell for cell in self.cells if NUMBER.fullmatch(cell)]
 
 
 def find_heading(lines: Sequence[bytes], hints: Hints, name: str) -> Heading:
@@ -163,14 +160,14 @@ def _over_numbers(rows: Sequence[_Row]) -> list[str]:
     return [
         cell.strip()
         for cell, below in zip(rows[0].cells, given, strict=False)
-        if below and all(map(_NUMBER.fullmatch, below))
+        if below and all(map(NUMBER.fullmatch, below))
     ]
 
 
 def _words_over_numbers(rows: Sequence[_Row], hints: Hints) -> list[str]:
     """Empty unless the first row looks like names."""
     cells = [c for c in _over_numbers(rows) if not (_NO_VALUE.fullmatch(c) or c in hints.missing)]
-    return [] if any(map(_NUMBER.fullmatch, cells)) else cells
+    return [] if any(map(NUMBER.fullmatch, cells)) else cells
 
 
 def _refuse_numbers_as_names(rows: Sequence[_Row], under_title: bool, name: str) -> None:
@@ -182,7 +179,7 @@ def _refuse_numbers_as_names(rows: Sequence[_Row], under_title: bool, name: str)
     all_numbers = len(numbers) == row.filled
     if counts and (not first if all_numbers else len(numbers) > 2 or not row.cells[0]):
         return
-    only_numbers = all_numbers or (over and all(map(_NUMBER.fullmatch, over)))
+    only_numbers = all_numbers or (over and all(map(NUMBER.fullmatch, over)))
     years = not all_numbers and all(map(_YEAR.fullmatch, numbers))
     if (only_numbers or (under_title and 2 * len(numbers) >= row.filled)) and not years:
         raise FormatError(
@@ -205,32 +202,14 @@ def _refuse_text_like_its_column(rows: Sequence[_Row], hints: Hints, name: str) 
         if len(row.cells) == 1 or [later.cells[0].lstrip("\ufeff"), *later.cells[1:]] != row.cells
     ]
     for column, cell in enumerate(row.cells):
-        if not (marks := _marks(cell)):
-            continue
-        for later in below:
-            other = later.cells[column].strip() if column < len(later.cells) else ""
-            if other == cell.strip() or (len(marks) > 1 and marks & _marks(other)):
-                raise FormatError(
-                    f"{name}, line {row.first_line + 1}: the header seems to be data, since "
-                    f'"{cell[:60]}" is like "{other[:60]}" on line '
-                    f"{later.first_line + 1}. Pass header={row.first_line} if it is the header, "
-                    "and header=False or a list of names if there is none"
-                )
-
-
-def _marks(cell: str) -> set[tuple[str, str]]:
-    """What cells of one kind may share: their text, a file ending, or the form of a date or id."""
-    if not (text := cell.strip()):
-        return set()
-    marks = {("text", text)}
-    if ending := _FILE_ENDING.search(text[-6:].lower()):
-        marks.add(("ending", ending[1]))
-    if text.startswith(("http://", "https://")):
-        marks.add(("url", ""))
-    form, digits = _DIGIT.subn("0", text[:80])
-    if digits >= _DIGITS_OF_AN_ID and not _NUMBER.fullmatch(text):
-        marks.add(("form", form))
-    return marks
+        others = ["".join(later.cells[column : column + 1]) for later in below]
+        if (place := first_like(cell, others)) is not None:
+            raise FormatError(
+                f"{name}, line {row.first_line + 1}: the header seems to be data, since "
+                f'"{cell[:60]}" is like "{others[place][:60]}" on line '
+                f"{below[place].first_line + 1}. Pass header={row.first_line} if it is the header, "
+                "and header=False or a list of names if there is none"
+            )
 
 
 def _refuse_second_header(rows: Sequence[_Row], hints: Hints, name: str) -> None:
