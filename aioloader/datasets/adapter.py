@@ -16,7 +16,7 @@ from aioloader.runtime import loops
 from aioloader.runtime.threads import ThreadPool
 
 # Not the shared pool: these threads wait for an object's own, whose calls may need that one.
-_waiting = ThreadPool("aioloader-get", max_threads=32, long_lived=True)
+_waiting = ThreadPool("aioloader-get", max_threads=32)
 
 
 class Indexable(BlockingDataset):

@@ -60,7 +60,6 @@ class ThreadPool:
         self,
         name: str,
         max_threads: int | None = None,
-        long_lived: bool = False,
         node: Node | None = None,
     ) -> None:
         self._name = name

@@ -20,8 +20,8 @@ logger = logging.getLogger("aioloader")
 _TALLY_EVERY = 1024
 _REST_SECONDS = 60.0
 
-_readers = ThreadPool("aioloader-cache", max_threads=4, long_lived=True)
-_writer = ThreadPool("aioloader-cache", max_threads=1, long_lived=True)
+_readers = ThreadPool("aioloader-cache", max_threads=4)
+_writer = ThreadPool("aioloader-cache", max_threads=1)
 
 
 def default_folder() -> Path:

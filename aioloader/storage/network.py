@@ -16,7 +16,7 @@ from aioloader.storage.transport import Failure
 _CA_BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 # Resolvers drop queries when flooded. asyncio's own threads would also hold up the exit.
-_lookups = ThreadPool("aioloader-dns", max_threads=16, long_lived=True)
+_lookups = ThreadPool("aioloader-dns", max_threads=16)
 
 
 class Resolver(AbstractResolver):
