@@ -14,6 +14,7 @@ from aioloader import arguments
 from aioloader.datasets.base import Dataset, Derived
 from aioloader.datasets.frames import rows_of
 from aioloader.datasets.own_thread import Access, OwnThread, access_to, new_thread
+from aioloader.runtime.numa import Node
 from aioloader.runtime.user_errors import USER_ERRORS, as_failure
 from aioloader.sampling.set_epoch import announce_epoch, receivers
 from aioloader.transforms.copying import unshared
@@ -39,6 +40,7 @@ class Visit(NamedTuple):
     seed: int = 0
     epoch: int | None = None
     """None leaves the dataset's own epoch as it is."""
+    node: Node | None = None
 
 
 def _kind(obj: Any) -> str:
@@ -174,6 +176,8 @@ def _load_part(
             announce_epoch(samples, visit.epoch, unless_current=True)
 
     def load_alone() -> list[Any]:
+        if visit.node is not None:
+            visit.node.pin()
         announce()
         return _call(samples, indices, abandoned, unshared)  # it may refill one array
 

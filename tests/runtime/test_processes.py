@@ -266,6 +266,8 @@ def test_a_script_needs_no_main_guard_and_its_workers_prints_are_seen():
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 async def test_no_worker_outlives_its_script(ending):
     source = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         def stick(n):
             print("stuck", flush=True)
             time.sleep(3600)

@@ -74,7 +74,8 @@ class DatasetSource(Node):
                     self._dataset, holders, scope.callers_loop, scope.readers, scope.decoding, timed
                 )
                 epoch = trip.epoch if trip.announces_epoch else None
-                begin_visit(readers, sources, Visit(scope.limits.concurrency, trip.seed, epoch))
+                visit = Visit(scope.limits.concurrency, trip.seed, epoch, scope.limits.node)
+                begin_visit(readers, sources, visit)
                 tuner = make_tuner(readers.values(), sources, scope.limits.concurrency)
                 bulk = any(reader.whole_batches for reader in readers.values())
                 group = scope.limits.batch_size if bulk else None

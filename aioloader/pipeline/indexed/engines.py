@@ -32,7 +32,7 @@ def make_engine(
 ) -> "DatasetEngine":
     """On the fetch loop, where the engine's `fetch` then runs."""
     epoch = plan.epoch if plan.announces_epoch else None
-    visit = Visit(shared.settings.concurrency, plan.seed, epoch)
+    visit = Visit(shared.settings.concurrency, plan.seed, epoch, shared.settings.node)
     begin_visit(readers, dataset._distinct_sources(), visit)
     policy, keep = ErrorPolicy(shared.settings, plan), sweep.keep if sweep else None
     if gather := choose_gather(dataset, shared.settings, policy, keep):
