@@ -52,6 +52,9 @@ class JsonLines(TextRecords, UntypedRecords):
     def decode(self, record: bytes) -> dict[Any, Any]:
         return as_sample(parse_json(record, self.limits))
 
+    def is_object(self, record: bytes) -> bool:
+        return record.lstrip(SPACE).startswith(b"{")
+
     def unfinished(self, start_of_record: bytes) -> str:
         advice = ". If it is an object that holds the rows, pass field="
         return super().unfinished(start_of_record) + advice * (b"[" in start_of_record)
@@ -89,7 +92,7 @@ class JsonArray(JsonLines):
         super().__init__(name, limits, head)
         bracket = skip_space(head, self.start.offset)
         self._opened = start is not None or head[bracket : bracket + 1] == b"["
-        self._within = within
+        self._within, self.in_array = within, True
         self.start = start or Place(
             0, bracket + self._opened, 1 + head.count(self.newline or 10, 0, bracket)
         )

@@ -5,6 +5,7 @@ field would be int64 in one batch, float64 in the next, and a list in a third.
 """
 
 import functools
+import logging
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -12,9 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from aioloader.datasets.block_cache import Rows
 from aioloader.formats.records.dataset import HEAD_BYTES, RecordDataset
 from aioloader.formats.records.records import Records, Spans
+from aioloader.formats.shared.dataset import Source
 from aioloader.storage.files import File
+
+logger = logging.getLogger("aioloader")
 
 Kinds = dict[str, Any]
 """For each field, one of the three below, or the `Kinds` of an object."""
@@ -35,7 +40,13 @@ class UntypedRecords(Records):
 
     floats: Kinds | None = None
     """The fields that are given as floats, however they are written."""
+    assumed: Kinds | None = None
+    """What a stream's first rows showed. Its files share it, so a field is reported once."""
+    in_array = False
     _kinds: Kinds | None = None
+
+    def is_object(self, record: bytes) -> bool:
+        raise NotImplementedError
 
     def decode(self, record: bytes) -> dict[Any, Any]:
         """The record as it is written."""
@@ -64,13 +75,29 @@ class UntypedRecords(Records):
         early = (spans.numbers < _RECORDS_PARSED) & (spans.offsets < self.start.offset + HEAD_BYTES)
         for sample in self._decoded(spans, np.flatnonzero(early)):
             _merged(kinds, _kind_of(sample))
-        if early.all() or not (names := set(_undecided(kinds))):
-            return
+        if not early.all():
+            self._find_floats(kinds, spans)
+
+    def rows(self, spans: Spans) -> Rows:
+        # Every value is right as it stands, and the file is valid, so the row doesn't fail.
+        if self.assumed and (late := self._find_floats(self.assumed, spans)):
+            logger.warning(
+                "%s has floats in %s, where the start of the stream had none, so their dtype will "
+                "differ from batch to batch. Pass floats=%s.",
+                *(self.name, late, late),
+            )
+        return super().rows(spans)
+
+    def _find_floats(self, kinds: Kinds, spans: Spans) -> list[str]:
+        """Decide the undecided fields that have a float here, and give their names."""
+        if not len(spans.starts) or not (names := set(_undecided(kinds))):
+            return []
         start, stop = int(spans.starts[0]), int(spans.stops[-1])
         patterns = map(re.compile, self.float_patterns(names, spans.data[start]))
         hits = [hit.start() for one in patterns for hit in one.finditer(spans.data, start, stop)]
         for sample in self._decoded(spans, np.unique(spans.starts.searchsorted(hits, "right") - 1)):
             _decide(kinds, sample)
+        return sorted(names.difference(_undecided(kinds)))
 
     def _decoded(self, spans: Spans, rows: Any) -> Iterator[dict[Any, Any]]:
         """With only the fields that a sample keeps. Features are float32 anyway."""
@@ -88,25 +115,43 @@ class UntypedRecords(Records):
 class UntypedDataset(RecordDataset):
     """Files of `UntypedRecords`, in which a field that holds a float anywhere gives floats."""
 
+    def __init__(self, source: Source, floats: Sequence[str], **options: Any) -> None:
+        super().__init__(source, **options)
+        if not isinstance(floats, list | tuple) or not all(type(name) is str for name in floats):
+            raise TypeError(f"floats must be a list of fields' names, not {floats!r}")
+        self._floats = tuple(floats)
+
     def _settle(self, parts: Sequence[Any]) -> None:
         super()._settle(parts)
-        _share_floats(parts)
+        _share_floats(parts, self._floats)
 
     def _open_for_stream(self, files: Iterator[File], first: Any) -> Any:
         """The floats are those of the first rows, the same on every rank and after a resume."""
         part: Any = super()._open_for_stream(files, first)
         if first is None:
             part.survey_start(part.records.start.offset + HEAD_BYTES)
-            _share_floats([part])
+            part.records.assumed = _share_floats([part], self._floats)
         else:
-            part.records.floats = first.records.floats
+            part.records.floats, part.records.assumed = first.records.floats, first.records.assumed
         return part
 
 
-def _share_floats(parts: Sequence[Any]) -> None:
-    floats = _only_floats(functools.reduce(_merged, (part.records.findings for part in parts), {}))
+def _share_floats(parts: Sequence[Any], declared: Sequence[str]) -> Kinds:
+    kinds: Kinds = functools.reduce(_merged, (part.records.findings for part in parts), {})
+    _declare(kinds, declared)
+    floats = _only_floats(dict.fromkeys(declared, _FLOAT) | kinds)
     for part in parts:
         part.records.floats = floats
+    return kinds
+
+
+def _declare(kinds: Kinds, names: Sequence[str]) -> None:
+    """The fields of these names are floats, at any depth."""
+    for name, kind in kinds.items():
+        if type(kind) is dict:
+            _declare(kind, names)
+        elif name in names:
+            kinds[name] = _FLOAT
 
 
 def _kind_of(value: Any) -> Any:
