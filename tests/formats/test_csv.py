@@ -391,3 +391,8 @@ def test_a_gap_among_floats_is_nan_in_an_array(copies, put):
         batches = iter(data.batch(2))
         for expected in ([1.5, 2], [np.nan, 4]):
             np.testing.assert_array_equal(next(batches)["x"], np.float64(expected), strict=True)
+
+
+def test_a_word_above_files_shows_a_header_though_another_name_recurs(put):
+    path = put("a.csv", "file,word\na.wav,yes\nb.wav,word\n")
+    assert [row["word"] for row in al.load(path)] == ["yes", "word"]

@@ -230,3 +230,18 @@ def test_a_metadata_file_of_another_kind_leaves_the_classes_alone(tmp_path):
     write_files(tmp_path, dots("cat/a", "dog/a") | {"metadata.csv": b"LJ001|some, text|more\n"})
     with pytest.warns(UserWarning, match='no column "file_name"'):
         assert read(tmp_path) == [(0, 0), (1, 1)]
+
+
+def test_splits_named_alike_stay_apart_beside_another_folder(tmp_path):
+    names = ["seg_train/ice/a", "seg_train/sea/a", "seg_test/sea/a", "seg_pred/a"]
+    write_files(tmp_path, dots(*names))
+    with pytest.raises(al.FormatError, match="Pass split="):
+        len(al.load(tmp_path))
+    with pytest.warns(UserWarning, match="seg_pred"):
+        assert read(tmp_path, split="train") == [(0, 0), (1, 1)]
+
+
+def test_a_splits_folder_within_one_of_its_name_is_no_class(tmp_path):
+    write_files(tmp_path, dots("train/train/cat/a", "train/train/dog/a", "test/test/dog/a"))
+    assert al.ImageFolder(tmp_path, split="train").classes == ["cat", "dog"]
+    assert read(tmp_path, split="test") == [(2, 1)]

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from aioloader.errors import FormatError
 from aioloader.formats.csv.dialect import QUOTE_ADVICE, Dialect, csv_error
-from aioloader.formats.csv.likeness import NUMBER, first_like
+from aioloader.formats.csv.likeness import NUMBER, first_like, is_above_another_kind
 from aioloader.formats.records.lines import decode
 
 logger = logging.getLogger("aioloader")
@@ -201,8 +201,10 @@ def _refuse_text_like_its_column(rows: Sequence[_Row], hints: Hints, name: str) 
         for later in rows[1:]
         if len(row.cells) == 1 or [later.cells[0].lstrip("\ufeff"), *later.cells[1:]] != row.cells
     ]
-    for column, cell in enumerate(row.cells):
-        others = ["".join(later.cells[column : column + 1]) for later in below]
+    columns = [["".join(later.cells[n : n + 1]) for later in below] for n in range(len(row.cells))]
+    if any(map(is_above_another_kind, row.cells, columns)):
+        return
+    for cell, others in zip(row.cells, columns, strict=True):
         if (place := first_like(cell, others)) is not None:
             raise FormatError(
                 f"{name}, line {row.first_line + 1}: the header seems to be data, since "

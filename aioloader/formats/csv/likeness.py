@@ -1,7 +1,7 @@
 """Whether two cells seem to be of one kind, which a name and the data under it never are."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 
@@ -19,6 +19,13 @@ def first_like(cell: str, others: Iterable[str]) -> int | None:
         if other == text or (marks and marks & _marks(other)):
             return place
     return None
+
+
+def is_above_another_kind(cell: str, others: Sequence[str]) -> bool:
+    """Whether it is a plain word, and the others are all files, URLs, dates or ids."""
+    text = cell.strip()
+    is_word = text.isidentifier() and not _DIGIT.search(text)
+    return is_word and len(others) > 1 and all(_marks(other.strip()) for other in others)
 
 
 def _marks(text: str) -> set[tuple[str, str]]:

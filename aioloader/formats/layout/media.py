@@ -138,10 +138,13 @@ def _by_folders(
             if len(names) == 1 and level == shared and is_empty(parent):
                 break  # a class `train`, beside one that has no files here
             depth = level + 1 if level == shared else shared
-            based = [
-                run._replace(base=run.base + "".join(f"{step}/" for step in path[:depth]))
-                for run, path in zip(runs, steps, strict=True)
-            ]
+            # An archive that is unpacked into a folder of its own name gives train/train/.
+            plain = {p[level] for p in deep if p[level + 1 : level + 2] != [p[level]]}
+            doubled = names - plain - set(classes or ()) if level == shared else set()
+            based = []
+            for run, path in zip(runs, steps, strict=True):
+                above = path[: depth + (len(path) > level and path[level] in doubled)]
+                based.append(run._replace(base=run.base + "".join(f"{step}/" for step in above)))
             return based, [splits.named_in(p[level]) if len(p) > level else None for p in steps]
         shared += level == shared and len(names) == 1 and names.isdisjoint(classes or ())
     return runs, []
@@ -160,7 +163,7 @@ def _are_splits(
         # bullet_train/ and freight_train/ are classes.
         several = len(set[str]().union(*found)) > 1
         return several or (on_top and (len(names) == 1 or exact == names))
-    if not on_top or len({splits.KEYWORDS[name.lower()] for name in exact}) < 2:
+    if not on_top or not (alike := splits.named_alike(names)):
         return False
     # train/ and test/ among others are splits if there are classes in them, or one is asked for.
-    return wanted.chooses or any(len(path) > level + 1 for path in paths if path[level] in exact)
+    return wanted.chooses or any(len(path) > level + 1 for path in paths if path[level] in alike)

@@ -30,6 +30,16 @@ def named_in(name: str) -> set[str]:
     return {KEYWORDS[word] for word in _BETWEEN_WORDS.split(name.lower()) if word in KEYWORDS}
 
 
+def named_alike(names: Collection[str]) -> set[str]:
+    """Those that differ from another only in their split, as seg_train does from seg_test."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for name in filter(named_in, names):
+        words = _BETWEEN_WORDS.split(name.lower())
+        groups.setdefault(tuple(w for w in words if w and w not in KEYWORDS), []).append(name)
+    several = (group for group in groups.values() if len(set().union(*map(named_in, group))) > 1)
+    return {name for group in several for name in group}
+
+
 def by_names(paths: Sequence[str]) -> Splits:
     """Shards' names come first, then folders' names, then files'. A later rule only adds splits."""
     # A folder that holds all the files, such as test_data/, tells none from another.
