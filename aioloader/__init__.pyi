@@ -4,8 +4,6 @@ from .collate.padding import PadCollate as PadCollate
 from .datasets.adapter import as_dataset as as_dataset
 from .datasets.base import Dataset as Dataset
 from .datasets.concat import concat as concat
-from .datasets.streams.stream import Stream as Stream
-from .datasets.streams.stream import mix as mix
 from .datasets.tensor import TensorDataset as TensorDataset
 from .display.show import show as show
 from .distributed.data import from_ray as from_ray
@@ -33,7 +31,7 @@ from .formats.tar.dataset import TarDataset as TarDataset
 from .formats.text import TextDataset as TextDataset
 from .formats.tfrecord import TFRecordDataset as TFRecordDataset
 from .formats.urls import UrlDataset as UrlDataset
-from .ingest.run import ingest as ingest
+from .ingestion.run import ingest as ingest
 from .loader import DataLoader as DataLoader
 from .sample import Audio as Audio
 from .sample import EncodedAudio as EncodedAudio
@@ -48,6 +46,8 @@ from .saving.pipelines import to_json as to_json
 from .saving.shards import save as save
 from .storage.cache import DiskCache as DiskCache
 from .storage.download import download as download
+from .streams.stream import Stream as Stream
+from .streams.stream import mix as mix
 from .transforms.apply import Apply as Apply
 from .transforms.arranging import Rename as Rename
 from .transforms.arranging import Select as Select

@@ -1,6 +1,5 @@
 """`DataLoader`: options into a plan and a pipeline."""
 
-import asyncio
 import dataclasses
 import functools
 import sys
@@ -12,21 +11,19 @@ from typing import Any, Literal, Self
 
 from aioloader import arguments
 from aioloader.datasets.adapter import as_dataset
-from aioloader.datasets.streams.stream import Stream
 from aioloader.errors import SampleError
-from aioloader.outputs import lightning
+from aioloader.integrations import lightning
 from aioloader.outputs.choice import choose_output
 from aioloader.pipeline.delivery import END, Delivery
-from aioloader.pipeline.engine import Shared
-from aioloader.pipeline.epochs import Epochs
+from aioloader.pipeline.epochs.base import Epochs
+from aioloader.pipeline.epochs.dataset import DatasetEpochs
+from aioloader.pipeline.epochs.stream import StreamEpochs
 from aioloader.pipeline.failures import FAILURES_KEPT, FailureLog
-from aioloader.pipeline.indexed.epochs import DatasetEpochs
 from aioloader.pipeline.iterators import AsyncBatches, BlockingBatches
-from aioloader.pipeline.listeners import EpochListener, Listener, OneBehind, ProgressListener
+from aioloader.pipeline.listeners import EpochListener, Listener, ProgressListener
 from aioloader.pipeline.run import Run
 from aioloader.pipeline.stats import Stats, summarise
-from aioloader.pipeline.streamed.epochs import StreamEpochs
-from aioloader.pipeline.work import Settings
+from aioloader.runtime import edge
 from aioloader.runtime.buffers import BufferPool
 from aioloader.runtime.cores import usable_cores
 from aioloader.runtime.loops import Loop
@@ -40,6 +37,8 @@ from aioloader.sampling.ranks import (
     process_group_ranks,
     resolve_ranks,
 )
+from aioloader.stages.settings import Settings
+from aioloader.streams.stream import Stream
 from aioloader.transforms.base import batch_function, plain_function
 
 
@@ -85,7 +84,7 @@ class DataLoader:
         if not isinstance(dataset, Stream):
             dataset = as_dataset(dataset)
             dataset._check_usable()
-        self._rank_option = rank
+        self._data, self._rank_option = dataset, rank
         self._awaits_ranks = world_size is None and process_group_ranks() is None
         self._ranks_seen = detect_ranks() if self._awaits_ranks else None
         self._choose_output = functools.partial(choose_output, output, device)
@@ -151,7 +150,9 @@ class DataLoader:
     @property
     def dataset_size(self) -> int:
         """The length of the dataset. A stream has none, which is a `TypeError`."""
-        return self._epochs.size()
+        if isinstance(self._data, Stream):
+            raise TypeError("a stream has no length")
+        return len(self._data)
 
     def __len__(self) -> int:
         """This rank's planned steps in a whole epoch."""
@@ -208,18 +209,18 @@ class DataLoader:
         return AsyncBatches(self._begin_epoch)
 
     def __iter__(self) -> BlockingBatches:
-        loop = functools.partial(self._epochs.loop_for_blocking_call, "`for`", "`async for`")
+        loop = functools.partial(self._data._loop_for_blocking_call, "`for`", "`async for`")
         return BlockingBatches(self._begin_epoch, loop)
 
     async def fetch_batch(self, index: int) -> Any:
         """Batch `index` of the current epoch. The loader's place doesn't move."""
         index = arguments.integer("index", index)
         if index < 0:
-            await self._epochs.hold()
+            await self._hold()
             index = arguments.position(index, len(self))
         self._follow_changes()
         place, earlier_batches = self._epochs.seek(index)
-        delivery = self._begin_aside(place, earlier_batches + 1, asyncio.get_running_loop())
+        delivery = self._begin_aside(place, earlier_batches + 1, edge.current_loop())
         try:
             for _ in range(earlier_batches):
                 self._one_batch(await delivery.next(), index)
@@ -230,7 +231,7 @@ class DataLoader:
     def peek(self) -> Any:
         """The batch at `epoch` and `step`. It blocks, and the loader's place doesn't move."""
         instead = "`await loader.fetch_batch(loader.step)` or `async for`"
-        loop = self._epochs.loop_for_blocking_call("peek()", instead)
+        loop = self._data._loop_for_blocking_call("peek()", instead)
         self._follow_changes()
         delivery = self._begin_aside(next_batch(self._cursor.place), 1, loop)
         try:
@@ -238,6 +239,7 @@ class DataLoader:
         finally:
             delivery.stop()
 
+    @edge.any_loop
     async def aclose(self) -> None:
         """Stop all work, wait for it to end, and let the dataset close. The loader stays usable."""
         self._end_iteration()
@@ -245,16 +247,16 @@ class DataLoader:
         for run in self._runs:
             run.stop()
         for run in self._runs:
-            await run.wait_until_idle()
+            await run.resources.wait_closed()
         self._runs = []
         if self._settings.processes is not None:
             self._settings.processes.close()
         self._buffers.clear()
-        await self._epochs.release()
+        await self._epochs.lease.release()
 
     async def __aenter__(self) -> Self:
         try:
-            await self._epochs.hold()
+            await self._hold()
         except BaseException:
             await self.aclose()
             raise
@@ -266,6 +268,9 @@ class DataLoader:
     @property
     def _has_rank(self) -> bool:
         return self._rank_option == "auto" or self._planner.dealer.world_size > 1
+
+    async def _hold(self) -> None:
+        await edge.on_asyncio(self._epochs.lease.acquire(edge.current_loop()))
 
     def _require_order(self, verb: str) -> None:
         if not self._settings.ordered:
@@ -286,7 +291,7 @@ class DataLoader:
         place = self._cursor.begin()
         listener: Listener = (ProgressListener if self._progress else EpochListener)(self._epochs)
         if trainer.reads_ahead:
-            listener = OneBehind(listener)
+            listener = lightning.OneBehind(listener)
         failures = FailureLog(self._settings.max_error_rate, self._failures, place.position > 0)
         run = self._begin(place, None, self._settings, callers_loop)
         self._delivery = Delivery(run, failures, listener)
@@ -332,8 +337,9 @@ class DataLoader:
         return Delivery(run, FailureLog(1.0, deque(maxlen=1), resumed=False), Listener())
 
     def _begin(self, place: Any, steps: int | None, settings: Settings, callers_loop: Loop) -> Run:
-        run = self._epochs.start(place, steps, Shared(settings, self._buffers), callers_loop)
-        self._runs = [*(earlier for earlier in self._runs if not earlier.idle), run]
+        run = self._epochs.start(place, steps, settings, self._buffers, callers_loop)
+        others = [other for other in self._runs if other.resources is not run.resources]
+        self._runs = [*(other for other in others if not other.resources.idle), run]
         return run
 
     def _one_batch(self, batch: Any, index: int) -> Any:

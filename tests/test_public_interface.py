@@ -80,7 +80,7 @@ def test_the_public_names_and_signatures_are_those_pinned():
 def test_each_name_is_loaded_only_when_used_and_no_subpackage_hides_one():
     source = """
         print("aioloader.loader" in sys.modules)
-        import aioloader.cli.main, aioloader.ingest.run
+        import aioloader.cli.main, aioloader.ingestion.run
         from aioloader import *
         print([name for name in al.__all__ if type(globals()[name]) is type(sys)])
         optional = "torch jax pyarrow h5py msgpack ray obstore google.protobuf aiohttp".split()

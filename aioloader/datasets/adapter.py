@@ -9,14 +9,21 @@ import numpy as np
 
 from aioloader.datasets.base import Dataset
 from aioloader.datasets.blocking import BlockingDataset
-from aioloader.datasets.foreign import Foreign, Visit
+from aioloader.datasets.context import ReadContext
+from aioloader.datasets.foreign import Foreign
 from aioloader.datasets.frames import rows_of
+from aioloader.datasets.outlines import stored_names
 from aioloader.datasets.tensor import ArrayDataset, as_column
+from aioloader.display.outline import Outline
 from aioloader.runtime import loops
+from aioloader.runtime.lanes import aside, holding
 from aioloader.runtime.threads import ThreadPool
+from aioloader.stages.item import Item
+from aioloader.stages.readers import Reader, ThreadReader, WrappingReader
 
 # Not the shared pool: these threads wait for an object's own, whose calls may need that one.
 _waiting = ThreadPool("aioloader-get", max_threads=32)
+_STUCK_CALL_SECONDS = 60.0
 
 
 class Indexable(BlockingDataset):
@@ -42,31 +49,61 @@ class Indexable(BlockingDataset):
             return len(self._samples)
         # A call in progress may be stuck, or be waiting for one of our loops.
         loop = loops.running_loop()
-        if self._length is None or not (access.thread.busy or (loop and loops.is_ours(loop))):
+        if self._length is None or not (access.thread.unfinished or (loop and loops.is_ours(loop))):
             self._length = access.thread.call(len, self._samples)
         return self._length
 
     async def _refresh_length(self, patient: bool) -> None:
         access = None if self._in_memory else self._foreign.length_access(self.max_concurrency)
-        if access and (patient or self._length is None or not access.thread.busy):
-            self._length = await asyncio.wrap_future(access.thread.submit(len, self._samples))
+        if access and (patient or self._length is None or not access.thread.unfinished):
+            self._length = await access.thread.run(len, self._samples)
 
     def _load(self, index: int) -> Any:
         return self._samples[index]
 
-    def _allowed(self, visit: Visit) -> Visit:
-        return visit._replace(concurrency=self.max_concurrency or visit.concurrency)
+    def _known_outline(self) -> Outline:
+        samples = self._samples
+        length = len(samples) if type(samples) in (list, tuple, range, dict) else self._length
+        classes = stored_names(samples, "classes")
+        return Outline("as_dataset", type(samples).__name__, length, classes=classes)
 
-    def _load_for(
-        self, visit: Visit, indices: Sequence[int], abandoned: Callable[[], bool]
-    ) -> list[Any]:
-        with self._within_cap():
-            return self._foreign.load(indices, self._allowed(visit), abandoned)
-
-    async def _load_all(self, places: list[int]) -> list[Any]:
+    def _own_reader(self, context: ReadContext) -> Reader:
         if self._in_memory:
-            return await super()._load_all(places)
-        return await _waiting.run(self._load_for, Visit(), places, lambda: False)
+            return super()._own_reader(context)
+        context = context._replace(concurrency=self.max_concurrency or context.concurrency)
+
+        def load(indices: list[int], abandoned: Callable[[], bool]) -> list[Any]:
+            with self._within_cap():
+                return self._foreign.load(indices, context, abandoned)
+
+        reader = ThreadReader(load, context.pool or _waiting, context.timed)
+        if not self._foreign.runs_alone(context.concurrency):
+            return reader
+        reader.start_concurrency = reader.most_concurrency = 1
+        return _TimedSerialReader(reader, self._foreign) if context.timed else reader
+
+
+class _TimedSerialReader(WrappingReader):
+    """For an object that takes one call at a time. The wait for earlier calls is no timeout."""
+
+    def __init__(self, inner: Reader, foreign: Foreign) -> None:
+        super().__init__(inner)
+        self._foreign, self._lock, self._patience = foreign, asyncio.Lock(), _STUCK_CALL_SECONDS
+
+    async def fetch(self, items: Sequence[Item]) -> None:
+        async with holding(self._lock):
+            try:
+                for thread in self._foreign.busy_threads():  # a call that timed out still runs
+                    async with aside(queueing=True), asyncio.timeout(self._patience):
+                        await thread.run(lambda: None)
+            except TimeoutError:
+                items[0].fatal, self._patience = True, 0  # the rest of its batch mustn't wait again
+                raise TimeoutError(
+                    f"an earlier call has been stuck for {_STUCK_CALL_SECONDS:g} s, and this "
+                    "dataset is read one call at a time. If it is thread-safe, set max_concurrency "
+                    "above 1"
+                ) from None
+            await self._fetch_inner(items)
 
 
 def _only_iterates(kind: type) -> bool:

@@ -11,24 +11,37 @@ import numpy as np
 
 from aioloader import arguments
 from aioloader.codecs.decode import decode_sample
-from aioloader.datasets import guards
 from aioloader.datasets.batchable import Batchable
-from aioloader.datasets.outlined import Outlined
-from aioloader.datasets.replies import in_request_order, unwrap
-from aioloader.datasets.sample_cache import SampleCache, Shelf, total_stats
-from aioloader.datasets.selections import Listed, Selected, Selection, Slice, shares
-from aioloader.datasets.subclassing import Fields, apply_rules, is_ours, not_a_default
-from aioloader.runtime import loops
+from aioloader.datasets.context import Columnar, ReadContext, reader_of_methods
+from aioloader.datasets.lifecycle import guards
+from aioloader.datasets.lifecycle.guards import is_ours
+from aioloader.datasets.lifecycle.subclassing import Fields, apply_rules, not_a_default
+from aioloader.datasets.outlines import outline_of
+from aioloader.datasets.sample_cache import CacheLayer, SampleCache, total_stats
+from aioloader.datasets.selections import (
+    Listed,
+    Selected,
+    Selection,
+    Slice,
+    selected_length,
+    shares,
+)
+from aioloader.display.outline import Outline
+from aioloader.runtime import edge, loops
 from aioloader.runtime.threads import shared_pool
 from aioloader.sample import Indices, measure
 from aioloader.sampling.blocks import Layout
 from aioloader.sampling.seeds import fresh_seed, sample_generator
+from aioloader.stages.finish import Finisher
+from aioloader.stages.item import Item
+from aioloader.stages.readers import Reader
+from aioloader.stages.replies import in_request_order, unwrap
 from aioloader.storage.cache import CacheStats
 from aioloader.transforms.base import Transform, as_transform
 from aioloader.transforms.chain import Chain
 
 if TYPE_CHECKING:
-    from aioloader.datasets.streams.stream import Stream
+    from aioloader.streams.stream import Stream
 
 
 class Route(NamedTuple):
@@ -36,11 +49,11 @@ class Route(NamedTuple):
 
     source: "Dataset"
     chain: Chain
-    shelf: Shelf | None = None
+    cache: CacheLayer | None = None
     """A cache, which comes between the two."""
 
 
-class Dataset(Batchable, Outlined):
+class Dataset(Batchable):
     """Samples by index. A subclass defines `__len__`, and `get` or `read`.
 
     Its coroutines run on the caller's event loop. With `background = True` they run on
@@ -65,18 +78,34 @@ class Dataset(Batchable, Outlined):
     def __len__(self) -> int:
         raise TypeError(f"{type(self).__name__} must define __len__")
 
+    def __repr__(self) -> str:
+        if (inherited := super().__repr__()) != object.__repr__(self):  # from a user's other base
+            return inherited
+        outline = outline_of(self)
+        count = "" if outline.length is None else f", length {outline.length:,}"
+        return f"<{outline.text()}{count}>"
+
+    def _repr_html_(self) -> str:
+        """What is known already: showing a dataset never opens or reads it."""
+        return outline_of(self).html("dataset")
+
+    @edge.any_loop
     async def get(self, index: int) -> Any:
         """The decoded sample. Negative indices count from the end."""
         self._require_fetch()
         await guards.open_on_first_need(self)
-        sample = await self._read_as_stored(arguments.position(index, len(self)))
+        wanted = [arguments.position(index, len(self))]
+        sample = unwrap(in_request_order(await edge.call_user(self.read, wanted), wanted)[0])
         return await shared_pool.run(decode_sample, sample) if measure(sample)[1] else sample
 
+    @edge.any_loop
     async def read(self, indices: Sequence[int]) -> Sequence[Any] | Mapping[int, Any]:
         """The samples as stored, in this order or by index. An exception stands for a failure."""
         self._require_fetch()
         await guards.open_on_first_need(self)
-        return await asyncio.gather(*map(self.get, indices), return_exceptions=True)
+        return await asyncio.gather(
+            *(edge.call_user(self.get, index) for index in indices), return_exceptions=True
+        )
 
     @functools.partial(guards.guard, "open")
     async def open(self) -> None:
@@ -147,19 +176,19 @@ class Dataset(Batchable, Outlined):
 
     def cache_stats(self) -> CacheStats:
         """Of the last `cache` that this view goes through, or of those of its parts, together."""
-        shelves = [route.shelf for route in self._routes_to_sources() if route.shelf]
-        if not shelves:
+        layers = [route.cache for route in self._routes_to_sources() if route.cache]
+        if not layers:
             raise TypeError(
                 "this dataset has no cache: dataset.cache(max_bytes) gives a view that has"
             )
-        return total_stats({shelf.cache for shelf in shelves})
+        return total_stats({layer.cache for layer in layers})
 
     def stream(self, shuffle: bool = False, *, background: bool = False) -> "Stream":
         """The samples as a stream, in order or in a new permutation on each pass.
 
         `background` is for the async functions of later steps. The dataset keeps its own loop.
         """
-        from aioloader.datasets.streams.stream import stream_over
+        from aioloader.streams.stream import stream_over
 
         return stream_over(self, shuffle, background)
 
@@ -174,6 +203,18 @@ class Dataset(Batchable, Outlined):
     def _locate_in_sources(self, indices: Indices) -> tuple[Indices | None, Indices]:
         """Each sample's route, or None if there is only one, and its index in that source."""
         return None, indices
+
+    def _reader(self, context: ReadContext) -> Reader:
+        """What the fetch stage reads this source with. It is open."""
+        return reader_of_methods(self, context)
+
+    def _columnar(self, context: ReadContext) -> Columnar | None:
+        """For a source that can give whole batches."""
+        return None
+
+    def _known_outline(self) -> Outline:
+        """What a repr shows. It may do no I/O, wait for nothing, and call no user's code."""
+        return Outline(type(self).__name__)
 
     def _key_of_sample(self, index: int) -> object:
         """What names a sample in an error."""
@@ -226,10 +267,7 @@ class Dataset(Batchable, Outlined):
 
     def _loop_for_blocking_call(self, call: str, instead: str) -> loops.Loop:
         needs_callers_loop = not all(source.background for source in self._distinct_sources())
-        return loops.loop_for_blocking_call(call, instead, needs_callers_loop=needs_callers_loop)
-
-    async def _read_as_stored(self, index: int) -> Any:
-        return unwrap(in_request_order(await self.read([index]), [index])[0])
+        return edge.loop_for_blocking_call(call, instead, needs_callers_loop=needs_callers_loop)
 
     async def _checked_get(self, index: int) -> Any:
         # A user's `get` may never raise IndexError.
@@ -262,10 +300,12 @@ class Derived(Dataset):
     async def close(self) -> None:
         await loops.close_all(parent.close for parent in self._parents)
 
+    @edge.any_loop
     async def get(self, index: int) -> Any:
         """The finished sample, with the random draws of seed 0, epoch 0 and no shuffle."""
         return await self._fetch(index, finish=True)
 
+    @edge.any_loop
     async def read(self, indices: Sequence[int]) -> list[Any]:
         fetches = (self._fetch(index, finish=False) for index in indices)
         return await asyncio.gather(*fetches, return_exceptions=True)
@@ -300,18 +340,20 @@ class Derived(Dataset):
         await self._open_sources()
         index = arguments.position(index, len(self))
         routes, indices = self._locate_in_sources(np.array([index]))
-        source, chain, shelf = self._routes_to_sources()[0 if routes is None else routes[0]]
+        source, chain, cache = self._routes_to_sources()[0 if routes is None else routes[0]]
         source._require_fetch()
-        fetch = source._read_as_stored if source._fetches_with == "read" else source.get
-        if shelf is None:
-            sample = await fetch(int(indices[0]))
+        context = ReadContext(asyncio.get_running_loop())
+        item, reader = Item(index, int(indices[0]), chain=chain), source._reader(context)
+        if cache is None:
+            await reader.fetch([item])
         else:  # others may wait for this fetch, so it must go on while the caller's loop is blocked
-            home = guards.home_loop(source, asyncio.get_running_loop())
-            sample = await loops.run_on(home, shelf.get(int(indices[0]), fetch))
-        if chain.steps or (finish and measure(sample)[1]):
-            rng = sample_generator(*(draws or (0, 0, index))) if chain.random else None
-            return await shared_pool.run(chain.run, sample, rng, np.empty)
-        return sample
+            home = guards.home_loop(source, context.callers_loop)
+            await loops.run_on(home, cache.reader(reader, None).fetch([item]))
+        item.measure()
+        if chain.steps or (finish and item.encoded):
+            finisher = Finisher(lambda _: sample_generator(*(draws or (0, 0, index))))
+            await shared_pool.run(finisher.finish, [item])
+        return unwrap(item.outcome)
 
 
 class View(Derived):
@@ -326,8 +368,8 @@ class View(Derived):
         self._resolved: tuple[int, Selected] | None = None
         self._layout: Layout | None = None
         self._own_routes = [
-            Route(source, Chain((*chain.steps, *steps)), shelf)
-            for source, chain, shelf in parent._routes_to_sources()
+            Route(source, Chain((*chain.steps, *steps)), cache)
+            for source, chain, cache in parent._routes_to_sources()
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -340,6 +382,13 @@ class View(Derived):
 
     def __len__(self) -> int:
         return self._selected().length
+
+    def _known_outline(self) -> Outline:
+        outline = outline_of(self._parents[0]).transformed(self._steps)
+        if (selection := self._selection) is None:
+            return outline
+        length = selected_length(selection, outline.length)
+        return outline.then(str(selection))._replace(length=length)
 
     def _selected(self) -> Selected:
         length = len(self._parents[0])
@@ -381,11 +430,15 @@ class Cached(View):
     def __reduce__(self) -> tuple[Any, ...]:
         return Cached, (self._parents[0], self._cache.max_bytes, self._deterministic)
 
+    def _known_outline(self) -> Outline:
+        return super()._known_outline().then(f"cache({self._cache.max_bytes:_})")
+
     def _cut(self, number: int, route: Route) -> Route:
         steps = route.chain.steps
         fixed = list(itertools.takewhile(lambda step: step._repeats(self._deterministic), steps))
         # Trailing arithmetic is nearly free in collate, and would make images four times as large.
         decodes = any(step._decodes for step in fixed)
         kept = Chain(fixed).tail_start if decodes else 0
-        shelf = Shelf(self._cache, number, Chain(steps[:kept]) if decodes else None, route.shelf)
-        return Route(route.source, Chain(steps[kept:]), shelf)
+        before = Chain(steps[:kept]) if decodes else None
+        layer = CacheLayer(self._cache, number, before, route.cache)
+        return Route(route.source, Chain(steps[kept:]), layer)

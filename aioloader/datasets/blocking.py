@@ -1,38 +1,74 @@
-"""Datasets whose reads are plain, blocking calls."""
+"""The bases of the datasets that aioloader reads itself, with no `get` of a user's."""
 
+import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from aioloader import arguments
-from aioloader.datasets import guards
 from aioloader.datasets.base import Dataset
+from aioloader.datasets.context import ReadContext
+from aioloader.datasets.lifecycle import guards
+from aioloader.runtime.light_work import LIGHT_SECONDS, LightWork
 from aioloader.runtime.threads import shared_pool
+from aioloader.stages.item import Item
+from aioloader.stages.readers import InMemoryReader, Reader, ThreadReader
 
 
-class BlockingDataset(Dataset):
-    """A subclass defines `_load`. The loader runs it on threads, many samples to a hop."""
+class BuiltinDataset(Dataset):
+    """A dataset with a reader of its own, which serves loaders and `read` alike."""
 
     background = True
-    _in_memory = False
-    """True where `_load` is so quick that a thread would only slow it."""
 
-    def _load(self, index: int) -> Any:
+    def _own_reader(self, context: ReadContext) -> Reader:
         raise NotImplementedError
 
     def _reads_by_loading(self) -> bool:
         """False for a user's subclass with its own `get` or `read`, which must not be bypassed."""
-        return self._fetches_with == "read" and type(self).read is BlockingDataset.read
+        return self._fetches_with == "read" and type(self).read is BuiltinDataset.read
+
+    def _reader(self, context: ReadContext) -> Reader:
+        return self._own_reader(context) if self._reads_by_loading() else super()._reader(context)
+
+    async def read(self, indices: Sequence[int]) -> list[Any]:
+        """The samples as stored, in this order. An exception stands for a failed one."""
+        await guards.open_on_first_need(self)
+        length, reader = len(self), self._own_reader(ReadContext(asyncio.get_running_loop()))
+        items = [Item(index, arguments.position(index, length)) for index in indices]
+        if reader.remote:  # which takes one at a time
+            fetches = (reader.fetch([item]) for item in items)
+            errors = await asyncio.gather(*fetches, return_exceptions=True)
+            return [error or item.value for error, item in zip(errors, items, strict=True)]
+        await reader.fetch(items)
+        return [item.outcome for item in items]
+
+
+class BlockingDataset(BuiltinDataset):
+    """Samples from a plain, blocking `_load`, which runs on threads, many samples to a hop."""
+
+    _in_memory = False
+    """True where `_load` is so quick that a thread would only slow it."""
+    _light_seconds = LIGHT_SECONDS
+
+    def _load(self, index: int) -> Any:
+        raise NotImplementedError
+
+    def _own_reader(self, context: ReadContext) -> Reader:
+        if self._in_memory:
+            return InMemoryReader(self._load_many)
+
+        def load(indices: list[int], abandoned: Callable[[], bool]) -> list[Any]:
+            with self._within_cap():
+                return self._load_many(indices, abandoned)
+
+        light = LightWork(self._light_seconds)
+        return ThreadReader(load, context.pool or shared_pool, context.timed, light)
 
     def _within_cap(self) -> contextlib.AbstractContextManager[Any]:
         """A read that was given up on still runs, so only the threads can keep the cap."""
         if self.max_concurrency is None:
             return contextlib.nullcontext()
         return guards.lifecycle(self).thread_slots(self.max_concurrency)
-
-    def _load_on_thread(self, indices: Sequence[int], abandoned: Callable[[], bool]) -> list[Any]:
-        with self._within_cap():
-            return [] if abandoned() else self._load_many(indices, abandoned)
 
     def _load_many(self, indices: Sequence[int], abandoned: Callable[[], bool]) -> list[Any]:
         samples: list[Any] = []
@@ -44,14 +80,3 @@ class BlockingDataset(Dataset):
             except Exception as error:
                 samples.append(error)
         return samples
-
-    async def read(self, indices: Sequence[int]) -> list[Any]:
-        """The samples as stored, in this order. An exception stands for a failed one."""
-        await guards.open_on_first_need(self)
-        length = len(self)
-        return await self._load_all([arguments.position(index, length) for index in indices])
-
-    async def _load_all(self, places: list[int]) -> list[Any]:
-        if self._in_memory:
-            return self._load_many(places, lambda: False)
-        return await shared_pool.run(self._load_on_thread, places, lambda: False)

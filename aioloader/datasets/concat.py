@@ -8,6 +8,8 @@ import numpy as np
 from aioloader import arguments
 from aioloader.datasets.adapter import as_dataset
 from aioloader.datasets.base import Dataset, Derived, Route
+from aioloader.datasets.outlines import outline_of
+from aioloader.display.outline import Outline
 from aioloader.errors import AioloaderError
 from aioloader.sample import Indices
 from aioloader.sampling.blocks import Layout
@@ -31,17 +33,23 @@ class Concatenation(Derived):
     def __len__(self) -> int:
         edges = np.cumsum([0, *map(len, self._parents)])
         if self._edges is None and self._check_classes:
-            _shared_classes(self._parents)
+            shared_classes(self._parents)
         self._edges = edges
         return int(edges[-1])
 
     @property
     def classes(self) -> list[str]:
         """The class names that the datasets share."""
-        names = _shared_classes(self._parents) if self._check_classes else []
+        names = shared_classes(self._parents) if self._check_classes else []
         if not names or not all(map(_classes_of, self._parents)):
             raise AttributeError("classes")
         return names
+
+    def _known_outline(self) -> Outline:
+        parts = list(map(outline_of, self._parents))
+        lengths = [part.length for part in parts if part.length is not None]
+        length = sum(lengths) if len(lengths) == len(parts) else None
+        return Outline("concat", "", length, parts=parts)
 
     def _routes_to_sources(self) -> list[Route]:
         return self._own_routes
@@ -72,7 +80,7 @@ def _classes_of(dataset: Dataset) -> list[str]:
     return list(names) if named else []
 
 
-def _shared_classes(parents: Iterable[Dataset]) -> list[str]:
+def shared_classes(parents: Iterable[Dataset]) -> list[str]:
     """The longest list of names, of which each of the others must be the start."""
     lists = list(map(_classes_of, parents))
     longest = max(lists, key=len)

@@ -7,7 +7,9 @@ import threading
 from typing import Any, Generic, TypeVar
 
 from aioloader.datasets.blocking import BlockingDataset
-from aioloader.runtime import loops
+from aioloader.datasets.context import ReadContext
+from aioloader.runtime import activity, loops
+from aioloader.stages.readers import GetReader, Reader
 from aioloader.storage import local, locations
 from aioloader.storage.cache import DiskCache
 from aioloader.storage.options import Options
@@ -19,17 +21,20 @@ _starting_scan = threading.Lock()
 
 
 class FileDataset(BlockingDataset, Generic[Index]):
-    """A subclass says how to index its files, where each is, and what sample its bytes make.
+    """A file for each sample. A subclass says how to index them, where each is, and what it makes.
 
     Local files are read on threads, many to a hop. Remote ones are fetched one by one on the
     background loop, so that a slow one holds up no other.
     """
+
+    _light_seconds = 150e-6  # for a cached photo, beside busy workers
 
     def __init__(self, options: Options, cache: DiskCache | None, remote: bool) -> None:
         self._file_storage = Storage(options, cache)
         self._files_are_remote = remote
         self._index: Index | None = None
         self._file_scan: concurrent.futures.Future[None] | None = None
+        self._forks = activity.forks
 
     def __getstate__(self) -> dict[str, Any]:
         unconnected = copy.copy(self._file_storage)
@@ -64,13 +69,20 @@ class FileDataset(BlockingDataset, Generic[Index]):
                 self._index = await self._make_index(storage)
 
         with _starting_scan:
-            if self._file_scan is None or (self._file_scan.done() and self._index is None):
-                self._file_scan = loops.run_apart(scan())
-            return self._file_scan
+            begun = self._file_scan if self._forks == activity.forks else None
+            if begun is None or (begun.done() and self._index is None):
+                begun, self._forks = loops.run_apart(scan()), activity.forks
+            self._file_scan = begun
+            return begun
 
     def _key_of_sample(self, index: int) -> str:
         location = self._location_of(index)
         return locations.shown_as_url(location) if self._files_are_remote else location
+
+    def _own_reader(self, context: ReadContext) -> Reader:
+        if self._files_are_remote:
+            return GetReader(self._load_remote, remote=True)
+        return super()._own_reader(context)
 
     def _load(self, index: int) -> Any:
         return self._sample_from(index, local.read_file(self._location_of(index)))
@@ -81,8 +93,3 @@ class FileDataset(BlockingDataset, Generic[Index]):
 
     async def _read_remote(self, index: int) -> bytes:
         return await self._file_storage.remote.read(self._location_of(index))
-
-    async def _load_all(self, places: list[int]) -> list[Any]:
-        if not self._files_are_remote:
-            return await super()._load_all(places)
-        return await asyncio.gather(*map(self._load_remote, places), return_exceptions=True)

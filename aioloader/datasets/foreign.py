@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 
 from aioloader import arguments
 from aioloader.datasets.base import Dataset, Derived
+from aioloader.datasets.context import ReadContext
 from aioloader.datasets.frames import rows_of
-from aioloader.datasets.own_thread import Access, OwnThread, access_to, new_thread
-from aioloader.runtime.numa import Node
+from aioloader.datasets.own_thread import Access, access_to, new_thread
+from aioloader.runtime.fallbacks import count_fallback
+from aioloader.runtime.threads import ThreadPool
 from aioloader.runtime.user_errors import USER_ERRORS, as_failure
 from aioloader.sampling.set_epoch import announce_epoch, receivers
 from aioloader.transforms.copying import unshared
@@ -31,16 +33,6 @@ _THREAD_SAFE = frozenset(
     | {f"torchvision.datasets.cifar.CIFAR{classes}" for classes in (10, 100)}
 )
 _IMAGE_FOLDER = "torchvision.datasets.folder.ImageFolder"
-
-
-class Visit(NamedTuple):
-    """How one loader reads a dataset in one epoch."""
-
-    concurrency: int | None = None
-    seed: int = 0
-    epoch: int | None = None
-    """None leaves the dataset's own epoch as it is."""
-    node: Node | None = None
 
 
 def _kind(obj: Any) -> str:
@@ -106,9 +98,9 @@ class Foreign:
         """Whether a second call in flight could only wait for the first."""
         return all(self._part(obj).cap(allowed) == 1 for obj in _innermost(self._samples))
 
-    def busy_threads(self) -> set[OwnThread]:
+    def busy_threads(self) -> set[ThreadPool]:
         threads = {part.access.thread for part in self._parts.copy().values()}
-        return {thread for thread in threads if thread.busy}
+        return {thread for thread in threads if thread.unfinished}
 
     def length_access(self, allowed: int | None) -> Access | None:
         """None where any thread may ask for the length. A wrapper knows its own."""
@@ -116,13 +108,13 @@ class Foreign:
         return part.access if part is not None and part.cap(allowed) == 1 else None
 
     def load(
-        self, indices: Sequence[int], visit: Visit, abandoned: Callable[[], bool]
+        self, indices: Sequence[int], context: ReadContext, abandoned: Callable[[], bool]
     ) -> list[Any]:
         """A sample or an exception for each index, unless it is abandoned. It blocks."""
 
         def load(obj: Any, wanted: Sequence[Any]) -> list[Any]:
             if _kind(obj) not in (_SUBSET, _CONCAT, _STACK):
-                return _load_part(self._part(obj), wanted, visit, abandoned)
+                return _load_part(self._part(obj), wanted, context, abandoned)
             try:
                 return _load_wrapped(obj, wanted, load)
             except (IndexError, KeyError) as error:  # one at a time, it lands on the right sample
@@ -164,20 +156,20 @@ def _plain(index: Any) -> Any:
 
 
 def _load_part(
-    part: _Part, indices: Sequence[Any], visit: Visit, abandoned: Callable[[], bool]
+    part: _Part, indices: Sequence[Any], context: ReadContext, abandoned: Callable[[], bool]
 ) -> list[Any]:
-    samples, cap = part.samples, part.cap(visit.concurrency)
+    samples, cap = part.samples, part.cap(context.concurrency)
     if isinstance(samples, Derived):
-        seed, epoch = (0, 0) if visit.epoch is None else (visit.seed, visit.epoch)
+        seed, epoch = (0, 0) if context.epoch is None else (context.seed, context.epoch)
         return samples._get_drawn(indices, seed, epoch, indices)
 
     def announce() -> None:
-        if visit.epoch is not None and not abandoned():
-            announce_epoch(samples, visit.epoch, unless_current=True)
+        if context.epoch is not None and not abandoned():
+            announce_epoch(samples, context.epoch, unless_current=True)
 
     def load_alone() -> list[Any]:
-        if visit.node is not None:
-            visit.node.pin()
+        if context.node is not None:
+            context.node.pin()
         announce()
         return _call(samples, indices, abandoned, unshared)  # it may refill one array
 
@@ -198,6 +190,7 @@ def _call(
             bulk = samples.__getitems__(list(indices))
             if isinstance(bulk, list) and len(bulk) == len(indices):
                 return list(map(keep, bulk))
+        count_fallback("__getitems__", len(indices))
     loaded: list[Any] = []
     for index in indices:
         if abandoned():

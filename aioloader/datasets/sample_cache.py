@@ -2,50 +2,30 @@
 
 import asyncio
 import concurrent.futures
-import functools
 import threading
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import astuple, dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import cachetools
 
 from aioloader.datasets.copies import charge_for, private_copy
-from aioloader.datasets.replies import unwrap
-from aioloader.errors import FormatError
 from aioloader.runtime import activity, loops
-from aioloader.runtime.decode_budget import DecodeBudget
 from aioloader.runtime.lanes import aside
 from aioloader.runtime.threads import shared_pool
+from aioloader.stages.decode_budget import DecodeBudget
+from aioloader.stages.finish import Finisher
+from aioloader.stages.item import Item
+from aioloader.stages.readers import Reader, WrappingReader
 from aioloader.storage.cache import CacheStats
 from aioloader.transforms.chain import Chain
-
-
-class Slot(Protocol):
-    """Where a fetch leaves one sample, or its failure."""
-
-    source_index: int
-    value: Any
-    error: BaseException | None
-    stage: Any
-
-
-@dataclass(slots=True)
-class _Request:
-    source_index: int
-    value: Any = None
-    error: BaseException | None = None
-    stage: Any = "fetch"
-
-
-Load: TypeAlias = Callable[[Sequence[Any]], Awaitable[None]]
 
 
 class _Entry(NamedTuple):
     value: Any
     size: int = 0
     error: BaseException | None = None
-    stage: str = "fetch"
+    stage: str | None = "fetch"
 
 
 _Promise: TypeAlias = "concurrent.futures.Future[_Entry | None]"
@@ -61,6 +41,8 @@ class _Entries(cachetools.LRUCache[Hashable, _Entry]):
 
 
 class SampleCache:
+    """The most recently used samples, and word of those that are being fetched."""
+
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self._entries = _Entries(max_bytes, lambda entry: entry.size)
@@ -115,88 +97,76 @@ def total_stats(caches: Iterable[SampleCache]) -> CacheStats:
 
 
 @dataclass(frozen=True, eq=False)
-class Shelf:
+class CacheLayer:
     """One source's samples in a cache, after `chain`. `beneath` is an earlier cache of them."""
 
     cache: SampleCache
     number: int
     chain: Chain | None
-    beneath: "Shelf | None"
+    beneath: "CacheLayer | None"
 
-    async def get(self, index: int, fetch: Callable[[int], Awaitable[Any]]) -> Any:
-        request = _Request(index)
+    def reader(self, source: Reader, decoding: DecodeBudget | None) -> Reader:
+        inner = self.beneath.reader(source, decoding) if self.beneath else source
+        return _CachedReader(inner, self, Finisher(decoding=decoding))
 
-        async def load(_: object) -> None:
-            request.value = await fetch(index)
 
-        await self.fill([request], load, None)
-        return unwrap(request.error or request.value)
+class _CachedReader(WrappingReader):
+    """Each item gets a copy of its own. Only those that nobody has or is fetching are fetched."""
 
-    async def fill(self, slots: Sequence[Slot], load: Load, decoding: DecodeBudget | None) -> None:
-        """Each slot gets a copy of its own. `load` fetches those that nobody has or is fetching."""
-        running = asyncio.get_running_loop()
+    def __init__(self, inner: Reader, layer: CacheLayer, finisher: Finisher) -> None:
+        super().__init__(inner)
+        self._layer, self._finisher = layer, finisher
+
+    async def fetch(self, items: Sequence[Item]) -> None:
+        layer, running = self._layer, asyncio.get_running_loop()
         loop = None if loops.is_ours(running) else running
-        while slots:
-            mine, awaited = [], []
-            claims = [self.cache.claim((self.number, slot.source_index), loop) for slot in slots]
-            for slot, claim in zip(slots, claims, strict=True):
-                if claim is None:
-                    mine.append(slot)
-                else:
-                    awaited.append((slot, claim))
+        while items:
+            claims = [(i, layer.cache.claim((layer.number, i.source_index), loop)) for i in items]
             # Fetching comes before waiting, so that two callers never wait for each other.
-            if mine:
-                await self._fetch(mine, load, loop, decoding)
-            slots = []
-            for slot, claim in awaited:
+            if mine := [item for item, claim in claims if claim is None]:
+                await self._fetch_and_keep(mine, loop)
+            items = []
+            for item, claim in [(item, claim) for item, claim in claims if claim is not None]:
                 entry = claim if isinstance(claim, _Entry) else await asyncio.wrap_future(claim)
                 if entry is None:
-                    slots.append(slot)
+                    items.append(item)
                 else:
-                    slot.value, slot.error = private_copy(entry.value), entry.error
-                    slot.stage = entry.stage
+                    item.value, item.error = private_copy(entry.value), entry.error
+                    item.stage = entry.stage
 
-    async def _fetch(
-        self, slots: list[Slot], load: Load, loop: object, decoding: DecodeBudget | None
-    ) -> None:
-        keys = [(self.number, slot.source_index) for slot in slots]
-        entries: list[_Entry | None] = [None] * len(slots)
+    async def _fetch_and_keep(self, items: list[Item], loop: object) -> None:
+        layer = self._layer
+        keys = [(layer.number, item.source_index) for item in items]
+        entries: list[_Entry | None] = [None] * len(items)
         try:
-            await (self.beneath.fill(slots, load, decoding) if self.beneath else load(slots))
-            if self.chain is not None:
-                await self._apply(self.chain, [s for s in slots if s.error is None], decoding)
-            entries = list(map(_entry_for, slots))
+            await self._fetch_inner(items)
+            if layer.chain is not None:
+                await self._finish(layer.chain, [item for item in items if item.error is None])
+            entries = list(map(_entry_for, items))
         except Exception as error:
-            if len(slots) == 1:  # otherwise another sample may be at fault
+            if len(items) == 1:  # otherwise another sample may be at fault
                 entries = [_Entry(None, error=error)]
             raise
         finally:
             for key, entry in zip(keys, entries, strict=True):
-                self.cache.settle(key, loop, entry)
+                layer.cache.settle(key, loop, entry)
 
-    async def _apply(self, chain: Chain, slots: list[Slot], decoding: DecodeBudget | None) -> None:
-        stored = [slot.value for slot in slots]
-
-        def finish() -> list[Any]:
-            work = functools.partial(chain.run_all, stored, [None] * len(stored))
-            need = max(map(chain.decode_nbytes, stored), default=0)
-            return decoding.run(need, work) if decoding else work()
-
+    async def _finish(self, chain: Chain, items: list[Item]) -> None:
+        """On stand-ins, since the items' own chains are the steps that come after the cache."""
+        stand_ins = [Item(0, 0, chain=chain, value=item.value) for item in items]
+        for stand_in in stand_ins:
+            stand_in.measure()
         async with aside(queueing=True):
-            results = await shared_pool.run(finish)
-        for slot, result in zip(slots, results, strict=True):
-            if isinstance(result, Exception):
-                stage = "decode" if isinstance(result, FormatError) else "transform"
-                slot.value, slot.error, slot.stage = None, result, stage
-            else:
-                slot.value = result
+            await shared_pool.run(self._finisher.finish, stand_ins)
+        for item, done in zip(items, stand_ins, strict=True):
+            item.value, item.error, item.stage = done.value, done.error, done.stage
 
 
-def _entry_for(slot: Slot) -> _Entry | None:
-    if slot.error is not None:
-        return _Entry(None, error=slot.error, stage=slot.stage)
+def _entry_for(item: Item) -> _Entry | None:
+    if item.error is not None:
+        return _Entry(None, error=item.error, stage=item.stage)
     try:
-        kept = private_copy(slot.value)
+        kept = private_copy(item.value)
         return _Entry(kept, charge_for(kept))
     except Exception:  # it holds an open file or the like, and so is passed on without being kept
         return None

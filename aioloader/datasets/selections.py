@@ -21,6 +21,8 @@ class Selected(NamedTuple):
 
 
 class Selection(Protocol):
+    """Its `str` is how a repr shows it."""
+
     def resolve(self, parent_length: int) -> Selected: ...
 
 
@@ -32,6 +34,11 @@ class Slice:
     def resolve(self, parent_length: int) -> Selected:
         chosen = range(parent_length)[self._part]
         return Selected(len(chosen), lambda indices: chosen.start + indices * chosen.step, chosen)
+
+    def __str__(self) -> str:
+        bounds = self._part.start, self._part.stop, self._part.step
+        written = ":".join("" if bound is None else str(bound) for bound in bounds)
+        return f"slice({written.removesuffix(':')})"
 
 
 class Listed:
@@ -46,6 +53,9 @@ class Listed:
         chosen = in_range(self._indices, parent_length)
         return Selected(len(chosen), chosen.take)
 
+    def __str__(self) -> str:
+        return f"subset({len(self._indices):,} indices)"
+
 
 class Share(NamedTuple):
     """The part of a seeded shuffle that lies between two fractions of its length."""
@@ -58,6 +68,16 @@ class Share(NamedTuple):
         first, end = round(self.start * parent_length), round(self.stop * parent_length)
         shuffled = Permutation(parent_length, "split", self.seed)
         return Selected(end - first, lambda indices: shuffled(indices + first))
+
+    def __str__(self) -> str:
+        return f"split({self.start:g} to {self.stop:g}, seed={self.seed})"
+
+
+def selected_length(selection: Selection, parent_length: int | None) -> int | None:
+    """As far as it is known at no cost."""
+    if isinstance(selection, Listed):
+        return len(selection._indices)
+    return None if parent_length is None else selection.resolve(parent_length).length
 
 
 def checked_share(start: Any, stop: Any, seed: Any) -> Share:

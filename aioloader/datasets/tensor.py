@@ -4,12 +4,14 @@ import mmap
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from aioloader.datasets.blocking import BlockingDataset
+from aioloader.datasets.context import Columnar, ReadContext
+from aioloader.display.outline import Outline
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices
 
@@ -19,7 +21,7 @@ class ArrayDataset(BlockingDataset):
 
     def __init__(self, columns: Any) -> None:
         self._columns = columns
-        named = columns_by_name(columns)
+        named = _columns_by_name(columns)
         for name, column in named.items():
             if column.ndim == 0:
                 raise ValueError(f"array {name!r} is 0-d, so it has no rows to be samples")
@@ -28,7 +30,6 @@ class ArrayDataset(BlockingDataset):
             listed = ", ".join(f"array {name!r} has {length}" for name, length in lengths.items())
             raise ValueError(f"the arrays' first dimensions must be equal, but {listed}")
         self._length = next(iter(lengths.values()))
-        self._numeric = all(column.dtype.kind in "biufc" for column in named.values())
         self._in_memory = not any(map(_is_mapped, named.values()))
 
     def __len__(self) -> int:
@@ -45,12 +46,25 @@ class ArrayDataset(BlockingDataset):
         # A copy, so that changing a sample can't change the dataset.
         return self._each(lambda array: np.array(array[index]) if array.ndim > 1 else array[index])
 
-    def _blank_row(self) -> Any:
-        """A sample's shapes and dtypes, without touching the data."""
-        return self._each(lambda array: np.broadcast_to(np.zeros((), array.dtype), array.shape[1:]))
+    def _known_outline(self) -> Outline:
+        columns = _columns_by_name(self._columns)
+        fields = [f"{name}: {array.dtype} {array.shape[1:]}" for name, array in columns.items()]
+        if type(self) is ArrayDataset:
+            return Outline("as_dataset", "ndarray", self._length, [fields[0].removeprefix("0: ")])
+        return Outline(type(self).__name__, "", self._length, fields)
+
+    def _columnar(self, context: ReadContext) -> Columnar | None:
+        columns = _columns_by_name(self._columns).values()
+        if not (all(array.dtype.kind in "biufc" for array in columns) and self._reads_by_loading()):
+            return None
+
+        async def load(indices: Indices) -> _Rows:
+            return _Rows(self, indices)
+
+        return Columnar(sum(array[:1].nbytes for array in columns), load, waits=False)
 
     def _gather(self, indices: Indices, allocate: Allocate) -> Any:
-        """What collating these samples would give. Only for `_numeric` columns."""
+        """What collating these samples would give."""
 
         def gather(array: Array) -> Array:
             # `take` gives up the GIL however little it copies, and copies all of a strided array.
@@ -68,6 +82,17 @@ class ArrayDataset(BlockingDataset):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._columns = self._each(lambda part: part.map() if isinstance(part, _Mapped) else part)
+
+
+class _Rows(NamedTuple):
+    source: ArrayDataset
+    indices: Indices
+
+    def batch(self, allocate: Allocate) -> Any:
+        return self.source._gather(self.indices, allocate)
+
+    def samples(self) -> list[Any]:
+        return self.source._load_many(self.indices.tolist(), lambda: False)
 
 
 class TensorDataset(ArrayDataset):
@@ -93,7 +118,7 @@ def as_column(values: Any) -> Array:
     return values if isinstance(values, np.memmap) else np.asarray(values)
 
 
-def columns_by_name(columns: Any) -> dict[Any, Array]:
+def _columns_by_name(columns: Any) -> dict[Any, Array]:
     if isinstance(columns, dict):
         return columns
     return dict(enumerate(columns if isinstance(columns, tuple) else [columns]))

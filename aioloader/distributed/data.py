@@ -5,7 +5,7 @@ from typing import Any
 
 from aioloader import extras
 from aioloader.datasets.adapter import as_dataset
-from aioloader.datasets.streams.stream import Stream
+from aioloader.streams.stream import Stream
 
 
 def to_ray(data: Any, *, seed: int = 0) -> Any:

@@ -10,11 +10,11 @@ from ray.data import Datasource, ReadTask
 from ray.data.block import BlockAccessor, BlockMetadata
 
 from aioloader.datasets.base import Dataset
-from aioloader.datasets.streams.stream import Stream
 from aioloader.loader import DataLoader
 from aioloader.runtime import loops
 from aioloader.sample import Audio, as_fields, is_array_like, measure
 from aioloader.sampling.samplers import SequentialSampler
+from aioloader.streams.stream import Stream
 
 _BLOCK_BYTES, _MOST_ROWS = 8 * 1024 * 1024, 4096
 

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from aioloader import arguments
 from aioloader.codecs.npy import Header, read_header
-from aioloader.datasets.block_cache import Rows
+from aioloader.datasets.blocks.cache import Rows
 from aioloader.errors import ColumnError, FormatError
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.columns import Objects, Table, Values

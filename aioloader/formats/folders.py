@@ -9,8 +9,6 @@ from typing import Any, ClassVar, Literal, Self
 from aioloader import arguments
 from aioloader.codecs import audio, image
 from aioloader.datasets.files import FileDataset
-from aioloader.datasets.outlines import known_of
-from aioloader.datasets.replies import unwrap
 from aioloader.display.outline import Outline, location_text
 from aioloader.formats import folder_scan
 from aioloader.formats.folder_scan import FolderIndex
@@ -20,6 +18,7 @@ from aioloader.formats.shared import sources
 from aioloader.formats.shared.making import Remembering
 from aioloader.runtime import blocking, loops
 from aioloader.sample import Encoded, EncodedAudio, EncodedImage
+from aioloader.stages.replies import unwrap
 from aioloader.storage import local, locations
 from aioloader.storage.cache import DiskCache
 from aioloader.storage.files import Files
@@ -85,6 +84,13 @@ class ClassFolder(Remembering, FileDataset[FolderIndex]):
     def classes(self) -> list[str]:
         """The class names, in label order."""
         return list(self._indexed().classes)
+
+    def _known_outline(self) -> Outline:
+        kind, source = type(self).__name__, location_text(self._listed_roots or [self.root])
+        if (index := self._index) is None:
+            return Outline(kind, source, classes=self._scan_request.classes)
+        fields = _fields(self._file_field, index)
+        return Outline(kind, source, len(index.paths), fields, index.classes)
 
     def __len__(self) -> int:
         return len(self._indexed().paths)
@@ -153,15 +159,6 @@ class ClassFolder(Remembering, FileDataset[FolderIndex]):
 
 def _fields(field: str, index: FolderIndex) -> list[Any]:
     return [field] + ["label"] * bool(index.labels) if index.rows is None else [*index.rows.fields]
-
-
-@known_of.register
-def _outline(dataset: ClassFolder) -> Outline:
-    kind, source = type(dataset).__name__, location_text(dataset._listed_roots or [dataset.root])
-    if (index := dataset._index) is None:
-        return Outline(kind, source, classes=dataset._scan_request.classes)
-    fields = _fields(dataset._file_field, index)
-    return Outline(kind, source, len(index.paths), fields, index.classes)
 
 
 def _class_names(classes: Iterable[str]) -> list[str]:

@@ -5,7 +5,6 @@ from typing import Any
 
 from aioloader import arguments
 from aioloader.datasets.base import Dataset
-from aioloader.datasets.streams.stream import Stream
 from aioloader.formats import detection
 from aioloader.formats.folders import ClassFolder
 from aioloader.formats.layout.wanted import Wanted
@@ -14,6 +13,7 @@ from aioloader.formats.shared.dataset import FormatDataset, Source
 from aioloader.formats.shared.streaming import FileSource
 from aioloader.storage.files import Files
 from aioloader.storage.options import Options
+from aioloader.streams.stream import Stream
 
 
 def load(

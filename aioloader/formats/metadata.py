@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from aioloader.datasets.replies import unwrap
 from aioloader.errors import printable
 from aioloader.formats.csv.dataset import CsvDataset
 from aioloader.formats.json import JsonDataset
@@ -22,6 +21,7 @@ from aioloader.formats.parquet.dataset import ParquetDataset
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.dataset import FormatDataset
 from aioloader.formats.shared.projection import folded
+from aioloader.stages.replies import unwrap
 from aioloader.storage import locations
 from aioloader.storage.files import Files
 

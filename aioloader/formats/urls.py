@@ -7,7 +7,6 @@ import numpy as np
 
 from aioloader import arguments
 from aioloader.datasets.files import FileDataset
-from aioloader.datasets.outlines import known_of
 from aioloader.display.outline import Outline, location_text
 from aioloader.formats.shared.making import Remembering
 from aioloader.sample import IMAGE_MODES, EncodedAudio, EncodedImage
@@ -56,6 +55,15 @@ class UrlDataset(Remembering, FileDataset[PathList]):
         count = "" if self._index is None else f"{len(self._index):,} "
         return f"UrlDataset({count}URLs, kind={self.kind!r})"
 
+    def _known_outline(self) -> Outline:
+        pattern, urls = vars(self).get("_pattern"), self._index
+        # Either may be a broken URL, with its password where a path would be.
+        first = locations.shown_as_url(pattern or (urls[0] if urls else ""))
+        more = f" and {len(urls) - 1:,} more" if urls and len(urls) > 1 and not pattern else ""
+        fields = [self.kind, "url"] + ["label"] * (self._labels is not None)
+        length = None if urls is None else len(urls)
+        return Outline(type(self).__name__, location_text([first]) + more, length, fields)
+
     def __len__(self) -> int:
         return len(self._indexed())
 
@@ -91,17 +99,6 @@ class UrlDataset(Remembering, FileDataset[PathList]):
         if self._labels is not None:
             sample["label"] = self._labels[index]
         return sample
-
-
-@known_of.register
-def _outline(dataset: UrlDataset) -> Outline:
-    pattern, urls = vars(dataset).get("_pattern"), dataset._index
-    # Either may be a broken URL, with its password where a path would be.
-    first = locations.shown_as_url(pattern or (urls[0] if urls else ""))
-    more = f" and {len(urls) - 1:,} more" if urls and len(urls) > 1 and not pattern else ""
-    fields = [dataset.kind, "url"] + ["label"] * (dataset._labels is not None)
-    length = None if urls is None else len(urls)
-    return Outline(type(dataset).__name__, location_text([first]) + more, length, fields)
 
 
 def _by_position(labels: Any) -> Sequence[Any] | np.ndarray[Any, Any]:

@@ -6,12 +6,15 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+from anyio.lowlevel import checkpoint
+
 from aioloader.pipeline.failures import FailureLog
 from aioloader.pipeline.listeners import Listener
 from aioloader.pipeline.run import Run
-from aioloader.pipeline.work import Batch
 from aioloader.runtime import activity
-from aioloader.runtime.loops import being_cancelled
+from aioloader.runtime.edge import on_asyncio
+from aioloader.runtime.loops import being_cancelled, running_loop
+from aioloader.stages.item import Batch
 
 logger = logging.getLogger("aioloader")
 
@@ -26,11 +29,11 @@ _LEFT_OUT: Any = object()
 
 
 class Delivery:
+    """Takes batches from a run's outbox, on the consumer's own thread."""
+
     def __init__(self, run: Run, failures: FailureLog, listener: Listener) -> None:
-        self.run, shared = run, run.shared
-        self.meters = shared.meters
-        self._shared = shared
-        self._outbox = shared.outbox
+        self.run, self.meters = run, run.meters
+        self._budget, self._outbox = run.budget, run.outbox
         self._failures = failures
         self._listener = listener
         self._handed_over: float | None = None
@@ -43,18 +46,18 @@ class Delivery:
 
     async def next(self) -> Any:
         """The next batch, or END."""
-        step_seconds = self._begin_waiting()
+        step_seconds, loop = self._begin_waiting(), running_loop()
         while not self._over:
             # Without a real suspension, Ctrl-C is never delivered. One gives up the GIL, though,
             # which for the smallest batches costs more than making them.
-            if perf_counter() > self._suspend_after or being_cancelled():
-                await asyncio.sleep(0)
+            if loop is None or perf_counter() > self._suspend_after or being_cancelled():
+                await checkpoint()
                 self._suspend_after = perf_counter() + _LONGEST_UNSUSPENDED_SECONDS
-            if step_seconds > _LONG_STEP_SECONDS:
+            if step_seconds > _LONG_STEP_SECONDS and loop in self.run.resources.loops_in_use():
                 await self._let_fetches_catch_up(step_seconds)
             while not self._outbox.ready():
                 self._note_waiting()
-                await self._outbox.changed.wait(self._outbox.ready, self._patience())
+                await on_asyncio(self._outbox.changed.wait(self._outbox.ready, self._patience()))
             if (value := self._take()) is not _LEFT_OUT:
                 return value
         return END
@@ -71,14 +74,11 @@ class Delivery:
 
     async def _let_fetches_catch_up(self, most_seconds: float) -> None:
         """Between blocking steps, this is the only time that fetches on the caller's loop get."""
-        engine = self.run.engine
-        if engine is None or self.run.fetch_loop is not asyncio.get_running_loop():
-            return
         deadline, quiet = perf_counter() + most_seconds, 0
         while quiet < _QUIET_TURNS and perf_counter() < deadline:
-            events = engine.events
+            events = self.meters.callers_loop_events
             await asyncio.sleep(0)
-            quiet = quiet + 1 if events == engine.events else 0
+            quiet = quiet + 1 if events == self.meters.callers_loop_events else 0
 
     def _begin_waiting(self) -> float:
         """Gives how long the consumer kept the previous batch."""
@@ -96,22 +96,23 @@ class Delivery:
         return min(_CHECK_SECONDS, STALL_SECONDS)
 
     def _note_waiting(self) -> None:
-        if not self._shared.read_ahead.consumer_waiting:
-            self._shared.read_ahead.consumer_waiting = True
-            self._shared.progress.notify()
+        if not self._budget.consumer_waiting:
+            self._budget.consumer_waiting = True
+            self.run.progress.notify()
             return
-        self.run.check_loop()
+        self.run.check_loops()
         if (now := perf_counter()) >= self._next_report:
             self._next_report = now + STALL_SECONDS
             waited = now - (self._waiting_since or now)
             logger.warning("No batch for %.0f s. Waiting for %s.", waited, self._awaited())
 
     def _awaited(self) -> str:
-        engine = self.run.engine
-        if self._shared.read_ahead.collating:
+        if self._budget.collating:
             return "collate"
-        if engine is None or not (items := engine.awaited()):
-            return self.run.describe_wait()
+        if (feed := self.run.feed) is None:
+            return "the dataset to open, or the sampler to start"
+        if not (items := feed.awaited()):
+            return feed.waits_for
         named = ", ".join(f"{item.stage} of sample {item.name}" for item in items[:3])
         return named + (f" and {len(items) - 3} more" if len(items) > 3 else "")
 
@@ -126,17 +127,18 @@ class Delivery:
                 self.stop()
                 return END
             now = perf_counter()
-            self._shared.read_ahead.delivered(batch, now)
-            self._shared.progress.notify()
+            self._budget.delivered(batch, now)
+            self.run.progress.notify()
             self._failures.record(batch)
             value = self._receive(batch) if batch.size else _LEFT_OUT
         except BaseException:
-            if not self.run.started:
+            if self.run.feed is None or not self.run.feed.started:
                 self._listener.failed_to_start()
             self.stop()
             raise
         finally:
             self.meters.failures = self._failures.count
+            self.meters.memory_was_full = self._budget.memory_was_full
         if value is _LEFT_OUT:
             return value
         self.meters.handed_over(batch.size, self._waiting_since or now, now)
@@ -146,7 +148,7 @@ class Delivery:
 
     def _receive(self, batch: Batch) -> Any:
         """The next batch sets out for the device now, and so travels during this one's step."""
-        output = self._shared.settings.output
+        output = self.run.resources.settings.output
         value, batch.value = output.receive(batch.value), None
         upcoming = self._outbox.upcoming()
         if upcoming is not None and upcoming.size and upcoming.error is None:

@@ -4,8 +4,9 @@ import logging
 from collections import deque
 
 from aioloader.errors import SampleError, TooManyErrors
-from aioloader.pipeline.work import Batch, Item, Settings
 from aioloader.sampling.plan import Plan
+from aioloader.stages.item import Batch, Item
+from aioloader.stages.settings import Settings
 
 logger = logging.getLogger("aioloader")
 
@@ -22,12 +23,14 @@ def too_many(reason: str, latest: SampleError) -> TooManyErrors:
 
 
 class ErrorPolicy:
+    """Applies `on_error` to a dataset's batches."""
+
     def __init__(self, settings: Settings, plan: Plan) -> None:
         self._settings = settings
         self._plan = plan
 
     def settle(self, batch: Batch) -> list[Item]:
-        """Deal with a batch whose samples have all arrived. Gives the places to fill again."""
+        """Deal with a batch whose samples have all arrived. Gives the items to fetch again."""
         failed = [(slot, item) for slot, item in enumerate(batch.items) if item.error is not None]
         if not failed:
             return []
@@ -39,21 +42,21 @@ class ErrorPolicy:
             batch.failures.append((slot, error))
             return []
 
-        earlier_failures = len(batch.failures)
+        earlier_failures, substitutes = len(batch.failures), batch.tried - len(batch.items)
         for count, (slot, item) in enumerate(failed):
-            place = len(batch.items) + batch.substitutes - len(failed) + count
+            place = batch.tried - len(failed) + count
             batch.failures.append((place if earlier_failures else slot, item.failure()))
         all_failed = len(failed) == len(batch.items)
         if policy == "skip" and not (all_failed and self._settings.keep_every_step):
             return []
 
         items = [item for _, item in failed]
-        hopeless = all_failed and batch.substitutes >= JUDGED_FROM
+        hopeless = all_failed and substitutes >= JUDGED_FROM
         if (hopeless and self._settings.max_error_rate < 1) or not all(map(self._swap, items)):
-            reason = f"no sample could stand in for a failed one, in {batch.substitutes} tries"
+            reason = f"no sample could stand in for a failed one, in {substitutes} tries"
             batch.error = too_many(reason, batch.failures[-1][1])
             return []
-        batch.substitutes += len(items)
+        batch.tried += len(items)
         return items
 
     def _swap(self, item: Item) -> bool:
@@ -63,7 +66,7 @@ class ErrorPolicy:
             if index is None:
                 break
             if index != item.index:
-                item.start_again(index)
+                item.index = index
                 return True
         return False
 

@@ -4,12 +4,12 @@ These are classes, not generators: an async generator is finalised late and from
 a timeout around its `anext` would end the epoch.
 """
 
-import asyncio
 import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
 from aioloader.pipeline.delivery import END, Delivery
+from aioloader.runtime import edge
 from aioloader.runtime.loops import Loop
 from aioloader.runtime.user_errors import FALSE_ENDS, wrapped
 
@@ -42,7 +42,7 @@ class AsyncBatches(_Batches):
 
     async def __anext__(self) -> Any:
         try:
-            batch = END if self._closed else await self._begun(asyncio.get_running_loop).next()
+            batch = END if self._closed else await self._begun(edge.current_loop).next()
         except FALSE_ENDS as error:
             raise wrapped(error) from error
         finally:
@@ -55,7 +55,7 @@ class AsyncBatches(_Batches):
         """Stop this iteration's work, and wait for it to end."""
         self.close()
         if self._delivery is not None:
-            await self._delivery.run.wait_until_idle()
+            await edge.on_asyncio(self._delivery.run.wait_closed())
 
 
 class BlockingBatches(_Batches):

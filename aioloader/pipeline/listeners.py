@@ -1,7 +1,7 @@
 """What follows the batches as they are handed over: the loader's place, and a progress bar."""
 
-from aioloader.pipeline.epochs import Epochs
-from aioloader.pipeline.work import Batch
+from aioloader.pipeline.epochs.base import Epochs
+from aioloader.stages.item import Batch
 
 
 class Listener:
@@ -21,13 +21,16 @@ class Listener:
 
 
 class EpochListener(Listener):
+    """Moves the loader's place."""
+
     def __init__(self, epochs: Epochs) -> None:
         self._epochs = epochs
         self._cursor = epochs.cursor
-        self._start = epochs.cursor.place
+        self._start, self._count = epochs.cursor.place, 0
 
     def delivered(self, batch: Batch) -> None:
-        self._epochs.note_delivery(self._start, batch)
+        self._count += 1
+        self._epochs.note_delivery(self._start, self._count, batch)
 
     def finished(self) -> None:
         if not self._cursor.untouched:  # or `set_epoch` in the loop's last round would be undone
@@ -54,29 +57,3 @@ class ProgressListener(EpochListener):
 
     def stopped(self) -> None:
         self._bar.close()
-
-
-class OneBehind(Listener):
-    """For a consumer that always holds a batch which it has not begun to use."""
-
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
-        self._held: Batch | None = None
-
-    def delivered(self, batch: Batch) -> None:
-        self._pass_on()
-        self._held = batch
-
-    def finished(self) -> None:
-        self._pass_on()
-        self._listener.finished()
-
-    def _pass_on(self) -> None:
-        if self._held is not None:
-            self._listener.delivered(self._held)
-
-    def failed_to_start(self) -> None:
-        self._listener.failed_to_start()
-
-    def stopped(self) -> None:
-        self._listener.stopped()

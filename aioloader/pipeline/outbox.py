@@ -6,8 +6,8 @@ cancelled or times out can't lose one.
 
 from time import perf_counter
 
-from aioloader.pipeline.work import Batch
 from aioloader.runtime.watch import Watch
+from aioloader.stages.item import Batch
 
 _QUIET_SECONDS = 0.002
 

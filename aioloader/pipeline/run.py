@@ -1,69 +1,149 @@
-"""The tasks and threads of one iteration: starting them, and making sure that they end."""
+"""One iteration: its stages wired together, and the tasks that run them.
+
+    Feed -> fetch -> Queue -> decode -> Queue -> transform -> Queue -> collate -> outbox
+            its loop          executor           executor              executor
+
+The background loop drives all that follows fetch.
+"""
 
 import asyncio
-import logging
+import functools
+from collections.abc import Callable, Coroutine
 from time import perf_counter
+from typing import Any
 
-from aioloader.pipeline.engine import Engine, Shared
-from aioloader.runtime.loops import Loop
-from aioloader.runtime.tasks import Tasks
-
-logger = logging.getLogger("aioloader")
-
-_CLOSE_PATIENCE_SECONDS = 5.0
+from aioloader.pipeline.collate import BatchMaker
+from aioloader.pipeline.feeds.base import Feed
+from aioloader.pipeline.outbox import Outbox
+from aioloader.runtime import loops
+from aioloader.runtime.buffers import BufferPool, warm_up_malloc
+from aioloader.runtime.light_work import LightWork
+from aioloader.sampling.seeds import global_seed, sample_generator
+from aioloader.stages.finish import Finisher
+from aioloader.stages.item import Batch, Item
+from aioloader.stages.pool import PoolStage
+from aioloader.stages.queue import Queue
+from aioloader.stages.resources import Resources
 
 
 class Run:
-    """Its tasks own all the work. None refers to the iterator or the loader, so dropping those can
-    stop it."""
+    """One iteration. `open_feed` runs on `fetch_loop`, makes a feed, and awaits `drive` with it.
 
-    def __init__(self, shared: Shared, fetch_loop: Loop) -> None:
-        self.shared = shared
-        self.fetch_loop = fetch_loop
-        self.engine: Engine | None = None
-        self._tasks = Tasks(self._fail)
+    Its tasks own all the work. None refers to the iterator or the loader, so dropping those can
+    stop it.
+    """
 
-    @property
-    def started(self) -> bool:
-        """False while it could yet fail without using up its epoch."""
-        raise NotImplementedError
+    def __init__(
+        self,
+        resources: Resources,
+        buffers: BufferPool,
+        fetch_loop: loops.Loop,
+        open_feed: Callable[["Run"], Coroutine[Any, Any, None]],
+    ) -> None:
+        warm_up_malloc()
+        self.resources, self._buffers = resources, buffers
+        # A stream's next iteration may renew these.
+        self.meters, self.budget = resources.meters, resources.budget
+        self.progress = resources.progress
+        self.outbox = Outbox()
+        self.feed: Feed | None = None
+        self.hands_on_resources = False
+        """A stream goes on with them after this run has stopped."""
+        self._tasks = resources.task_group(self._fail, self._end)
+        resources.start(self._tasks, fetch_loop, lambda: open_feed(self))
 
-    def describe_wait(self) -> str:
-        """What is awaited when no sample is."""
-        raise NotImplementedError
+    async def drive(self, feed: Feed) -> None:
+        # The budget bounds this queue: a fetch that has been admitted never waits to hand over.
+        self.feed, background, fetched = feed, loops.background.loop, Queue[Item](max_chunks=0)
+        self.resources.start(self._tasks, background, lambda: self._run_stages(feed, fetched))
+        await feed.fetch(functools.partial(loops.call_soon, background, fetched.put_nowait))
+
+    async def _run_stages(self, feed: Feed, fetched: Queue[Item]) -> None:
+        resources, meters, budget = self.resources, self.meters.stages, self.budget
+        finisher = self._finisher(*feed.seeds)
+        maker = BatchMaker(feed.seeds, resources, self._buffers.allocate, self.outbox)
+        to_decode = Queue[Item](meters["fetch"].held_back)
+        to_transform = Queue[Item](meters["decode"].held_back)
+        to_collate = Queue[Batch]()
+
+        async def route(items: list[Item]) -> None:
+            """An item visits only the stages that have something to do to it."""
+            encoded, untransformed, finished = finisher.sort(items)
+            if finished:
+                budget.park(finished)
+                feed.accept(finished)
+                self.progress.notify()
+            await to_decode.put(encoded)
+            await to_transform.put(untransformed)
+
+        async def route_fetched() -> None:
+            while True:
+                await route(await fetched.get(lambda waiting: waiting))
+
+        async def route_decoded(items: list[Item]) -> None:
+            budget.staged(items)
+            await route(items)
+
+        stages = [
+            PoolStage("decode", to_decode, finisher.decode, route_decoded, LightWork()).run,
+            PoolStage("transform", to_transform, finisher.transform, route).run,
+            PoolStage("collate", to_collate, maker.make_all, maker.announce).run,
+        ]
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for work in (route_fetched(), feed.read_ahead(), *(s(resources) for s in stages)):
+                    tasks.create_task(work)
+                await self._send_whole_batches(feed, to_collate)
+        finally:
+            fetched.close()
+            feed.clear()
+
+    def _finisher(self, seed: int, epoch: int) -> Finisher:
+        return Finisher(
+            lambda item: sample_generator(seed, epoch, item.position),
+            self.resources.decoding,
+            self.resources.processes,
+            lambda item: global_seed(seed, epoch, item.position),
+            lambda: self._tasks.cancelled,
+            leaves_tail=self.resources.settings.collate_fn is None,
+            meters=self.meters,
+        )
+
+    async def _send_whole_batches(self, feed: Feed, to_collate: Queue[Batch]) -> None:
+        """No more of them than `prefetch` and the memory limit allow."""
+        budget, whole = self.budget, feed.whole
+        while True:
+            await self.progress.until(lambda: whole)
+            if not budget.ready_room():
+                with self.meters.stages["collate"].held_back:
+                    await self.progress.until(budget.ready_room)
+            batches = [whole.popleft() for _ in range(min(len(whole), budget.ready_room()))]
+            for batch in batches:
+                budget.sent(batch)
+            await to_collate.put(batches)
+            self.progress.notify()
 
     def _fail(self, error: BaseException) -> None:
-        self.shared.outbox.end_after(0, error)
+        self.outbox.end_after(0, error)
         self.stop()
 
-    @property
-    def _stranded(self) -> bool:
-        return self._tasks.stranded
-
-    def check_loop(self) -> None:
+    def check_loops(self) -> None:
         """Fail rather than wait for a loop that nobody runs."""
-        if self._stranded:
+        if not all(map(loops.is_alive, self.resources.loops_in_use())):
             error = RuntimeError("the event loop that this iteration began on is no longer running")
-            self.shared.outbox.end_after(0, error)
+            self.outbox.end_after(0, error)
 
     def stop(self) -> None:
         """Cancel all work. It takes no lock, so a finalizer may call it on any thread."""
         if not self._tasks.cancelled:
             self._tasks.cancel()
-            self.shared.meters.ended = perf_counter()
-            self.engine = None
-            self.shared.outbox.end_after(0, RuntimeError("the loader was closed"))
+            self._end() if self.hands_on_resources else self.resources.close()
 
-    @property
-    def idle(self) -> bool:
-        pools = self.shared.workers, self.shared.readers, self.shared.decoding
-        return not (self._tasks.running or any(pool.busy for pool in pools))
+    def _end(self) -> None:
+        self.meters.ended = self.meters.ended or perf_counter()
+        self.outbox.end_after(0, RuntimeError("the loader was closed"))
 
-    async def wait_until_idle(self) -> None:
-        deadline, pause = perf_counter() + _CLOSE_PATIENCE_SECONDS, 0.0
-        while not self.idle:
-            if perf_counter() > deadline:
-                logger.warning("A fetch or a transform is stuck. Closing without waiting for it.")
-                return
-            await asyncio.sleep(pause)
-            pause = min(0.05, 2 * pause + 0.0005)
+    async def wait_closed(self) -> None:
+        await (
+            self._tasks.wait_ended() if self.hands_on_resources else self.resources.wait_closed()
+        )

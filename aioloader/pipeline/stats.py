@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -10,9 +10,9 @@ from typing import NamedTuple
 from aioloader.display import markup, plot
 from aioloader.display.figure import Figure
 from aioloader.display.trace import trace
-from aioloader.pipeline.work import Settings
 from aioloader.runtime.meters import Meters
 from aioloader.runtime.timeline import Recording
+from aioloader.stages.settings import Settings
 
 _CONSUMER_WAITS_LITTLE = 0.15
 _WORKERS_SATURATED = 0.75
@@ -62,6 +62,8 @@ class Stats(_Detailed):
     workers: int
     concurrency: int
     """The limit on fetches in flight, as tuned or as given."""
+    fallbacks: dict[str, int] = field(default_factory=dict)
+    """For each fast path, how many samples it had to leave to a slower one."""
 
     @property
     def samples_per_second(self) -> float:
@@ -130,6 +132,7 @@ class Stats(_Detailed):
             f"{stage.input_wait_seconds:>15.2f}{stage.output_wait_seconds:>15.2f}"
             for name, stage in self.stages.items()
         )
+        lines += (f"fell back from {path}: {n:,} samples" for path, n in self.fallbacks.items())
         return "\n".join([*lines, f"bottleneck: {self.bottleneck}. {self.advice}"])
 
 
@@ -175,6 +178,7 @@ def summarise(meters: Meters | None, settings: Settings) -> Stats:
         consumer_wait_seconds=meters.consumer_wait_seconds,
         workers=settings.workers,
         concurrency=settings.workers if meters.gathers else meters.concurrency,
+        fallbacks=dict(meters.fallbacks),
     )
     gathering = on_workers.get("fetch", 0.0) / settings.workers
     detail = _Detail(

@@ -19,7 +19,7 @@ T = TypeVar("T")
 io = loops.LoopThread("aioloader-files")
 
 # Not the shared pool: requests need its threads, which must not all be waiting for requests.
-_pool = ThreadPool("aioloader-file", max_threads=64)
+file_pool = ThreadPool("aioloader-file", max_threads=64)
 _exiting = threading.Event()
 atexit.register(_exiting.set)
 
@@ -56,7 +56,9 @@ class _Current(threading.local):
 _current = _Current()
 
 
-async def run(function: Callable[..., T], *args: Any, pool: ThreadPool = _pool) -> T:
+async def run(
+    function: Callable[..., T], *args: Any, pool: ThreadPool = file_pool, priority: int = 0
+) -> T:
     """Once this is cancelled, the function's next `checkpoint` or `wait_for` raises."""
     waits = Waits()
 
@@ -68,9 +70,15 @@ async def run(function: Callable[..., T], *args: Any, pool: ThreadPool = _pool) 
             _current.waits = None
 
     try:
-        return await pool.run(work)
+        return await pool.run(work, priority=priority)
     finally:
         waits.abandon()
+
+
+def abandonment() -> Callable[[], bool]:
+    """Within `run`: a function that tells, on any thread, whether nobody waits any more."""
+    waits = _current.waits or Waits()
+    return lambda: waits.abandoned
 
 
 def checkpoint() -> None:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from aioloader.runtime.numa import Node
+from aioloader.runtime.numa import NumaNode
 from aioloader.sample import Array
 
 Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], Array]
@@ -36,7 +36,7 @@ class BufferPool:
     comes back from finalizers, which can run on any thread at any point.
     """
 
-    def __init__(self, node: Node | None = None) -> None:
+    def __init__(self, node: NumaNode | None = None) -> None:
         self._node = node
         self._idle: dict[int, deque[memoryview]] = {}
 

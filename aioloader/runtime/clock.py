@@ -5,38 +5,51 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from time import perf_counter
 
+from aioloader.runtime import loops
+from aioloader.runtime.edge import call_on_callers_thread
+
 _BEAT_SECONDS = 0.010
 _LATE_SECONDS = 2 * _BEAT_SECONDS
 _COUNTED_WHEN_LATE = 0.001  # so that a loop that is always late still reaches its timeouts
 
 
 class LoopClock:
-    """Notices blocking by a heartbeat that comes late. Until started, it is a plain clock."""
+    """Notices blocking by a heartbeat that comes late. Until started, it is a plain clock.
 
-    def __init__(self) -> None:
-        self.blocked_seconds = 0.0
+    `on_blocked` is told when each such stretch began and ended.
+    """
+
+    def __init__(self, on_blocked: Callable[[float, float], None]) -> None:
+        self._on_blocked = on_blocked
+        self._blocked_seconds = 0.0
         self._last_beat = float("inf")
-        self._timer: asyncio.TimerHandle | None = None
+        self._stopped = False
 
     def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self._beat()
 
     def stop(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
+        self._stopped = True
 
     def _beat(self) -> None:
         wall = perf_counter()
         if wall - self._last_beat > _LATE_SECONDS:
-            self.blocked_seconds += wall - self._last_beat - _COUNTED_WHEN_LATE
+            self._blocked_seconds += wall - self._last_beat - _COUNTED_WHEN_LATE
+            self._on_blocked(self._last_beat, wall)
         self._last_beat = wall
-        self._timer = asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._beat)
+        if not self._stopped:
+            self._loop.call_later(_BEAT_SECONDS, call_on_callers_thread, self._loop, self._relay)
+
+    def _relay(self) -> None:
+        """Under trio, it is trio's loop that a training step blocks."""
+        loops.call_soon(self._loop, self._beat) if self._loop in loops.bridges else self._beat()
 
     def now(self) -> float:
         wall = perf_counter()
         if wall - self._last_beat > _LATE_SECONDS:  # the late beat is about to run
             wall = self._last_beat + _COUNTED_WHEN_LATE
-        return wall - self.blocked_seconds
+        return wall - self._blocked_seconds
 
 
 class PausableClock:

@@ -88,6 +88,9 @@ background = LoopThread("aioloader-background")
 stand_in = LoopThread("aioloader-stand-in")
 """The caller's loop for a caller that has none. Users' code that blocks it spares the stages."""
 
+bridges: dict[Loop | None, Any] = {}
+"""The loops that stand in for trio's, each with its `Bridge`."""
+
 
 def running_loop() -> Loop | None:
     try:
@@ -105,12 +108,12 @@ def is_alive(loop: Loop) -> bool:
 
 
 def being_cancelled() -> bool:
+    """Tells this task's own cancellation from a `CancelledError` that leaked from something."""
     task = asyncio.current_task()
     return task is not None and task.cancelling() > 0
 
 
 def is_own_cancellation(error: BaseException) -> bool:
-    """False for a `CancelledError` that only leaked from something that this task awaited."""
     return isinstance(error, asyncio.CancelledError) and being_cancelled()
 
 
@@ -138,29 +141,22 @@ async def run_on(loop: Loop, coroutine: Coroutine[Any, Any, T]) -> T:
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop))
 
 
-async def run_to_the_end_on(loop: Loop, coroutine: Coroutine[Any, Any, T]) -> T:
-    """As `run_on`, but a cancellation waits until the coroutine has cleaned up."""
-    ended: concurrent.futures.Future[T] = concurrent.futures.Future()
-    ended.set_running_or_notify_cancel()
-    tasks: list[asyncio.Task[T]] = []
-
-    def pass_on(task: "asyncio.Task[T]") -> None:
-        error = asyncio.CancelledError() if task.cancelled() else task.exception()
-        ended.set_result(task.result()) if error is None else ended.set_exception(error)
-
-    def start() -> None:
-        tasks.append(loop.create_task(coroutine))
-        tasks[0].add_done_callback(pass_on)
-
-    loop.call_soon_threadsafe(start)
-    outcome = asyncio.wrap_future(ended)
+async def wait_for_future(future: "concurrent.futures.Future[Any]") -> None:
+    """Wait until it is done. `asyncio.wrap_future` would hang on a `StopIteration`."""
+    loop = asyncio.get_running_loop()
+    done = loop.create_future()
+    future.add_done_callback(lambda _: call_soon(loop, resolve, done))
     try:
-        await asyncio.wait([outcome])
-    except asyncio.CancelledError:
-        call_soon(loop, lambda: tasks[0].cancel())
-        await asyncio.gather(outcome, return_exceptions=True)
-        raise
-    return outcome.result()
+        await done
+    finally:
+        future.cancel()
+    if future.cancelled():
+        raise asyncio.CancelledError
+
+
+def resolve(future: "asyncio.Future[None]") -> None:
+    if not future.done():
+        future.set_result(None)
 
 
 async def close_all(closers: Iterable[Callable[[], Awaitable[object]]]) -> None:
@@ -181,31 +177,8 @@ def run_apart(coroutine: Coroutine[Any, Any, T]) -> "concurrent.futures.Future[T
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, name="aioloader-scan", daemon=True).start()
+    threading.Thread(target=run, name="aioloader-loop", daemon=True).start()
     return outcome
-
-
-def loop_for_blocking_call(call: str, instead: str, *, needs_callers_loop: bool) -> Loop:
-    """The loop that works for a caller who is about to block. Raises where that would deadlock."""
-    current = running_loop()
-    if background.runs(current):
-        raise RuntimeError(
-            f"{call} would block aioloader's background loop, which has to do the work. "
-            f"Use {instead}."
-        )
-    if not needs_callers_loop:
-        return background.loop
-    if current is not None:
-        raise blocked_loop_error(call, instead)
-    return stand_in.loop
-
-
-def blocked_loop_error(call: str, instead: str) -> RuntimeError:
-    return RuntimeError(
-        f"{call} would block the running event loop, on which the data's coroutines run. Use "
-        f"{instead}, or set `background = True` on the dataset or stream, which then makes its own "
-        "clients."
-    )
 
 
 def block_on(loop: Loop, coroutine: Coroutine[Any, Any, T]) -> T:

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -14,11 +15,23 @@ _WAITING = ACTIVITIES.index("waiting")
 
 
 class Stopwatch:
-    """Adds up the time for which it ran. One thread sets it, and any may read it."""
+    """Adds up the time for which it ran. One thread sets it, and any may read it.
+
+    As a context manager, it runs while anyone is inside.
+    """
 
     def __init__(self, record: Callable[[float, float], None] | None = None) -> None:
         self._record = record
         self._state: tuple[float, float | None] = 0.0, None
+        self._inside = 0
+
+    def __enter__(self) -> None:
+        self._inside += 1
+        self.set(True)
+
+    def __exit__(self, *exception: object) -> None:
+        self._inside -= 1
+        self.set(self._inside > 0)
 
     def set(self, running: bool) -> None:
         total, since = self._state
@@ -74,7 +87,12 @@ class Meters:
     gathers: bool = False
     """Fetching is a gather on the CPU workers."""
     callers_loop_blocked_seconds: float = 0.0
+    callers_loop_events: int = 0
+    """Changes whenever a fetch on the caller's loop starts or ends."""
     memory_was_full: bool = False
+    fallbacks: Counter[str] = field(default_factory=Counter)
+    _blocked_until: float = 0.0
+    _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __post_init__(self) -> None:
         def recorder(activity: str) -> Callable[..., None]:
@@ -84,6 +102,16 @@ class Meters:
         # Fetches overlap, so only these two say when that stage was at work.
         self.stages["fetch"].working = Stopwatch(recorder("fetching"))
         self.stages["fetch"].held_back = Stopwatch(recorder("held back"))
+
+    def callers_loop_blocked(self, start: float, end: float) -> None:
+        """Several clocks may report one stretch, which counts once."""
+        start = max(start, self.started, self._blocked_until)
+        self.callers_loop_blocked_seconds += max(0.0, end - start)
+        self._blocked_until = end
+
+    def count_fallback(self, path: str, samples: int) -> None:
+        with self._lock:
+            self.fallbacks[path] += samples
 
     def handed_over(self, samples: int, asked: float, now: float) -> None:
         self.timeline.add(_WAITING, now, now - asked, samples)

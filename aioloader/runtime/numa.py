@@ -18,7 +18,7 @@ _MBIND = {"x86_64": 237, "aarch64": 235}
 _PREFERRED = 1  # unlike binding, it overflows to other nodes
 
 
-class Node(NamedTuple):
+class NumaNode(NamedTuple):
     number: int
     cpus: frozenset[int]
     """Those that this process may use."""
@@ -69,19 +69,19 @@ class Topology(NamedTuple):
         # In runs, as GPUs are numbered: of eight ranks on two nodes, the first four share one.
         return numbers[local_rank * len(numbers) // local_ranks % len(numbers)]
 
-    def node(self, number: int, local_ranks: int) -> Node:
+    def node(self, number: int, local_ranks: int) -> NumaNode:
         if number not in self.cpus:
             usable = ", ".join(map(str, self.cpus)) or "none"
             raise ValueError(
                 f"numa_node={number} has no CPU that this process may use. Nodes that do: {usable}"
             )
         sharing = -(-local_ranks // len(self.cpus))
-        return Node(number, self.cpus[number], max(1, len(self.cpus[number]) // sharing))
+        return NumaNode(number, self.cpus[number], max(1, len(self.cpus[number]) // sharing))
 
 
 def choose_node(
     option: object, gpu_address: Callable[[], str | None], local_rank: int, local_ranks: int
-) -> Node | None:
+) -> NumaNode | None:
     """For the loader's `numa_node`. With "auto", None on a system that has no nodes."""
     if option is None:
         return None

@@ -6,10 +6,11 @@ from typing import Any
 
 from aioloader.runtime import activity, loops
 from aioloader.runtime.loops import Loop
+from aioloader.runtime.watch import Watch
 
 
 class Tasks:
-    """Any thread may use it. It takes no lock, so that finalizers can.
+    """A task group that spans loops. It takes no lock, so any thread or finalizer may use it.
 
     `on_error` hears of each task that fails, or that someone else cancels, before `cancel`.
     """
@@ -18,8 +19,9 @@ class Tasks:
         self._on_error = on_error
         self._loops: dict[object, Loop] = {}
         """By task, or by a token until the task exists."""
-        self.cancelled = False
         self._forks = activity.forks
+        self._task_ended = Watch()
+        self.cancelled = False
 
     def start(self, loop: Loop, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         def start() -> None:
@@ -35,28 +37,24 @@ class Tasks:
 
     def cancel(self) -> None:
         self.cancelled = True
-        if self.inherited:
-            return
         for task, loop in self._loops.copy().items():
-            if isinstance(task, asyncio.Task):
+            if isinstance(task, asyncio.Task) and self._forks == activity.forks:
                 loops.call_soon(loop, _cancel_once, task)
 
     @property
-    def inherited(self) -> bool:
-        """Whether they belong to the process that this one was forked from."""
-        return self._forks != activity.forks
+    def in_use(self) -> set[Loop]:
+        return set(self._loops.copy().values())
 
     @property
     def running(self) -> bool:
-        return not self.inherited and any(map(loops.is_alive, self._loops.copy().values()))
+        return self._forks == activity.forks and any(map(loops.is_alive, self.in_use))
 
-    @property
-    def stranded(self) -> bool:
-        """Whether some wait on a loop that nobody runs."""
-        return self.inherited or not all(map(loops.is_alive, self._loops.copy().values()))
+    async def wait_ended(self) -> None:
+        await self._task_ended.until(lambda: not self.running)
 
     def _ended(self, task: "asyncio.Task[None]") -> None:
         del self._loops[task]
+        self._task_ended.notify()
         error = None if task.cancelled() else task.exception()
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]

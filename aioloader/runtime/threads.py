@@ -1,12 +1,11 @@
-"""Threads for blocking work.
+"""The executor for blocking work.
 
 `ThreadPoolExecutor` joins its threads at exit, so one stuck call would keep the process alive.
-It has no priorities either.
+It has no priorities either, and nor has anyio's `to_thread`.
 """
 
 import asyncio
 import atexit
-import concurrent.futures
 import contextlib
 import functools
 import heapq
@@ -15,56 +14,37 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple, TypeVar
 
-from aioloader.runtime import activity
-from aioloader.runtime.loops import call_soon
-from aioloader.runtime.numa import Node
-from aioloader.runtime.user_errors import as_failure
+from aioloader.runtime import activity, fallbacks, loops
+from aioloader.runtime.numa import NumaNode
+from aioloader.runtime.user_errors import wrapped
+from aioloader.runtime.watch import Watch
 
 T = TypeVar("T")
-
-_IDLE_SECONDS = 10.0
 
 
 class _Job(NamedTuple):
     priority: int
     ticket: int
-    run: Callable[[], None]
-    drop: Callable[[], object] | None
+    future: "Future[Any]"
+    function: Callable[[], Any]
+    counter: Callable[[str, int], None] | None
 
 
-def _run_for(future: "asyncio.Future[Any]", function: Callable[..., Any], *args: Any) -> None:
-    if future.cancelled():
-        return
-    outcome: tuple[Any, BaseException | None]
-    try:
-        outcome = function(*args), None
-    except asyncio.CancelledError as error:  # it would cancel the task that waits
-        outcome = None, as_failure(error)
-    except BaseException as error:
-        outcome = None, error
-    call_soon(future.get_loop(), _settle, future, outcome)
-
-
-def _settle(future: "asyncio.Future[Any]", outcome: tuple[Any, BaseException | None]) -> None:
-    # Errors travel as results, because a future refuses StopIteration as its exception.
-    if not future.done():
-        future.set_result(outcome)
-
-
-class ThreadPool:
+class ThreadPool(Executor):
     """Daemon threads that start when needed and leave when idle. Low priorities run first."""
 
     def __init__(
         self,
         name: str,
         max_threads: int | None = None,
-        node: Node | None = None,
+        node: NumaNode | None = None,
+        idle_seconds: float | None = 10.0,
     ) -> None:
-        self._name = name
-        self._node = node
-        self._max_threads = max_threads
+        self._name, self._max_threads = name, max_threads
+        self._node, self._idle_seconds = node, idle_seconds
         self._tickets = itertools.count()
         self._closed = False
         self._reset()
@@ -73,33 +53,30 @@ class ThreadPool:
     def _reset(self) -> None:
         self._changed = threading.Condition()
         self._jobs: list[_Job] = []
-        self._threads: set[threading.Thread] = set()
         self._idle = 0
+        self.threads: set[threading.Thread] = set()
+        self.unfinished: set[Future[Any]] = set()
+        self._thread_left = Watch()
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **options: Any) -> "Future[T]":
+        """After `shutdown`, the future is a cancelled one."""
+        return self._submit(functools.partial(function, *args, **options), 0)
 
     async def run(self, function: Callable[..., T], *args: Any, priority: int = 0) -> T:
         """Cancelling drops a job that has not started and abandons one that has."""
-        future = asyncio.get_running_loop().create_future()
-        if not self._submit(functools.partial(_run_for, future, function, *args), priority):
-            raise asyncio.CancelledError
-        result: T
-        result, error = await future
-        if error is not None:
-            raise error
-        return result
+        future = self._submit(functools.partial(function, *args), priority)
+        await loops.wait_for_future(future)
+        try:
+            return future.result()
+        except asyncio.CancelledError as error:  # the function's own, which would cancel this task
+            raise wrapped(error) from error
 
-    def submit(self, function: Callable[[], T]) -> "concurrent.futures.Future[T]":
-        """For a caller that is a thread."""
-        future: concurrent.futures.Future[T] = concurrent.futures.Future()
-
-        def run() -> None:
-            try:
-                future.set_result(function())
-            except BaseException as error:
-                future.set_exception(error)
-
-        if not self._submit(run, 0, future.cancel):
-            future.cancel()
-        return future
+    def call(self, function: Callable[..., T], *args: Any) -> T:
+        """The blocking twin of `run`. On one of the pool's own threads it is a plain call."""
+        if threading.current_thread() in self.threads:
+            return function(*args)
+        with activity.resting():
+            return self.submit(function, *args).result()
 
     def share(self, work: Callable[[int], None], count: int) -> None:
         """From one of the pool's threads: do `work` for `range(count)`, with any that come free.
@@ -126,51 +103,72 @@ class ThreadPool:
         if errors:
             raise errors[0]
 
-    def _submit(
-        self, run: Callable[[], None], priority: int, drop: Callable[[], object] | None = None
-    ) -> bool:
+    def _submit(self, function: Callable[[], T], priority: int) -> "Future[T]":
+        future: Future[T] = Future()
+        job = _Job(priority, next(self._tickets), future, function, fallbacks.counter.get())
         with self._changed:
             if self._closed:
-                return False
-            heapq.heappush(self._jobs, _Job(priority, next(self._tickets), run, drop))
-            if len(self._jobs) > self._idle and len(self._threads) != self._max_threads:
+                future.cancel()
+                return future
+            heapq.heappush(self._jobs, job)
+            self.unfinished.add(future)
+            if len(self._jobs) > self._idle and len(self.threads) != self._max_threads:
                 thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
                 thread.start()
-                self._threads.add(thread)
+                self.threads.add(thread)
             self._changed.notify()
-            return True
+        return future
 
     def _serve(self) -> None:
         if self._node is not None:
             self._node.pin()
         while (job := self._next_job()) is not None:
             activity.begin_job()
-            job.run()
-            activity.end_job()
+            self._run_job(job)
             del job  # or the thread would keep the job's samples alive while it waits
+            activity.end_job()
+        self._thread_left.notify()
+
+    def _run_job(self, job: _Job) -> None:
+        settle: Callable[[], None] | None = None
+        if job.future.set_running_or_notify_cancel():
+            token = fallbacks.counter.set(job.counter)
+            try:
+                settle = functools.partial(job.future.set_result, job.function())
+            except BaseException as error:
+                settle = functools.partial(job.future.set_exception, error)
+            fallbacks.counter.reset(token)
+        self.unfinished.discard(job.future)  # first, so that whoever waited finds the pool free
+        if settle is not None:
+            settle()
 
     def _next_job(self) -> _Job | None:
         with self._changed:
             self._idle += 1
-            self._changed.wait_for(lambda: self._jobs or self._closed, _IDLE_SECONDS)
+            self._changed.wait_for(lambda: self._jobs or self._closed, self._idle_seconds)
             self._idle -= 1
             if self._jobs:
                 return heapq.heappop(self._jobs)
-            self._threads.discard(threading.current_thread())
+            self.threads.discard(threading.current_thread())
             return None
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._threads)
-
-    def close(self) -> None:
-        """Drop the waiting jobs. Each thread leaves when its current job returns."""
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Each thread leaves once there is no job for it."""
         with self._changed:
             self._closed = True
-            while self._jobs:
-                if drop := self._jobs.pop().drop:
-                    drop()
+            dropped = [job.future for job in self._jobs if cancel_futures]
             self._changed.notify_all()
+        for future in dropped:
+            future.cancel()
+        for thread in self.threads.copy() if wait else ():
+            thread.join()
+
+    def close(self) -> None:
+        """Drop the waiting jobs, and don't wait for the running ones."""
+        self.shutdown(wait=False, cancel_futures=True)
+
+    async def wait_closed(self) -> None:
+        await self._thread_left.until(lambda: not self.threads)
 
 
 _pools: "weakref.WeakSet[ThreadPool]" = weakref.WeakSet()
@@ -179,12 +177,10 @@ shared_pool = ThreadPool("aioloader-shared", max_threads=32)
 """For blocking work that belongs to no stage."""
 
 
+@activity.after_fork
 def _forget_the_parents_threads() -> None:
     for pool in tuple(_pools):
         pool._reset()
-
-
-activity.after_fork(_forget_the_parents_threads)
 
 
 @atexit.register
@@ -194,4 +190,4 @@ def _wind_down() -> None:
     pools = tuple(_pools)
     for pool in pools:
         pool.close()
-    activity.wait_while_computing(lambda: any(pool.busy for pool in pools))
+    activity.wait_while_computing(lambda: any(pool.threads for pool in pools))

@@ -34,7 +34,7 @@ class Watch:
         """Return once the condition has held, or after `timeout`."""
         loop = asyncio.get_running_loop()
         woken = loop.create_future()
-        timer = None if timeout is None else loop.call_later(timeout, _resolve, woken)
+        timer = None if timeout is None else loop.call_later(timeout, loops.resolve, woken)
         try:
             with self._registered(functools.partial(_wake, woken), condition):
                 if not condition():
@@ -64,11 +64,6 @@ class Watch:
 
 def _wake(future: "asyncio.Future[None]") -> None:
     if future.get_loop() is loops.running_loop():
-        _resolve(future)
+        loops.resolve(future)
     else:
-        loops.call_soon(future.get_loop(), _resolve, future)
-
-
-def _resolve(future: "asyncio.Future[None]") -> None:
-    if not future.done():
-        future.set_result(None)
+        loops.call_soon(future.get_loop(), loops.resolve, future)

@@ -16,7 +16,7 @@ _FIELDS: dict[str, tuple[type, ...]] = {
 }
 
 
-class Spot(NamedTuple):
+class Bookmark(NamedTuple):
     """Open the stream at `mark`, and throw `skip` samples away."""
 
     mark: Any = None
@@ -29,8 +29,8 @@ class StreamPlace(NamedTuple):
     position: int = 0
     """How many of this rank's samples the epoch has used."""
     finished: bool = False
-    spot: Spot = Spot()
-    epoch_spot: Spot = Spot()
+    spot: Bookmark = Bookmark()
+    epoch_spot: Bookmark = Bookmark()
     """Where the epoch began."""
     epoch_samples: int | None = None
     """Set where epochs are cut from one endless run."""
@@ -42,14 +42,18 @@ class StreamPlace(NamedTuple):
         """An epoch that wasn't reached starts where whole epochs without failures would end."""
         if epoch == self.epoch + 1 and self.step:
             return self.following()
-        known, (mark, skip) = (self.epoch, self.epoch_spot) if epoch >= self.epoch else (0, Spot())
-        return self._begun(epoch, Spot(mark, skip + (epoch - known) * (self.epoch_samples or 0)))
+        known, (mark, skip) = (
+            (self.epoch, self.epoch_spot) if epoch >= self.epoch else (0, Bookmark())
+        )
+        return self._begun(
+            epoch, Bookmark(mark, skip + (epoch - known) * (self.epoch_samples or 0))
+        )
 
     def ended(self) -> "StreamPlace":
         return self._replace(finished=True)
 
-    def _begun(self, epoch: int, spot: Spot) -> "StreamPlace":
-        spot = spot if self.epoch_samples else Spot()
+    def _begun(self, epoch: int, spot: Bookmark) -> "StreamPlace":
+        spot = spot if self.epoch_samples else Bookmark()
         return StreamPlace(epoch, spot=spot, epoch_spot=spot, epoch_samples=self.epoch_samples)
 
 
@@ -79,7 +83,7 @@ def load(
                 f"{name}={ours}{advice}"
             )
     try:
-        spots = [Spot(*_rebuilt(saved[name], tuple)) for name in ("spot", "epoch_spot")]
+        spots = [Bookmark(*_rebuilt(saved[name], tuple)) for name in ("spot", "epoch_spot")]
     except TypeError as error:
         raise ValueError(f"the state is damaged: {error}") from None
     counts = saved["epoch"], saved["step"], saved["position"], saved["finished"]

@@ -10,7 +10,6 @@ from typing import Any
 
 from aioloader import arguments
 from aioloader.datasets.adapter import as_dataset
-from aioloader.datasets.streams.stream import Stream
 from aioloader.errors import StorageError, printable
 from aioloader.formats.shared.unfinished import PLACEHOLDER
 from aioloader.loader import DataLoader
@@ -22,6 +21,7 @@ from aioloader.storage import locations, staging
 from aioloader.storage.options import Options
 from aioloader.storage.router import Storage
 from aioloader.storage.staging import StagedFile
+from aioloader.streams.stream import Stream
 from aioloader.transforms.arranging import KeepEncoded
 
 _BATCH = 32

@@ -10,13 +10,12 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from aioloader.codecs.audio import decode_audio
 from aioloader.codecs.decode import decode_sample, decoded_nbytes
 from aioloader.codecs.image import decode_image, open_jpeg
 from aioloader.codecs.resize import own_copy
 from aioloader.runtime.buffers import Allocate
+from aioloader.runtime.fallbacks import count_fallback
 from aioloader.runtime.user_errors import USER_ERRORS, as_failure
 from aioloader.sample import Array, EncodedAudio, EncodedImage, Path, measure, replace_at, value_at
 from aioloader.transforms.arranging import KeepEncoded
@@ -104,6 +103,8 @@ class Chain:
             )
         jpeg = open_jpeg(encoded) if self._head and isinstance(encoded, EncodedImage) else None
         if path is None or encoded is None or jpeg is None:
+            if self._head and encoded is not None:
+                count_fallback("fused decoding")
             return lambda: (decode_sample(sample), arranged)
 
         moves, done = self._draw_head(*jpeg.upright_size, rng)
@@ -114,6 +115,7 @@ class Chain:
         def decode() -> tuple[Any, int]:
             image = jpeg.decode_cut(encoded.mode, cut) if cut else None
             if image is None:
+                count_fallback("fused decoding")
                 image = apply_moves(decode_image(encoded), moves)
             else:
                 image = apply_moves(image, rest)
@@ -162,6 +164,7 @@ class Chain:
                     for place, sample in zip(due, changed, strict=True):
                         samples[place] = sample
                     continue
+                count_fallback("batched steps", len(due))
             for place in due:
                 samples[place] = _outcome(reference, [step], samples[place], chunk[place].rng, True)
         return samples
@@ -180,28 +183,8 @@ class Chain:
 
     def run(self, sample: Any, rng: Rng, allocate: Allocate) -> Any:
         """Finish one sample as the pipeline would."""
-        return self._finish(self._decoded(sample, rng), allocate)
-
-    def run_all(self, samples: Sequence[Any], rngs: Sequence[Rng]) -> list[Any]:
-        """As `run` on each, with an exception standing for a failure."""
-        pairs = zip(samples, rngs, strict=True)
-        if not self.batched_end:  # only one is held decoded at a time
-            return [_outcome(self.run, sample, rng, np.empty) for sample, rng in pairs]
-        results = [_outcome(self._decoded, sample, rng) for sample, rng in pairs]
-        places = [place for place, result in enumerate(results) if isinstance(result, Progress)]
-        chunk = [results[place] for place in places]
-        for place, entry, sample in zip(places, chunk, self.advance(chunk), strict=True):
-            advanced = Progress(sample, entry.rng, max(entry.done, self.batched_end))
-            failed = isinstance(sample, Exception)
-            results[place] = sample if failed else _outcome(self._finish, advanced, np.empty)
-        return results
-
-    def _decoded(self, sample: Any, rng: Rng) -> Progress:
         sample, done = self.plan_decode(sample, rng)()
-        return Progress(sample, rng, done)
-
-    def _finish(self, progress: Progress, allocate: Allocate) -> Any:
-        sample, kernels = self.transform(*progress)
+        sample, kernels = self.transform(sample, rng, done)
         return finish_sample(sample, kernels, allocate) if kernels else sample
 
 

@@ -139,7 +139,7 @@ def test_a_call_that_times_out_costs_no_other_sample(returns, monkeypatch):
     if returns:
         assert epoch(loader) == [[0, 1, 3, 4, 5, 6, 7]]
     else:
-        monkeypatch.setattr("aioloader.datasets.readers._STUCK_CALL_SECONDS", 0.01)
+        monkeypatch.setattr("aioloader.datasets.adapter._STUCK_CALL_SECONDS", 0.01)
         with pytest.raises(al.SampleError, match=r"stuck.*max_concurrency"):
             epoch(loader)
     released.set()

@@ -50,7 +50,7 @@ def test_views_say_how_they_were_made():
         ".cache(1_000).subset(2 indices), length 2>"
     )
     assert "30 samples" in words(view)
-    assert "37 samples" in words(al.concat([view, Numbers(7)]))
+    assert "37 samples" in words(al.concat([view, range(7)]))
     assert "x: float64 (3,)" in words(al.TensorDataset(x=np.zeros((5, 3))))
 
 
@@ -104,16 +104,6 @@ def test_showing_runs_none_of_a_users_code():
     assert "Rows" in words(Rows("SECRET").stream())
     assert "Stream" in words(al.Stream(lambda: calls.append("source")))
     assert calls == []
-
-
-def test_a_length_that_is_only_an_attribute_is_shown_unless_open_may_change_it():
-    class Late(Numbers):
-        async def open(self):
-            self.length = 9
-
-    assert repr(Numbers(1234)) == "<Numbers(), length 1,234>"
-    dataset = Late(0)
-    assert repr(dataset) == "<Late()>"
 
 
 @pytest.mark.parametrize("kind", [al.Dataset, al.ImageFolder, al.CsvDataset, al.Stream])

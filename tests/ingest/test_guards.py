@@ -5,7 +5,7 @@ import socket
 import pytest
 
 import aioloader as al
-from aioloader.ingest import addresses, robots
+from aioloader.ingestion import addresses, robots
 from tests.ingesting import asked, photo, statuses, web, write_list
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import aioloader as al
 from aioloader.cli.main import main
-from aioloader.ingest.output import Output
+from aioloader.ingestion.output import Output
 from tests.ingesting import asked, contents, ledger, members, mixed_links, statuses, web, write_list
 from tests.support import eventually
 

@@ -273,7 +273,7 @@ async def test_a_stopped_consumer_stops_an_endless_source_of_small_samples():
     batches = aiter(al.Stream(source).map(abs).batch(4))
     await anext(batches)
     assert await settled(lambda: repr(source))
-    assert next(source) < 5000  # the buffers hold a few hundred, by how timing cut their chunks
+    assert next(source) < 500
 
 
 async def test_break_cancels_maps_and_closes_sources_and_leaves_no_thread_or_task():

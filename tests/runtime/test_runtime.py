@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from aioloader import arguments
-from aioloader.runtime import turns as turns_module
+from aioloader.runtime import light_work
 from aioloader.runtime.buffers import BufferPool
 from aioloader.runtime.cores import cgroup_quota
+from aioloader.runtime.light_work import LightWork
 from aioloader.runtime.threads import ThreadPool
-from aioloader.runtime.turns import Turns
 from tests.support import run_script, write_files
 
 
@@ -98,19 +98,19 @@ def test_sizes_are_read_as_people_type_them(size, count):
 
 
 def test_light_work_that_blocks_in_its_turn_holds_up_no_other():
-    turns, inside, done = Turns(), threading.Event(), threading.Event()
-    with turns.if_light(10**6):
+    work, inside, done = LightWork(), threading.Event(), threading.Event()
+    with work.alone_if_light(10**6):
         pass
 
     def blocked():
-        with turns.if_light(10**6):
+        with work.alone_if_light(10**6):
             inside.set()
             done.wait()
 
     (thread := threading.Thread(target=blocked)).start()
     inside.wait()
-    with turns.if_light(10**6):
-        assert turns_module._turn.locked()
+    with work.alone_if_light(10**6):
+        assert light_work._lock.locked()
         done.set()
     thread.join()
-    assert not turns_module._turn.locked()
+    assert not light_work._lock.locked()

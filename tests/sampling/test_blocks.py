@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import aioloader as al
-from aioloader.datasets import blocks
+from aioloader.datasets.blocks import dataset as blocks
 from aioloader.sampling.blocks import BlockSampler, Layout
 from tests.files import column, parquet_bytes
 from tests.support import Numbers, aepoch, check_resume_at_every_step, epoch, flat

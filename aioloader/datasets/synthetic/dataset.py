@@ -9,6 +9,7 @@ import numpy as np
 
 from aioloader import arguments
 from aioloader.datasets.blocking import BlockingDataset
+from aioloader.display.outline import Outline, value_text
 from aioloader.sample import Array
 from aioloader.sampling.seeds import generator
 
@@ -30,6 +31,11 @@ class Synthetic(BlockingDataset):
 
     def __len__(self) -> int:
         return self._length
+
+    def _known_outline(self) -> Outline:
+        options = {**self._options, "seed": self._seed}
+        given = [str(self._length), *(f"{name}={value_text(v)}" for name, v in options.items())]
+        return Outline(f"synthetic.{self._name}", ", ".join(given), self._length)
 
     def _load(self, index: int) -> Any:
         return self._make(generator("synthetic", self._name, self._seed, index), **self._options)

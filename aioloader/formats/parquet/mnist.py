@@ -7,7 +7,6 @@ import numpy as np
 from aioloader import arguments
 from aioloader.codecs.image import decode_image
 from aioloader.codecs.png import decode_alike
-from aioloader.datasets.replies import unwrap
 from aioloader.errors import ColumnError, FormatError
 from aioloader.formats.parquet.columns import file_bytes
 from aioloader.formats.parquet.dataset import ParquetDataset, ParquetPart
@@ -16,6 +15,7 @@ from aioloader.formats.shared.columns import Column, Values
 from aioloader.formats.shared.dataset import Source, StorageOptions
 from aioloader.formats.shared.part import Part
 from aioloader.sample import IMAGE_MODES, Array, EncodedImage
+from aioloader.stages.replies import unwrap
 from aioloader.storage.files import File
 
 _SIDE = 28

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from aioloader.datasets.block_cache import Rows
+from aioloader.datasets.blocks.cache import Rows
 from aioloader.errors import AioloaderError, FormatError
 from aioloader.formats.records.content import Content
 from aioloader.formats.records.index import Index, SeenKeys, build_index

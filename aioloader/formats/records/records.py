@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aioloader.datasets.block_cache import Rows
+from aioloader.datasets.blocks.cache import Rows
 from aioloader.errors import FormatError
 from aioloader.formats.shared.part import Place
 from aioloader.formats.shared.projection import Choice

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from aioloader.datasets.held import Packed, as_samples
+from aioloader.datasets.blocks.rows import Packed, as_samples
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices, measure
 

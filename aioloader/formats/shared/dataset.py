@@ -9,9 +9,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 
-from aioloader.datasets.block_cache import Rows
-from aioloader.datasets.blocks import BlockDataset, Blocks
-from aioloader.datasets.outlines import known_of
+from aioloader.datasets.blocks.cache import Rows
+from aioloader.datasets.blocks.dataset import BlockDataset, Blocks
 from aioloader.display.outline import Outline, location_text
 from aioloader.formats.layout.partitions import Partitions
 from aioloader.formats.layout.wanted import Wanted
@@ -98,6 +97,16 @@ class FormatDataset(Remembering, BlockDataset):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({location_text(self._entries)})"
+
+    def _known_outline(self) -> Outline:
+        kind, source = type(self).__name__, location_text(self._entries)
+        if self._opened is None:
+            return Outline(kind, source)
+        parts, blocks = self._opened
+        # Not `fields()`, which reads some records where the format has no schema.
+        choice = getattr(parts[0], "records", parts[0]).choice
+        fields = None if choice is None else choice.fields
+        return Outline(kind, source, blocks.length, fields, getattr(parts[0], "classes", None))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy opens the files again, which a cached index makes quick."""
@@ -207,18 +216,6 @@ class FormatDataset(Remembering, BlockDataset):
         await blocking.run(self._settle, parts)
         parts = list(map(self._with_partitions, parts))
         return _Opened(parts, _join(parts, remote))
-
-
-@known_of.register
-def _outline(dataset: FormatDataset) -> Outline:
-    kind, source = type(dataset).__name__, location_text(dataset._entries)
-    if dataset._opened is None:
-        return Outline(kind, source)
-    parts, blocks = dataset._opened
-    # Not `fields()`, which reads some records where the format has no schema.
-    choice = getattr(parts[0], "records", parts[0]).choice
-    fields = None if choice is None else choice.fields
-    return Outline(kind, source, blocks.length, fields, getattr(parts[0], "classes", None))
 
 
 def _join(parts: list[Part], remote: bool) -> Blocks:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aioloader.datasets.block_cache import Rows
+from aioloader.datasets.blocks.cache import Rows
 from aioloader.formats.shared.projection import Choice
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices

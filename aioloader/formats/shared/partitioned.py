@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from aioloader.datasets.block_cache import Rows
+from aioloader.datasets.blocks.cache import Rows
 from aioloader.errors import ColumnError, FormatError
 from aioloader.formats.layout.partitions import Value
 from aioloader.formats.shared.columns import Column, Objects, Table, Values

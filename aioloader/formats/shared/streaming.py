@@ -1,6 +1,7 @@
 """A stream's source that is files. It reads each once, with no scan first, and seeks to resume."""
 
 import asyncio
+import functools
 import itertools
 from collections.abc import Iterator
 from time import perf_counter
@@ -8,19 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aioloader.datasets.base import Dataset
-from aioloader.datasets.streams.flow import Buffer, Element, Flow, Mark
-from aioloader.datasets.streams.node import Node, Pass
-from aioloader.datasets.streams.outlines import outline_of_node, streamed
 from aioloader.display.outline import Outline
 from aioloader.errors import StorageError
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.dataset import FormatDataset
 from aioloader.formats.shared.part import Part, Piece, Place
-from aioloader.runtime import blocking
-from aioloader.sample import measure
+from aioloader.runtime import blocking, loops
 from aioloader.sampling.permutation import Permutation
 from aioloader.sampling.seeds import hashed
+from aioloader.stages.item import Item, Mark
+from aioloader.streams.dataset_source import streamed_outline
+from aioloader.streams.flow import Buffer, Flow, buffered_bytes, filled_by
+from aioloader.streams.node import Node, Pass
 
 _MOST_IN_A_HOP = 256
 _BYTES_IN_A_HOP = 4 * 1024 * 1024
@@ -41,19 +41,6 @@ class _Mark(NamedTuple):
     line: int
 
 
-class _Names(Dataset):
-    """Gives errors the places of some samples, without keeping their bytes."""
-
-    _holds_samples = False
-
-    def __init__(self, part: Part) -> None:
-        self.part = part
-        self.places: dict[int, tuple[Place, str | None]] = {}
-
-    def _key_of_sample(self, index: int) -> str:
-        return self.part.where_streamed(*self.places[index])
-
-
 class FileSource(Node):
     has_buffer = True
 
@@ -68,29 +55,30 @@ class FileSource(Node):
     def describe(self) -> str:
         return f"{self._dataset._format} files(shuffle={self._shuffle})"
 
-    def open(self, trip: Pass, mark: Mark) -> Flow:
-        scope = trip.scope
+    def outline(self) -> Outline:
+        return streamed_outline(self._dataset, self._shuffle)
 
+    def open(self, trip: Pass, mark: Mark) -> Flow:
         async def write(buffer: Buffer) -> None:
             hops, left = self._hops(trip, mark and _Mark(*mark)), trip.limit
             while left != 0:
                 started = perf_counter()
-                elements = (await _next_hop(hops, trip))[:left]
-                scope.meters.stages["fetch"].add(0, perf_counter() - started)
-                if not elements:
+                items = (await _next_hop(hops, trip))[:left]
+                trip.resources.meters.stages["fetch"].add(0, perf_counter() - started)
+                if not items:
                     break
-                left = left and left - len(elements)
-                for element in elements:
+                left = left and left - len(items)
+                for item in items:
                     if not buffer.has_room():
                         buffer.reader.notify()
                         await buffer.writer.until(buffer.wants_more)
-                    buffer.put(element)
+                    buffer.put(item)
                 buffer.reader.notify()
             buffer.end()
 
-        yield from scope.filled_by(scope.background_loop, write)
+        yield from filled_by(trip.resources, loops.background.loop, write)
 
-    def _hops(self, trip: Pass, mark: _Mark | None) -> Iterator[list[Element]]:
+    def _hops(self, trip: Pass, mark: _Mark | None) -> Iterator[list[Item]]:
         dataset = self._dataset
         if opened_now := self._found is None:
             found = dataset._locate_files()
@@ -124,44 +112,42 @@ class FileSource(Node):
                 if not by_file:
                     wanted &= counts % trip.world_size == trip.rank
                 start = digest, slot, part.file.size
-                yield from _elements(part, piece, start, rows[wanted], counts[wanted].tolist())
+                yield from _items(part, piece, start, rows[wanted], counts[wanted].tolist())
 
 
-async def _next_hop(hops: Iterator[list[Element]], trip: Pass) -> list[Element]:
-    seconds = trip.scope.limits.timeout
+async def _next_hop(hops: Iterator[list[Item]], trip: Pass) -> list[Item]:
+    seconds = trip.resources.settings.timeout
     try:
         async with asyncio.timeout(seconds):
-            return await blocking.run(lambda: next(hops, []), pool=trip.scope.readers)
+            return await blocking.run(lambda: next(hops, []), pool=trip.resources.readers)
     except TimeoutError:
         raise StorageError(f"the files gave no sample within timeout={seconds:g} s") from None
 
 
-def _elements(
+def _key(part: Part, places: dict[int, tuple[Place, str | None]], number: int) -> str:
+    """Names a sample in an error, by what was noted of it without keeping its bytes."""
+    return part.where_streamed(*places[number])
+
+
+def _items(
     part: Part, piece: Piece, start: tuple[int, ...], rows: Any, counts: list[int]
-) -> Iterator[list[Element]]:
+) -> Iterator[list[Item]]:
     row_bytes = piece.rows.nbytes // len(piece.numbers) + 1
     most = min(_MOST_IN_A_HOP, _BYTES_IN_A_HOP // row_bytes + 1)
     counted, taken, size = iter(counts), 0, 8  # a few at first, in case they grow when parsed
     while (some := rows[taken : taken + min(size, most)]).size:
-        names, elements = _Names(part), []
+        places: dict[int, tuple[Place, str | None]] = {}
+        items, key_of = [], functools.partial(_key, part, places)
         samples = piece.rows.samples(some)
         for row, sample, seen in zip(
             some.tolist(), samples, itertools.islice(counted, len(some)), strict=True
         ):
             place = piece.place(row)
-            element = Element(sample, (*start, seen, *place), seen, place.number, names)
-            if isinstance(sample, Exception):
-                element.fail(sample, "fetch")
-                names.places[place.number] = place, None
-            else:
-                element.size, element.encoded = measure(sample)
-                names.places[place.number] = place, sample.get("__key__")
-            elements.append(element)
+            item = Item(seen, place.number, key_of=key_of, mark=(*start, seen, *place))
+            item.fill(sample)
+            item.measure()
+            places[place.number] = place, None if item.error else sample.get("__key__")
+            items.append(item)
         taken += len(some)
-        size = _BYTES_IN_A_HOP * len(some) // sum(element.charge for element in elements) + 1
-        yield elements
-
-
-@outline_of_node.register
-def _outline(node: FileSource) -> Outline:
-    return streamed(node._dataset, node._shuffle)
+        size = _BYTES_IN_A_HOP * len(some) // sum(buffered_bytes(item) for item in items) + 1
+        yield items

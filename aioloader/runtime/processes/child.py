@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pickle
 import random
 import sys
 import threading
@@ -11,6 +10,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 
 from aioloader.errors import describe
@@ -75,7 +75,7 @@ def _end_with_parent() -> None:
 def _load(code: Code) -> Any:
     sys.path[:] = code.path
     os.chdir(code.folder)
-    return pickle.loads(code.pickled)
+    return pickling.loads(code.pickled)
 
 
 def _answer(function: Callable[..., Any], sizes: list[int], exchange: Exchange) -> Reply:
@@ -108,7 +108,7 @@ def _portable(error: Exception) -> Exception:
     """Pickling drops a traceback, and fails for an error whose constructor is unusual."""
     trace = "".join(traceback.format_exception(error)).rstrip()
     try:
-        copied: Exception = pickle.loads(pickling.dumps(error, in_worker=True))
+        copied: Exception = cloudpickle.loads(cloudpickle.dumps(error))
         error = copied if str(copied) == str(error) else RuntimeError(describe(error))
     except Exception:
         error = RuntimeError(describe(error))

@@ -5,7 +5,7 @@ import io
 import pickle
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import cloudpickle
@@ -13,16 +13,24 @@ import cloudpickle
 _SMALLEST_APART = 32 * 1024
 _CACHED_FUNCTION = type(functools.cache(len))
 
-_from_parent: "weakref.WeakSet[type]" = weakref.WeakSet()
-"""In a worker, the classes that arrived by value."""
+_sent_classes: "weakref.WeakValueDictionary[int, type]" = weakref.WeakValueDictionary()
+"""In the loader's process, the classes that went by value, by their ids."""
+_received_classes: "weakref.WeakKeyDictionary[type, int]" = weakref.WeakKeyDictionary()
+"""In a worker, its copies of those, with the ids of the originals."""
 
 
 def dumps(value: Any, in_worker: bool, keep: Callable[[Any], bool] | None = None) -> bytes:
     """`keep` says whether an array's bytes go into the pickle."""
     pickler = _Pickler(file := io.BytesIO(), protocol=5, buffer_callback=keep)
-    pickler.in_worker = in_worker
-    pickler.dump(value)
+    pickler.in_worker, pickler.classes = in_worker, []
+    pickler.dump((value, pickler.classes))  # the list fills while the value is being pickled
     return file.getvalue()
+
+
+def loads(pickled: Any, buffers: Iterable[memoryview] = ()) -> Any:
+    value, classes = pickle.loads(pickled, buffers=buffers)
+    _received_classes.update(classes)
+    return value
 
 
 def pack(value: Any, in_worker: bool) -> list[memoryview]:
@@ -38,11 +46,12 @@ def pack(value: Any, in_worker: bool) -> list[memoryview]:
 
 
 def unpack(parts: list[memoryview]) -> Any:
-    return pickle.loads(parts[0], buffers=parts[1:])
+    return loads(parts[0], parts[1:])
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    in_worker = False
+    in_worker: bool
+    classes: list[tuple[type, int]]
 
     def reducer_override(self, value: Any) -> Any:
         torch = sys.modules.get("torch")
@@ -50,21 +59,20 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _tensor_alone(value, torch)
         if type(value) is _CACHED_FUNCTION and value.__module__ == "__main__":  # it goes by name
             return _cached, (value.__wrapped__, value.cache_parameters())
+        if not isinstance(value, type):
+            return super().reducer_override(value)
+        # A copy that went back by value would replace the methods of the user's own class.
+        if value in _received_classes:
+            return _sent_class, (_received_classes[value],)
         reduced = super().reducer_override(value)
-        if not (isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) == 6):
-            return reduced
-        # A class by value: a call that finds or makes it, and then its attributes. On the way back,
-        # those would replace the methods of the user's own class with copies.
-        find, arguments, attributes, _, _, fill = reduced
-        if self.in_worker:
-            return (find, arguments) if value in _from_parent else reduced
-        return find, arguments, (fill, attributes), None, None, _fill_and_note
+        if reduced is not NotImplemented and not self.in_worker:
+            _sent_classes[id(value)] = value
+            self.classes.append((value, id(value)))
+        return reduced
 
 
-def _fill_and_note(kind: type, state: tuple[Callable[[type, Any], object], Any]) -> None:
-    fill, attributes = state
-    fill(kind, attributes)
-    _from_parent.add(kind)
+def _sent_class(number: int) -> type:
+    return _sent_classes[number]
 
 
 def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:

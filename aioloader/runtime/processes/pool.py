@@ -12,7 +12,7 @@ from aioloader.errors import UnusableFunctionError, describe
 from aioloader.runtime.processes import pickling
 from aioloader.runtime.processes.child import Code
 from aioloader.runtime.processes.exchange import NO_CALL
-from aioloader.runtime.processes.worker import PATIENCE_SECONDS, Abandoned, Worker, WorkerDied
+from aioloader.runtime.processes.worker import Abandoned, Worker, WorkerDied
 
 Call: TypeAlias = tuple[int, tuple[Any, ...]]
 """A seed for the global generators, and the arguments."""
@@ -34,10 +34,7 @@ class ProcessPool:
 
     @contextlib.contextmanager
     def borrow(self, abandoned: Callable[[], bool]) -> Iterator[Worker]:
-        while not self._slots.acquire(timeout=PATIENCE_SECONDS):
-            if abandoned():
-                raise Abandoned
-        try:
+        with self._slots:
             if abandoned():
                 raise Abandoned
             worker = self._living_worker()
@@ -45,8 +42,6 @@ class ProcessPool:
                 yield worker
             finally:
                 (self._idle.append if worker.alive else self._retire)(worker)
-        finally:
-            self._slots.release()
 
     def _living_worker(self) -> Worker:
         with contextlib.suppress(IndexError):

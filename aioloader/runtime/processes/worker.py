@@ -90,6 +90,7 @@ class Worker:
         raise death
 
     def _receive(self, abandoned: Callable[[], bool]) -> Any:
+        """The reply wakes it at once. The checks between are for what has no event."""
         while not self._connection.poll(PATIENCE_SECONDS):
             if abandoned():
                 self.kill()

@@ -1,0 +1,149 @@
+"""The collate stage's work: from samples, or straight from arrays, to what is delivered."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from time import perf_counter
+from typing import Any
+
+from aioloader.collate.default import Collator, MismatchError, Stacker
+from aioloader.errors import SampleError, describe
+from aioloader.pipeline.outbox import Outbox
+from aioloader.runtime.buffers import Allocate
+from aioloader.runtime.fallbacks import count_fallback
+from aioloader.runtime.user_errors import USER_ERRORS
+from aioloader.sample import measure, replace_at, value_at
+from aioloader.sampling.seeds import generator
+from aioloader.stages.item import Batch, Item
+from aioloader.stages.resources import Resources
+from aioloader.transforms.base import takes_rng
+from aioloader.transforms.copying import is_users, unshared, with_lists_unshared
+from aioloader.transforms.kernel import Kernel, in_turn
+from aioloader.transforms.tail import Kernels, finish_sample
+
+
+class SampleMismatchError(SampleError, ValueError):
+    """As `default_collate` raises it, but with the samples named as the dataset knows them."""
+
+
+class BatchMaker:
+    """The collate stage's work. It puts each batch in the outbox without going back to the loop."""
+
+    def __init__(
+        self, seeds: tuple[int, int], resources: Resources, allocate: Allocate, outbox: Outbox
+    ) -> None:
+        settings, self._seeds, self._outbox = resources.settings, seeds, outbox
+        self._budget, self._workers = resources.budget, resources.workers
+        self._collate_fn = settings.collate_fn
+        self._transform = settings.batch_transform and _with_generator(settings.batch_transform)
+        # Either may work in place, and the samples may be the dataset's own.
+        self._copies_samples = is_users(settings.collate_fn)
+        self._copies_lists = is_users(settings.batch_transform)
+        self._output = settings.output
+        self._leaves_bytes = settings.output.scales_bytes and self._transform is None
+        self._allocate = settings.output.allocator(allocate)
+        self._meters = resources.meters.stages
+
+    def make_all(self, batches: list[Batch]) -> Iterator[None]:
+        return map(self._make, batches)
+
+    async def announce(self, batches: list[Batch]) -> None:
+        self._outbox.changed.notify()
+
+    def _make(self, batch: Batch) -> None:
+        started = perf_counter()
+        items: list[Item] = []
+        size, gathered = 0, None
+        try:
+            if batch.gather is not None:
+                gathered, now = batch.gather(batch, self._allocate), perf_counter()
+                self._meters["fetch"].add(len(batch.step.indices), now - started)
+                started = now
+            items, batch.items = [item for item in batch.items if item.error is None], []
+            if gathered:
+                batch.size, batch.value = len(batch.step.indices), self._finish(*gathered)
+            elif items and batch.error is None:
+                batch.size = len(items)
+                batch.value = self._collate(items)
+            if batch.size and self._transform is not None:
+                place = *self._seeds, batch.step.positions[0]
+                if self._copies_lists:
+                    batch.value = with_lists_unshared(batch.value)
+                batch.value = self._transform(batch.value, lambda: generator("batch", *place))
+            size = _size_of(batch.value, bool(gathered) and self._transform is None)
+            if batch.size:
+                batch.value = self._output.convert(batch.value)
+        except USER_ERRORS as error:
+            batch.value, batch.error = None, _batch_error(error, batch, items)
+        self._meters["collate"].add(batch.size, perf_counter() - started)
+        for item in items:  # a failure's traceback may keep the item alive
+            item.value = None
+        batch.gather = None
+        self._budget.collated(batch, size)
+        self._outbox.put(batch)
+
+    def _finish(self, value: Any, kernels: Kernels) -> Any:
+        for path, kernel in kernels.items():
+            stacked = value_at(value, path)
+            if self._leaves_bytes and kernel.byte_affine:
+                finished: Any = kernel.stack_bytes(stacked, self._allocate)
+            else:
+                finished = kernel.finish(stacked, self._allocate, overwrite=True)
+            value = replace_at(value, path, finished)
+        return value
+
+    def _collate(self, items: list[Item]) -> Any:
+        samples = [item.value for item in items]
+        if self._collate_fn is not None:
+            return self._collate_fn(
+                list(map(unshared, samples)) if self._copies_samples else samples
+            )
+        kernels = items[0].kernels
+        if any(item.kernels is not kernels for item in items):
+            count_fallback("fused arithmetic", len(items))
+            kernels = None
+            samples = [
+                finish_sample(item.value, item.kernels or {}, self._allocate) for item in items
+            ]
+        stackers = {path: self._stacker(kernel) for path, kernel in (kernels or {}).items()}
+        return Collator(self._allocate, stackers).collate(samples)
+
+    def _stacker(self, kernel: Kernel) -> Stacker:
+        if self._leaves_bytes and kernel.byte_affine:
+            return kernel.stack_bytes
+        # The first batch is all latency, and also pays for touching fresh memory.
+        share = in_turn if self._budget.batches_delivered else self._workers.share
+        return functools.partial(kernel.stack, share=share)
+
+
+def _size_of(value: Any, gathered: bool) -> int:
+    """A table's text was charged for by its size on disk, and counting it would take long."""
+    if gathered and isinstance(value, dict):
+        value = [part for part in value.values() if not isinstance(part, list)]
+    return measure(value)[0]
+
+
+def _with_generator(function: Callable[..., Any]) -> Callable[[Any, Callable[[], Any]], Any]:
+    """A generator goes to a parameter named `rng`, or else to a required second one."""
+    if takes_rng(function):
+        return lambda batch, make_rng: function(batch, rng=make_rng())
+    try:
+        inspect.signature(function).bind("batch")
+    except TypeError:
+        return lambda batch, make_rng: function(batch, make_rng())
+    except ValueError:  # many C functions have no signature
+        pass
+    return lambda batch, make_rng: function(batch)
+
+
+def _batch_error(cause: BaseException, batch: Batch, items: list[Item]) -> SampleError:
+    if isinstance(cause, MismatchError) and cause.other < len(items):
+        odd = items[cause.other]
+        message = f"collate failed: {cause.naming(items[0].name, odd.name)}"
+        error: SampleError = SampleMismatchError(message, odd.index, odd.key, "collate")
+    else:
+        index = items[0].index if items else int(batch.step.indices[0])
+        message = f"collate failed for the batch that starts with sample {index}: {describe(cause)}"
+        error = SampleError(message, index, items[0].key if items else index, "collate")
+    error.__cause__ = cause
+    return error

@@ -1,0 +1,87 @@
+"""What the loader needs of a dataset or a stream."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from aioloader.datasets.base import Dataset
+from aioloader.datasets.lifecycle.guards import Lease
+from aioloader.pipeline.run import Run
+from aioloader.runtime.buffers import BufferPool
+from aioloader.runtime.loops import Loop
+from aioloader.sampling.cursor import Cursor, next_batch
+from aioloader.sampling.plan import Planner
+from aioloader.sampling.set_epoch import EpochChoices
+from aioloader.stages.item import Batch
+from aioloader.stages.settings import Settings
+
+
+class Epochs(ABC):
+    """A loader's place in its data, and the runs that start from it.
+
+    It must not refer to the loader, whose finalizer calls `release_soon`.
+    """
+
+    def __init__(
+        self, cursor: Cursor[Any], sources: Sequence[Dataset], with_epochs: Iterable[Any]
+    ) -> None:
+        """`with_epochs` are the user's samplers and iterables, which may have a `set_epoch`."""
+        self.cursor = cursor
+        self._sources = sources
+        self.lease = Lease(sources)
+        self._version_1_epoch: int | None = None
+        self.choices = EpochChoices([*with_epochs, *(source._users_object() for source in sources)])
+
+    def follow_choice(self) -> None:
+        """The user's `set_epoch` on a sampler or a source counts as one on the loader."""
+        chosen = self.choices.take()
+        resuming = next_batch(self.cursor.place).epoch == self._version_1_epoch
+        if chosen is not None and not resuming:
+            self.cursor.set_epoch(chosen)
+
+    @abstractmethod
+    def count_steps(self) -> int:
+        """A `TypeError` where that can't be known."""
+
+    @property
+    @abstractmethod
+    def step(self) -> int: ...
+
+    @abstractmethod
+    def save(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def load(self, saved: Mapping[str, Any]) -> Any:
+        """Check a state, and give its place."""
+
+    @abstractmethod
+    def seek(self, step: int) -> tuple[Any, int]:
+        """A place in the current epoch, and how many batches lie between it and `step`."""
+
+    @abstractmethod
+    def start(
+        self, place: Any, steps: int | None, settings: Settings, buffers: BufferPool, loop: Loop
+    ) -> Run:
+        """`loop` is the caller's. With `steps`, it is a look at so many, which moves nothing."""
+
+    @abstractmethod
+    def note_delivery(self, start: Any, count: int, batch: Batch) -> None:
+        """Move the cursor past the `count`-th batch of the iteration that began at `start`."""
+
+    @abstractmethod
+    def replan(self, planner: Planner, settings: Settings) -> None:
+        """Between iterations, for other ranks."""
+
+    @abstractmethod
+    def stop_reading_ahead(self) -> None:
+        """End any work that goes on between epochs."""
+
+    def steps_if_known(self) -> int | None:
+        try:
+            return self.count_steps()
+        except TypeError:
+            return None
+
+    def release_soon(self) -> None:
+        self.stop_reading_ahead()
+        self.lease.release_soon()

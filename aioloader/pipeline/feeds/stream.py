@@ -1,0 +1,111 @@
+"""The feed of a stream, whose batches are cut as its samples finish."""
+
+import asyncio
+import warnings
+from collections.abc import Callable
+from time import perf_counter
+
+from aioloader.pipeline.feeds.base import Feed
+from aioloader.pipeline.feeds.stream_assembly import Cutting, StreamAssembler
+from aioloader.pipeline.outbox import Outbox
+from aioloader.stages.item import Item
+from aioloader.stages.resources import Resources
+from aioloader.streams.node import OpenStream
+
+
+class StreamFeed(Feed):
+    """The stream's own sources and maps do the fetching, and this takes what they have made."""
+
+    waits_for = "the stream's source, or one of its maps or filters"
+
+    def __init__(
+        self, stream: OpenStream, cutting: Cutting, epoch: int, resources: Resources, outbox: Outbox
+    ) -> None:
+        self._stream, self._tap, self._cutting, self._outbox = stream, stream.tap, cutting, outbox
+        self._budget, self._progress = resources.budget, resources.progress
+        self._meter = resources.meters.stages["fetch"]
+        self._assembler = StreamAssembler(cutting, resources.settings, resources.budget)
+        self.seeds, self.whole = (stream.trip.seed, epoch), self._assembler.whole
+        self._fed = cutting.first_number
+
+    @property
+    def started(self) -> bool:
+        return self._fed > self._cutting.first_number
+
+    async def fetch(self, forward: Callable[[list[Item]], None]) -> None:
+        tap, assembler, meter = self._tap, self._assembler, self._meter
+        tap.notify_to(self._progress)
+        while not assembler.done:
+            if tap.ready() and (room := assembler.room()) > 0:
+                meter.working.set(False)
+                if not self._admit(tap.take(room), forward):
+                    await asyncio.sleep(0)
+                if tap.ended:
+                    assembler.end(tap.error is None)
+                    self._progress.notify()
+            else:
+                starved = assembler.room() > 0
+                meter.working.set(starved)
+                meter.held_back.set(not (starved or tap.ended))
+                await self._wait()
+                meter.held_back.set(False)
+        meter.working.set(False)
+        self._outbox.end_after(assembler.count, tap.error or self._warning())
+
+    async def _wait(self) -> None:
+        tap, assembler = self._tap, self._assembler
+        deadline, now = assembler.deadline(), perf_counter()
+        if deadline is not None and now >= deadline:
+            assembler.cut_short()
+            self._progress.notify()
+            return
+
+        def has_news() -> bool:
+            can_feed = tap.ready() and assembler.room() > 0
+            return can_feed or assembler.done or assembler.deadline() != deadline
+
+        await self._progress.wait(has_news, deadline and deadline - now)
+
+    def _admit(self, items: list[Item], forward: Callable[[list[Item]], None]) -> bool:
+        if not items:
+            return False
+        budget, trip = self._budget, self._stream.trip
+        budget.batch_size = self._cutting.batch_size
+        budget.admit(items, budget.sample_bytes)
+        for number, item in enumerate(items, self._fed):
+            item.number, item.position = number, number * trip.world_size + trip.rank
+            budget.fetched(item)
+        self._fed += len(items)
+        self._stream.mark = items[-1].mark
+        self._meter.add(len(items), 0.0)
+        self._assembler.expect(items, perf_counter())
+        forward(items)
+        return True
+
+    def _warning(self) -> Warning | None:
+        """Gives it only where warnings are errors, for the consumer to raise."""
+        cutting, trip = self._cutting, self._stream.trip
+        if self._assembler.delivers or cutting.first_number or not self._tap.ended:
+            return None
+        try:
+            if not self._fed and trip.world_size > 1:
+                message = f"The stream has no sample for rank {trip.rank} of {trip.world_size}."
+                warnings.warn(message, stacklevel=1)
+            elif cutting.drop_last and self._fed:
+                message = (
+                    f"drop_last=True leaves no step: the stream has {self._fed} samples, failed "
+                    f"ones included, and batch_size is {cutting.batch_size}."
+                )
+                warnings.warn(message, stacklevel=1)
+        except Warning as warning:
+            return warning
+        return None
+
+    def accept(self, items: list[Item]) -> None:
+        self._assembler.accept(items)
+
+    def awaited(self) -> list[Item]:
+        return self._assembler.awaited()
+
+    def clear(self) -> None:
+        self._assembler.clear()

@@ -1,1 +1,0 @@
-"""Fetching and assembling a dataset, whose plan says beforehand what each batch holds."""

@@ -1,1 +1,0 @@
-"""Feeding and assembling a stream, whose batches are cut as its samples finish."""

@@ -1,0 +1,1 @@
+"""The parts of the engine that datasets and streams share."""

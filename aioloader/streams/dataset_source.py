@@ -1,0 +1,111 @@
+"""A stream's source that is a dataset. It resumes by seeking."""
+
+import numpy as np
+
+from aioloader.datasets.base import Dataset
+from aioloader.datasets.blocks.locality import Prefetch, block_layout, plan_prefetch
+from aioloader.datasets.concat import shared_classes
+from aioloader.datasets.outlines import outline_of
+from aioloader.datasets.reading import Reading, fetch_loop, opened
+from aioloader.display.outline import Outline
+from aioloader.runtime.threads import shared_pool
+from aioloader.sampling.blocks import BlockSampler, Layout
+from aioloader.sampling.samplers import RandomSampler
+from aioloader.sampling.seeds import hashed
+from aioloader.stages.item import Mark
+from aioloader.streams.flow import Buffer, Flow, filled_by
+from aioloader.streams.iterables import place_to_seek
+from aioloader.streams.node import Node, Pass
+from aioloader.streams.reordering import Reordering
+
+_STRETCH = 1024
+
+
+def streamed_outline(dataset: Dataset, shuffle: bool) -> Outline:
+    return outline_of(dataset).then(f"stream(shuffle={shuffle})")._replace(length=None)
+
+
+class DatasetSource(Node):
+    """The mark is the rank's next place, and the dataset's length."""
+
+    has_buffer = True
+
+    def __init__(self, dataset: Dataset, shuffle: bool) -> None:
+        super().__init__()
+        self._dataset, self._shuffle = dataset, shuffle
+        self.defers_steps = any(route.chain.steps for route in dataset._routes_to_sources())
+        self.needs_callers_loop = not all(source.background for source in self.own_datasets())
+
+    def describe(self) -> str:
+        return f"dataset(shuffle={self._shuffle})"
+
+    def outline(self) -> Outline:
+        return streamed_outline(self._dataset, self._shuffle)
+
+    def own_datasets(self) -> list[Dataset]:
+        return self._dataset._distinct_sources()
+
+    def labelled(self) -> list[Dataset]:
+        return [self._dataset]
+
+    def open(self, trip: Pass, mark: Mark) -> Flow:
+        dataset, resources = self._dataset, trip.resources
+
+        async def write(buffer: Buffer) -> None:
+            async with opened(dataset, trip.lease, resources) as length:
+                blocks, prefetch = await shared_pool.run(self._plan_blocks, trip, length)
+                epoch = trip.epoch if trip.announces_epoch else None
+                reading = Reading(dataset, resources, trip.seed, epoch, prefetch, shares_caps=True)
+                bulk = any(reader.whole_batches for reader in reading.readers)
+                group = resources.batch_size if bulk else None
+                flow = self._unread(reading, length, trip, mark, group or 1, blocks)
+                await Reordering(flow, buffer, resources, group=group).fill(reading.tuner)
+
+        yield from filled_by(resources, fetch_loop(dataset, resources.callers_loop), write)
+
+    def _check_meaning(self, trip: Pass) -> None:
+        """It may block. Of a mix's datasets, the last to open sees all the others."""
+        for source in self.own_datasets() if trip.from_version_1 else ():
+            source._check_state_of_version_1()
+        if known := [
+            dataset
+            for dataset in trip.mixed_with
+            if all(source._knows_its_length() for source in dataset._distinct_sources())
+        ]:
+            shared_classes(known)
+
+    def _plan_blocks(self, trip: Pass, length: int) -> tuple[Layout | None, Prefetch | None]:
+        self._check_meaning(trip)
+        blocks, ranks = block_layout(self._dataset, length, self._shuffle), trip.world_size
+        in_order, step = None if self._shuffle else length, trip.resources.batch_size * ranks
+        return blocks, plan_prefetch(self._dataset, blocks, in_order, step, ranks)
+
+    def _unread(
+        self,
+        reading: Reading,
+        length: int,
+        trip: Pass,
+        mark: Mark,
+        group: int,
+        blocks: Layout | None,
+    ) -> Flow:
+        """It starts where a group does, and what comes before the mark is read and dropped."""
+        start = place_to_seek(mark, trip.rank, length)
+        seed = int(hashed(1, "dataset", *trip.seeds)[0])
+        sampler = (
+            BlockSampler(blocks, seed, trip.world_size) if blocks else RandomSampler(length, seed)
+        )
+        lookup = sampler._lookup(0) if self._shuffle and length else None
+        passed = start // trip.world_size
+        stop = None if trip.limit is None else passed + trip.limit
+        mine = range(trip.rank, length, trip.world_size)[passed - passed % group : stop]
+        for first in range(0, len(mine), _STRETCH):
+            stretch = mine[first : first + _STRETCH]
+            places = np.arange(stretch.start, stretch.stop, stretch.step)
+            indices = places if lookup is None else lookup(places).astype(np.int64)
+            unread = reading.items(indices, stretch)[::-1]
+            while unread:  # so that it keeps none alive
+                item = unread.pop()
+                item.mark = item.position + trip.world_size, length
+                item.dropped = item.position < start
+                yield item
