@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from aioloader.datasets.block_cache import Rows
+from aioloader.datasets.blocks.cache import Rows
 from aioloader.formats.records.dataset import HEAD_BYTES, RecordDataset
 from aioloader.formats.records.records import Records, Spans
 from aioloader.formats.shared.dataset import Source
