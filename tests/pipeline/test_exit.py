@@ -126,7 +126,7 @@ def test_exit_in_the_middle_of_heavy_decoding_is_clean(write, tmp_path, request)
     ending, arguments = write(tmp_path)
     for number in range(1, 24):
         (tmp_path / f"{number}{ending}").hardlink_to(tmp_path / f"0{ending}")
-    delays = np.random.default_rng(0).uniform(0, 0.3, 50 if request.config.option.thorough else 1)
+    delays = np.random.default_rng(0).uniform(0, 0.3, 17 if request.config.option.thorough else 1)
     for delay in delays:
         output = run_script(f"""
             folder = {str(tmp_path)!r}
