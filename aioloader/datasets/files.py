@@ -1,14 +1,11 @@
 """Datasets with a file for each sample, on any storage."""
 
-import asyncio
-import concurrent.futures
 import copy
-import threading
 from typing import Any, Generic, TypeVar
 
 from aioloader.datasets.blocking import BlockingDataset
 from aioloader.datasets.context import ReadContext
-from aioloader.runtime import activity, loops
+from aioloader.runtime import blocking, loops
 from aioloader.stages.readers import GetReader, Reader
 from aioloader.storage import local, locations
 from aioloader.storage.cache import DiskCache
@@ -16,8 +13,6 @@ from aioloader.storage.options import Options
 from aioloader.storage.router import Storage
 
 Index = TypeVar("Index")
-
-_starting_scan = threading.Lock()
 
 
 class FileDataset(BlockingDataset, Generic[Index]):
@@ -33,12 +28,11 @@ class FileDataset(BlockingDataset, Generic[Index]):
         self._file_storage = Storage(options, cache)
         self._files_are_remote = remote
         self._index: Index | None = None
-        self._file_scan: concurrent.futures.Future[None] | None = None
-        self._forks = activity.forks
+        self._file_scan = blocking.SharedWork[Index]()
 
     def __getstate__(self) -> dict[str, Any]:
         unconnected = copy.copy(self._file_storage)
-        return {**vars(self), "_file_scan": None, "_file_storage": unconnected}
+        return {**vars(self), "_file_scan": blocking.SharedWork(), "_file_storage": unconnected}
 
     async def _make_index(self, storage: Storage) -> Index:
         raise NotImplementedError
@@ -51,29 +45,23 @@ class FileDataset(BlockingDataset, Generic[Index]):
 
     async def open(self) -> None:
         if self._index is None:
-            await asyncio.wrap_future(self._file_scan_begun())
+            await loops.run_on(blocking.io.loop, self._scan_files_once())
 
     async def close(self) -> None:
         if self._files_are_remote:
             await loops.run_on(loops.background.loop, self._file_storage.close())
 
     def _indexed(self) -> Index:
-        if self._index is None:
-            self._file_scan_begun().result()
-        assert self._index is not None
-        return self._index
+        return blocking.wait_for(self._scan_files_once()) if self._index is None else self._index
 
-    def _file_scan_begun(self) -> "concurrent.futures.Future[None]":
-        async def scan() -> None:
+    async def _scan_files_once(self) -> Index:
+        async def scan() -> Index:
             async with Storage(self._file_storage.options) as storage:
-                self._index = await self._make_index(storage)
+                return await self._make_index(storage)
 
-        with _starting_scan:
-            begun = self._file_scan if self._forks == activity.forks else None
-            if begun is None or (begun.done() and self._index is None):
-                begun, self._forks = loops.run_apart(scan()), activity.forks
-            self._file_scan = begun
-            return begun
+        if self._index is None:
+            self._index = await self._file_scan.result(scan)
+        return self._index
 
     def _key_of_sample(self, index: int) -> str:
         location = self._location_of(index)

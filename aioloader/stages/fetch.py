@@ -32,8 +32,9 @@ class Demand(Protocol):
     def take(self) -> list[Item] | None:
         """The items of the next fetch, which all have one reader."""
 
-    def arrived(self, item: Item) -> None:
-        """Its size is known, and must count before the next `take`."""
+    @property
+    def arrived(self) -> Callable[[Item], None]:
+        """Told of each item as soon as its size is known, which must count at the next `take`."""
 
     def hand_on(self, items: list[Item], busy_seconds: float) -> None: ...
 

@@ -50,14 +50,17 @@ class GatheredFeed(Feed):
 
         while not batches.exhausted:
             await self._progress.until(has_room)
-            if batch := batches.next():
-                self._working.set(waits)
+            self._working.set(waits)
+            # Where nothing waits, as many go to collate together as there is room for.
+            while batch := batches.next():
                 rows = await load(self._reading.source_indices(batch.step.indices))
-                self._working.set(False)
                 batch.gather = functools.partial(self._gather, rows)
                 self._budget.admit_whole(batch, batch.tried * row_bytes)
                 self.whole.append(batch)
-                self._progress.notify()
+                if waits or not has_room():
+                    break
+            self._working.set(False)
+            self._progress.notify()
 
     async def read_ahead(self) -> None:
         await self._batches.read_ahead()

@@ -22,6 +22,7 @@ class SampleFeed(Feed):
         policy = ErrorPolicy(resources.settings, batches.plan)
         self._assembler = Assembler(resources.settings, policy, resources.budget)
         self.seeds, self.whole = (batches.plan.seed, batches.plan.epoch), self._assembler.whole
+        self.arrived: Callable[[Item], None] = resources.budget.fetched
         self._one_reader = len(set(reading.readers)) == 1
         self._waiting: deque[Item] = deque()
         self._admitted: deque[Item] = deque()
@@ -84,9 +85,6 @@ class SampleFeed(Feed):
         while len(admitted) < reader.size and self._admit_more():
             pass
         return [admitted.popleft() for _ in range(min(reader.size, len(admitted)))]
-
-    def arrived(self, item: Item) -> None:
-        self._budget.fetched(item)
 
     def hand_on(self, items: list[Item], busy_seconds: float) -> None:
         self._meter.add(len(items), busy_seconds)
