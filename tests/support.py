@@ -1,6 +1,5 @@
 """Datasets, images and waits that several test files use."""
 
-import asyncio
 import io
 import json
 import os
@@ -11,6 +10,7 @@ import textwrap
 import threading
 import time
 
+import anyio
 import numpy as np
 from PIL import Image
 
@@ -36,10 +36,10 @@ class Numbers(al.Dataset):
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         try:
             if index in self.stuck:
-                await asyncio.Event().wait()
+                await anyio.sleep_forever()
             if self.jitter:
-                await asyncio.sleep(random.random() * self.jitter)
-        except asyncio.CancelledError:
+                await anyio.sleep(random.random() * self.jitter)
+        except anyio.get_cancelled_exc_class():
             self.cancelled.append(index)
             raise
         finally:
@@ -76,14 +76,14 @@ async def eventually(condition, seconds=10):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
-        await asyncio.sleep(0.002)
+        await anyio.sleep(0.002)
 
 
 async def settled(read, quiet=0.15):
     """What `read` gives once it has stopped changing."""
     while True:
         before = read()
-        await asyncio.sleep(quiet)
+        await anyio.sleep(quiet)
         if read() == before:
             return before
 

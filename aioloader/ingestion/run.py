@@ -23,6 +23,7 @@ from aioloader.storage.router import Storage
 from aioloader.storage.secrets import without_secrets
 
 
+@edge.any_loop
 async def ingest(
     source: Source,
     output: str | os.PathLike[str],

@@ -43,7 +43,7 @@ class LoopClock:
 
     def _relay(self) -> None:
         """Under trio, it is trio's loop that a training step blocks."""
-        loops.call_soon(self._loop, self._beat) if self._loop in loops.bridges else self._beat()
+        self._beat() if loops.running_loop() else loops.call_soon(self._loop, self._beat)
 
     def now(self) -> float:
         wall = perf_counter()

@@ -52,6 +52,17 @@ def any_loop(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Corouti
     return call
 
 
+def shielded(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """As `any_loop`, for one that closes: in a cancelled scope, it would stop at once."""
+
+    @functools.wraps(method)
+    async def call(*args: P.args, **options: P.kwargs) -> T:
+        with anyio.CancelScope(shield=True):
+            return await on_asyncio(method(*args, **options))
+
+    return call
+
+
 async def run_to_the_end_on(loop: Loop, coroutine: Coroutine[Any, Any, T]) -> T:
     """Await a coroutine on another loop. A cancellation waits until it has cleaned up."""
     home, ended = current_loop(), anyio.Event()
@@ -87,9 +98,10 @@ def users_task() -> Iterator[Callable[..., Awaitable[Any]]]:
     """Gives `call(function, *args)`, which awaits users' coroutine functions, all in one task.
 
     One task, because a generator or an `open` may hold a trio nursery from one call to the next.
+    With `cleanup=True`, the call is not cut short when trio ends.
     """
     if (bridge := loops.bridges.get(asyncio.get_running_loop())) is None:
-        yield lambda function, *args: function(*args)
+        yield lambda function, *args, cleanup=False: function(*args)
     else:
         with contextlib.closing(bridge.new_task()) as task:
             yield task.call
@@ -111,9 +123,10 @@ def loop_for_blocking_call(call: str, instead: str, *, needs_callers_loop: bool)
             f"{call} would block aioloader's background loop, which has to do the work. "
             f"Use {instead}."
         )
+    in_a_loop = callers_loop() is not None  # first, since it also corrects what sniffio will say
     if not needs_callers_loop:
         return loops.background.loop
-    if callers_loop() is not None:
+    if in_a_loop:
         raise blocked_loop_error(call, instead)
     return loops.stand_in.loop
 

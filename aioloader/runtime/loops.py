@@ -104,7 +104,7 @@ def is_ours(loop: Loop) -> bool:
 
 
 def is_alive(loop: Loop) -> bool:
-    return loop.is_running() or is_ours(loop)
+    return loop.is_running() or is_ours(loop) or loop in bridges
 
 
 def being_cancelled() -> bool:

@@ -8,28 +8,27 @@ import asyncio
 import contextlib
 import contextvars
 import math
+import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any
 
-import anyio
-import anyio.lowlevel
 import sniffio
 import trio
 
 from aioloader.runtime import loops
 
-_of_this_run: "anyio.lowlevel.RunVar[Bridge | None]" = anyio.lowlevel.RunVar("bridge", None)
+_of_this_run = trio.lowlevel.RunVar["Bridge | None"]("bridge", None)
 
 
 def current_bridge() -> "Bridge | None":
     """None unless trio is running on this thread."""
-    try:
-        bridge = _of_this_run.get()
-    except anyio.NoEventLoopError:
-        return None
     # `anyio.run` sets this, and our asyncio tasks would inherit it. trio itself doesn't need it.
     sniffio.current_async_library_cvar.set(None)
+    try:
+        bridge = _of_this_run.get()
+    except RuntimeError:
+        return None
     if bridge is None:
         _of_this_run.set(bridge := Bridge())
     return bridge
@@ -40,35 +39,50 @@ class Bridge:
 
     def __init__(self) -> None:
         self._token = trio.lowlevel.current_trio_token()
-        self._trio_ends = asyncio.Event()
-        started: Future[loops.Loop] = Future()
-
-        async def stand_in() -> None:
-            started.set_result(asyncio.get_running_loop())
-            await self._trio_ends.wait()
-
-        self._ended = loops.run_apart(stand_in())
-        self.loop = started.result()
+        self._trio_ends, self._ended = asyncio.Event(), trio.Event()
+        self.tasks: set[TrioTask] = set()
+        self.cleanups: set[Future[Any]] = set()
+        self.loop = asyncio.new_event_loop()
         loops.bridges[self.loop] = self
+        self._thread = threading.Thread(target=self._run, name="aioloader-bridge", daemon=True)
+        self._thread.start()
         trio.lowlevel.spawn_system_task(self._end_with_trio)
+
+    def _run(self) -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: self.loop):
+                standing_in = self.loop.create_task(self._stand_in())
+                while not standing_in.done():
+                    # A task that raises one of these stops the loop. Its owner reports the error.
+                    with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                        self.loop.run_until_complete(standing_in)
+        finally:
+            self.call_soon(self._ended.set)
+
+    async def _stand_in(self) -> None:
+        await self._trio_ends.wait()
+        while self.cleanups:  # they may be awaiting tasks on this loop, as `super().close()` does
+            await loops.wait_for_future(self.cleanups.pop())
 
     async def _end_with_trio(self) -> None:
         try:
-            await anyio.sleep_forever()
+            await trio.sleep_forever()
         finally:
-            ended = anyio.Event()
-            self._ended.add_done_callback(lambda _: self.call_soon(ended.set))
             self.loop.call_soon_threadsafe(self._trio_ends.set)
-            with anyio.CancelScope(shield=True):
-                await ended.wait()
+            with trio.CancelScope(shield=True):
+                await self._ended.wait()
+            self._thread.join()
             del loops.bridges[self.loop]
+            for task in self.tasks.copy():  # or trio would wait for them for ever
+                task.close()
 
     def call_soon(self, callback: Callable[..., object], *args: Any) -> None:
         with contextlib.suppress(trio.RunFinishedError):
             self._token.run_sync_soon(callback, *args)
 
     def new_task(self) -> "TrioTask":
-        return TrioTask(self)
+        self.tasks.add(task := TrioTask(self))
+        return task
 
 
 class TrioTask:
@@ -81,20 +95,27 @@ class TrioTask:
         context = contextvars.copy_context()
         bridge.call_soon(lambda: trio.lowlevel.spawn_system_task(self._serve, context=context))
 
-    async def call(self, function: Callable[..., Awaitable[Any]], *args: Any) -> Any:
-        """A cancellation is passed on, and waits until the call has cleaned up."""
+    async def call(
+        self, function: Callable[..., Awaitable[Any]], *args: Any, cleanup: bool = False
+    ) -> Any:
+        """A cancellation waits until the call has ended. It is passed on, except to a `cleanup`."""
         outcome: Future[Any] = Future()
         outcome.set_running_or_notify_cancel()
+        if cleanup:
+            self._bridge.cleanups.add(outcome)
         self._bridge.call_soon(self._send.send_nowait, (outcome, function, args))
         try:
             await loops.wait_for_future(outcome)
         except asyncio.CancelledError:
-            self._bridge.call_soon(self._scope.cancel)
+            self._bridge.call_soon(lambda: cleanup or outcome.done() or self._scope.cancel())
             await loops.wait_for_future(outcome)
             raise
+        finally:
+            self._bridge.cleanups.discard(outcome)
         return outcome.result()
 
     def close(self) -> None:
+        self._bridge.tasks.discard(self)
         self._bridge.call_soon(self._send.close)
 
     async def _serve(self) -> None:

@@ -13,7 +13,7 @@ from aioloader.datasets.adapter import as_dataset
 from aioloader.errors import StorageError, printable
 from aioloader.formats.shared.unfinished import PLACEHOLDER
 from aioloader.loader import DataLoader
-from aioloader.runtime import loops
+from aioloader.runtime import edge, loops
 from aioloader.runtime.threads import shared_pool
 from aioloader.saving.sharding import Sharder, ShardNames
 from aioloader.saving.writers import ParquetWriter, Record, TarWriter, Writer
@@ -35,6 +35,7 @@ class ShardsExistError(StorageError, FileExistsError):
     """A `StorageError` that `except FileExistsError` also catches."""
 
 
+@edge.any_loop
 async def save(
     data: Any,
     pattern: str | os.PathLike[str],
@@ -96,7 +97,7 @@ async def save(
         warnings.warn(
             "The shards' names don't sort by their numbers, so al.load reads their folder in "
             "another order. Give the number more digits, as {:05d} does.",
-            stacklevel=2,
+            stacklevel=4,  # past `any_loop`
         )
     return written
 

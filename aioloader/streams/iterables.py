@@ -269,7 +269,10 @@ class _Pump:
         finally:
             clock.stop()
             if inspect.isasyncgen(iterator):
-                await call(iterator.aclose)
+                try:
+                    await call(iterator.aclose, cleanup=True)
+                except* GeneratorExit:  # a nursery or a task group wraps it
+                    pass
 
     def _keep(self, value: Any, buffer: Buffer) -> bool:
         """False at the end."""

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from aioloader import arguments
+from aioloader.runtime import edge
 from aioloader.sample import Array, Audio, Path, value_at
 from aioloader.transforms.base import Transform
 from aioloader.transforms.layouts import looks_channels_last
@@ -48,6 +49,7 @@ class Summary(NamedTuple):
         )
 
 
+@edge.any_loop
 async def summarise(data: Any, step: Transform, axis: Axis) -> Summary:
     """Of the field that `step` acts on. The data's own loader reads it, and its workers count."""
     if axis is not None and axis != "auto":

@@ -3,11 +3,14 @@
 import asyncio
 import threading
 import time
+from pathlib import Path
 
+import anyio
 import numpy as np
 import pytest
 
 import aioloader as al
+from tests.loops import on_every_loop, run_on, running_loop
 from tests.support import Numbers, aepoch, epoch, flat
 
 
@@ -21,42 +24,46 @@ class Client(al.Dataset):
         return 6
 
     async def open(self):
-        self.loop = asyncio.get_running_loop()
+        self.loop = running_loop()
         self.events.append("open")
-        await asyncio.sleep(0.001)
+        await anyio.sleep(0.001)
 
     async def get(self, index):
-        assert asyncio.get_running_loop() is self.loop
+        assert running_loop() is self.loop
         return index
 
     async def close(self):
-        assert asyncio.get_running_loop() is self.loop
+        assert running_loop() is self.loop
         self.events.append("close")
         self.loop = None
 
 
 @pytest.mark.parametrize("background", [False, True])
+@on_every_loop
 async def test_a_dataset_stays_on_one_loop_through_views_gets_and_epochs(background):
     dataset = Client(background)
     async with al.DataLoader(dataset[1:].transform(lambda n: n), 5) as loader:
         assert await aepoch(loader) == await aepoch(loader) == [[1, 2, 3, 4, 5]]
         assert await dataset.get(2) == 2
-        assert (dataset.loop is asyncio.get_running_loop()) != background
+        assert (dataset.loop is running_loop()) != background
         assert dataset.events == ["open"]
     assert dataset.events == ["open", "close"]
 
 
+@on_every_loop
 async def test_joined_datasets_each_keep_their_own_loop():
     mine, background = Client(), Client(background=True)
     async with al.DataLoader(al.concat([background, mine, [9]]), 5) as loader:
         assert flat(await aepoch(loader)) == [*range(6), *range(6), 9]
-        assert mine.loop is asyncio.get_running_loop() is not background.loop
+        assert mine.loop is running_loop() is not background.loop
 
 
-def test_one_dataset_and_one_loader_across_two_asyncio_runs():
+@pytest.mark.parametrize("first", ["asyncio", "uvloop", "trio"])
+@pytest.mark.parametrize("second", ["asyncio", "trio"])
+def test_one_dataset_and_one_loader_across_two_runs(first, second):
     dataset = Client()
     loader = al.DataLoader(dataset, 6)
-    assert asyncio.run(aepoch(loader)) == asyncio.run(aepoch(loader)) == [list(range(6))]
+    assert run_on(first, aepoch, loader) == run_on(second, aepoch, loader) == [list(range(6))]
     assert dataset.events == ["open", "close", "open", "close"]
 
 
@@ -67,9 +74,12 @@ def test_it_runs_on_uvloop():
 
 
 @pytest.mark.parametrize("background", [False, True])
+@on_every_loop
 async def test_opens_are_counted(background):
     dataset = Client(background)
-    await asyncio.gather(dataset.open(), dataset[:3].open())
+    async with anyio.create_task_group() as opening:
+        opening.start_soon(dataset.open)
+        opening.start_soon(dataset[:3].open)
     async with dataset, al.DataLoader(dataset) as loader:
         await aepoch(loader)
     await dataset.close()
@@ -79,6 +89,7 @@ async def test_opens_are_counted(background):
     assert dataset.events == ["open", "close"]
 
 
+@on_every_loop
 async def test_get_opens_on_first_need_and_close_undoes_that():
     dataset = Client()
     assert [await dataset.get(1), await dataset.transform(lambda n: -n).get(2)] == [1, -2]
@@ -86,6 +97,7 @@ async def test_get_opens_on_first_need_and_close_undoes_that():
     assert dataset.events == ["open", "close"]
 
 
+@on_every_loop
 async def test_open_may_call_super_and_its_own_get():
     class Probing(Client):
         async def open(self):
@@ -96,6 +108,7 @@ async def test_open_may_call_super_and_its_own_get():
         assert (dataset.first, dataset.events) == (0, ["open"])
 
 
+@on_every_loop
 async def test_a_failed_open_is_raised_and_the_epoch_can_be_tried_again():
     class Flaky(Client):
         async def open(self):
@@ -103,7 +116,7 @@ async def test_a_failed_open_is_raised_and_the_epoch_can_be_tried_again():
             if len(self.events) == 1:
                 raise ConnectionError("refused")
 
-    async with asyncio.timeout(30):
+    with anyio.fail_after(30):
         loader = al.DataLoader(Flaky(), 6)
         with pytest.raises(ConnectionError):
             await aepoch(loader)
@@ -112,6 +125,7 @@ async def test_a_failed_open_is_raised_and_the_epoch_can_be_tried_again():
         await loader.aclose()
 
 
+@on_every_loop
 async def test_a_length_that_needs_open_works_and_a_state_is_checked_against_it():
     class Late(Numbers):
         async def open(self):
@@ -126,6 +140,7 @@ async def test_a_length_that_needs_open_works_and_a_state_is_checked_against_it(
         await aepoch(other)
 
 
+@on_every_loop
 async def test_blocking_calls_work_in_a_running_loop_for_background_datasets():
     for dataset in (al.as_dataset(np.arange(6)), Client(background=True)):
         loader = al.DataLoader(dataset, 3)
@@ -136,6 +151,7 @@ async def test_blocking_calls_work_in_a_running_loop_for_background_datasets():
 @pytest.mark.parametrize(
     "call", [lambda ds: ds[0], lambda ds: list(ds.batch(2)), lambda ds: ds.batch(2).peek()]
 )
+@on_every_loop
 async def test_blocking_calls_in_a_running_loop_refuse_callers_loop_code(call):
     with pytest.raises(RuntimeError, match=r"async for.*background = True"):
         call(Numbers(4)[1:])
@@ -153,16 +169,18 @@ def test_a_call_that_would_block_the_background_loop_raises():
         epoch(dataset.batch(1))
 
 
+@on_every_loop
 async def test_a_subclass_of_a_built_in_has_its_own_get_called_on_the_callers_loop():
     class Doubled(al.TensorDataset):
         async def get(self, index):
-            assert asyncio.get_running_loop() is loop
+            assert running_loop() is loop
             return (await super().get(index))[0] * 2
 
-    loop = asyncio.get_running_loop()
+    loop = running_loop()
     assert await aepoch(Doubled(np.arange(3)).batch(3)) == [[0, 2, 4]]
 
 
+@on_every_loop
 async def test_prefetch_goes_on_during_a_blocking_step():
     collated = threading.Semaphore(0)
 
@@ -177,11 +195,12 @@ async def test_prefetch_goes_on_during_a_blocking_step():
         break
 
 
+@on_every_loop
 async def test_time_in_which_the_caller_blocks_its_loop_is_no_timeout():
     class TwoHops(Numbers):
         async def get(self, index):
-            await asyncio.sleep(0.01)
-            await asyncio.sleep(0.01)
+            await anyio.sleep(0.01)
+            await anyio.sleep(0.01)
             return index
 
     seen = []
@@ -201,13 +220,15 @@ async def test_a_fast_loader_still_lets_other_tasks_run():
     assert ran
 
 
+@on_every_loop
 async def test_a_state_saved_after_closing_still_knows_the_length():
     async with al.DataLoader(Client(), 2) as loader:
         await anext(aiter(loader))
     assert loader.state_dict()["dataset_size"] == 6
 
 
-def test_subclasses_without_coroutines_stay_in_the_background_and_mixins_are_counted():
+@pytest.mark.parametrize("loop", ["asyncio", "trio"])
+def test_subclasses_without_coroutines_stay_in_the_background_and_mixins_are_counted(loop):
     class Child(al.ImageFolder):
         pass
 
@@ -229,4 +250,18 @@ def test_subclasses_without_coroutines_stay_in_the_background_and_mixins_are_cou
         return dataset.closed
 
     assert Grandchild.background
-    assert asyncio.run(nested(Mixed(1))) == 1
+    assert run_on(loop, nested, Mixed(1)) == 1
+
+
+@pytest.mark.parametrize("block", [lambda: time.sleep(0), lambda: Path(__file__).read_bytes()])
+def test_the_detector_fails_a_test_that_blocks_the_background_loop_and_no_other(block):
+    class Blocks(Numbers):
+        async def get(self, index):
+            block()
+            return index
+
+    dataset = Blocks(1)
+    assert run_on("asyncio", aepoch, dataset.batch(1)) == [[0]]
+    dataset.background = True
+    with pytest.raises(AssertionError, match=r"background loop was blocked by .*test_loops.py"):
+        run_on("asyncio", aepoch, dataset.batch(1))

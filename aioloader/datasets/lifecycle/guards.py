@@ -87,10 +87,12 @@ async def open_on_first_need(dataset: Any) -> None:
         await hold(dataset, _ON_FIRST_NEED, asyncio.get_running_loop())
 
 
+@edge.any_loop
 async def _open(dataset: Any, call: Callable[[], Any]) -> None:
     await hold(dataset, _EXPLICIT, asyncio.get_running_loop())
 
 
+@edge.shielded
 async def _close(dataset: Any, call: Callable[[], Any]) -> None:
     state = lifecycle(dataset)
     if state.session is None and not dataset._opens_itself:
@@ -100,6 +102,7 @@ async def _close(dataset: Any, call: Callable[[], Any]) -> None:
         await state.release(_ON_FIRST_NEED)
 
 
+@edge.any_loop
 async def _read(dataset: Any, call: Callable[[], Any]) -> Any:
     await open_on_first_need(dataset)
     return await loops.run_on(home_loop(dataset, asyncio.get_running_loop()), edge.call_user(call))
@@ -117,14 +120,14 @@ def guard(name: str, method: Any) -> Any:
     if is_guarded(method):
         return method
     if is_ours(method):
-        method = edge.any_loop(method)
+        method = edge.shielded(method) if name == "close" else edge.any_loop(method)
 
     @functools.wraps(method)
     async def guarded(self: Any, *args: Any, **options: Any) -> Any:
         call = functools.partial(_bind(method, self), *args, **options)
         outermost = getattr(type(self), name) is guarded
         if outermost and (self._has_hooks or self.background) and not lifecycle(self).inside_hook:
-            return await edge.on_asyncio(_RULES[name](self, call))
+            return await _RULES[name](self, call)
         return await edge.call_user(call)
 
     vars(guarded).update(_guard=guarded, _unguarded=method)

@@ -62,13 +62,21 @@ class Session:
     async def _stay_open(self) -> AsyncGenerator[None, None]:
         # asyncio finishes suspended generators when their loop ends or they are collected. So
         # `close` runs, and on the right loop, even if nobody asks, with no task left waiting.
+        opened = False
+
+        async def run_open() -> None:
+            nonlocal opened
+            await self._run_hook(self._hooks.open)
+            opened = True  # on trio, it may succeed while this task is being cancelled
+
         with edge.users_task() as call:
-            await call(self._run_hook, self._hooks.open)
             try:
+                await call(run_open)
                 yield
             finally:
                 self._keeper = None
-                await call(self._run_hook, self._hooks.close)
+                if opened:
+                    await call(self._run_hook, self._hooks.close, cleanup=True)
 
     async def _run_hook(self, hook: Callable[[], Awaitable[None]]) -> None:
         token = _inside_hooks.set(_inside_hooks.get() | {self._lifecycle})
