@@ -38,11 +38,44 @@ class Audio:
         return self if move is None else Audio(move(*where, **options), self.sample_rate)
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(frozen=True, repr=False)
 class Encoded:
-    """Bytes that the decode stage turns into a value, wherever they sit in a sample."""
+    """Bytes that the decode stage turns into a value, wherever they sit in a sample.
+
+    For a kind of your own, subclass it and define `decode`. Give it more fields with
+    `@dataclass(frozen=True)`.
+    """
+
+    # Not `slots=True`, whose pickles would lose the attributes of a plain subclass.
+    __slots__ = ("data",)
 
     data: bytes
+
+    def decode(self) -> Any:
+        """The value that takes its place. It runs on a worker, and an error fails the sample."""
+        raise TypeError(f"{type(self).__name__} must define decode(self)")
+
+    def decode_nbytes(self) -> int:
+        """About how many bytes `decode` needs at its peak, for `memory_limit`. 0 if unknown.
+
+        It must be quick: read no more than a header.
+        """
+        return 0
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # The bytes of the built-in kinds are also cropped and saved without a call of `decode`.
+        for base in cls.__mro__[1:]:
+            built_in = base is not Encoded and base.__module__.startswith("aioloader.")
+            if built_in and "decode" in vars(cls):
+                raise TypeError(
+                    f"{cls.__name__} can't replace the decode of {base.__name__}. Subclass "
+                    f"al.Encoded, whose decode may return an {base.__name__}"
+                )
+
+    def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+        for name, value in {**(state[0] or {}), **state[1]}.items():
+            object.__setattr__(self, name, value)  # it is frozen
 
     def __post_init__(self) -> None:
         if type(self.data) is not bytes:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import aioloader as al
+from aioloader.formats.custom import register_format
 
 
 def need(module):
@@ -148,6 +149,21 @@ def _structured(numbers, pad):
     return np.array([(n, b"x" * pad) for n in numbers], [("n", "<i8"), ("pad", f"S{pad}")])
 
 
+def sized(payloads):
+    """A format of a user's: each record is its length in four bytes, and then JSON."""
+    return b"".join(struct.pack("<I", len(payload)) + payload for payload in payloads)
+
+
+def split_sized(data, start, final):
+    return start + 4 + int.from_bytes(data[start : start + 4], "little")
+
+
+def parse_sized(record):
+    return json.loads(record[4:])
+
+
+register_format("sized", ".sized", split=split_sized, parse=parse_sized)
+
 WRITERS = {
     "csv": lambda ns, pad: ("n,pad\n" + "".join(f"{n},{'x' * pad}\n" for n in ns)).encode(),
     "jsonl": lambda ns, pad: "".join(json.dumps(row) + "\n" for row in _dicts(ns, pad)).encode(),
@@ -159,6 +175,7 @@ WRITERS = {
     "tar": lambda ns, pad: tar_bytes(
         member for n in ns for member in ((f"{n}.cls", b"%d" % n), (f"{n}.pad", b"x" * pad))
     ),
+    "sized": lambda ns, pad: sized(json.dumps(row).encode() for row in _dicts(ns, pad)),
     "parquet": lambda ns, pad: parquet_bytes(
         {"n": np.array(ns, np.int64), "pad": ["x" * pad] * len(ns)}, row_group_size=4 + len(ns) // 9
     ),
@@ -167,7 +184,7 @@ WRITERS = {
         {"n": np.array(ns, int), "pad": np.ones((len(ns), pad), "u1")}
     ),
 }
-RECORD_ENDINGS = list(WRITERS)[:8]
+RECORD_ENDINGS = list(WRITERS)[:9]
 
 
 def numbered(ending, numbers, pad=3):

@@ -4,7 +4,7 @@ from typing import Any
 
 from aioloader.codecs.audio import Kept, audio_nbytes, decode_audio
 from aioloader.codecs.image import decode_image, image_nbytes
-from aioloader.sample import EncodedAudio, EncodedImage, map_values, measure
+from aioloader.sample import Encoded, EncodedAudio, EncodedImage, map_values, measure
 
 
 def decode_sample(sample: Any) -> Any:
@@ -17,7 +17,8 @@ def _decode_value(value: Any) -> Any:
         return decode_image(value)
     if isinstance(value, EncodedAudio):
         return decode_audio(value)
-    return value
+    # What it gives may be encoded in turn, as when it unwraps a JPEG.
+    return decode_sample(value.decode()) if isinstance(value, Encoded) else value
 
 
 def decoded_nbytes(sample: Any, kept: Kept | None = None) -> int:
@@ -34,6 +35,8 @@ def _value_nbytes(value: Any, kept: Kept | None) -> int:
     try:
         if isinstance(value, EncodedImage):
             return image_nbytes(value)
-        return audio_nbytes(value, kept) if isinstance(value, EncodedAudio) else 0
+        if isinstance(value, EncodedAudio):
+            return audio_nbytes(value, kept)
+        return max(0, int(value.decode_nbytes())) if isinstance(value, Encoded) else 0
     except Exception:
         return 0

@@ -1,4 +1,8 @@
-"""Copies of samples that share nothing, and what it costs to keep one."""
+"""Copies of samples that share nothing, and what it costs to keep one.
+
+A cache's entry outlives its source, so it must own everything: read-only arrays, which may map a
+whole file, and objects of any class. `transforms.copying` leaves both shared, on purpose.
+"""
 
 import copy
 import gc
@@ -9,18 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from aioloader.sample import Audio, Encoded, EncodedAudio, EncodedImage, is_array_like, measure
+from aioloader.sample import Audio, Encoded, is_array_like, measure
+from aioloader.transforms.copying import IMMUTABLE
 
 _SMALLEST_CHARGE = 256  # keeping an entry costs about this much, however little it holds
 _FREE_OVERHEAD = 512  # so that a sample of a few large values counts as just their bytes
-_IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None), EncodedImage, EncodedAudio})
 _SHARED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
 
 
 def private_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
     """As `copy.deepcopy`, which is slow for what samples are usually made of."""
     kind, copies = type(value), {} if copies is None else copies
-    if kind in _IMMUTABLE or isinstance(value, np.number):
+    if kind in IMMUTABLE or isinstance(value, np.number):
         return value
     if id(value) in copies:
         return copies[id(value)]
@@ -28,7 +32,7 @@ def private_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
     if kind is dict:
         made = {key: private_copy(part, copies) for key, part in value.items()}
     elif kind in (list, tuple):
-        plain = _IMMUTABLE.issuperset(map(type, value))
+        plain = IMMUTABLE.issuperset(map(type, value))
         made = kind(value if plain else (private_copy(part, copies) for part in value))
     elif kind is np.ndarray and not value.dtype.hasobject:
         made = value.copy()

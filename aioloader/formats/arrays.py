@@ -21,6 +21,7 @@ from aioloader.formats.shared.dataset import FileOptions, FormatDataset, Source,
 from aioloader.formats.shared.empty import refuse_empty
 from aioloader.formats.shared.part import Part, Picked, even_edges
 from aioloader.formats.shared.projection import Choice
+from aioloader.formats.shared.saved_options import snapshot
 from aioloader.formats.token_files import declared_layout, raw_layout
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices
@@ -76,6 +77,9 @@ class TokenDataset(FormatDataset):
         **options: Unpack[FileOptions],
     ) -> None:
         super().__init__(path, **options)
+        self._saved_options |= snapshot(
+            sequence_length=sequence_length, dtype=dtype, offset=offset, allow_empty=allow_empty
+        )
         self.sequence_length = arguments.integer("sequence_length", sequence_length, minimum=1)
         self._dtype = None if dtype is None else np.dtype(dtype)
         if self._dtype is not None and self._dtype.kind not in "iu":

@@ -26,7 +26,7 @@ from aioloader.storage import contents, locations, patterns
 from aioloader.storage.files import Files
 from aioloader.storage.router import Storage
 
-FORMATS: dict[str, type[FormatDataset] | type[ClassFolder]] = {
+BUILT_IN: dict[str, type[FormatDataset] | type[ClassFolder]] = {
     "parquet": ParquetDataset,
     "csv": CsvDataset,
     "json": JsonDataset,
@@ -41,7 +41,8 @@ FORMATS: dict[str, type[FormatDataset] | type[ClassFolder]] = {
     "tokens": TokenDataset,
     "mnist": MnistDataset,
 }
-_ADVICE = f"Pass format=, one of {', '.join(FORMATS)}"
+FORMATS = dict(BUILT_IN)
+"""With those that `register_format` has added, which come last."""
 _OFTEN_INCIDENTAL = {"images", "audio", "npy", "tokens"}
 _FEW = 2
 _SIDECARS = ("csv", "json", "text")
@@ -54,6 +55,10 @@ _MAGIC = {
     "tar": re.compile(rb".{257}ustar", re.DOTALL),
     "json": re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"'),
 }
+
+
+def _advice() -> str:
+    return f"Pass format=, one of {', '.join(FORMATS)}"
 
 
 def by_name(location: str) -> str | None:
@@ -92,7 +97,7 @@ def by_looking(files: Files, entry: str, wanted: Wanted, alone: bool) -> str:
         found = ", ".join(f"{count} of {kind}" for kind, count in counts.most_common())
         raise FormatError(
             f"{locations.shown(entry)} holds files of several formats: {found}. Choose some by a "
-            f"pattern such as *.csv. Or: {_ADVICE}"
+            f"pattern such as *.csv. Or: {_advice()}"
         )
     return kind
 
@@ -165,9 +170,10 @@ def _by_content(files: Files, location: str) -> str:
     if (head[5:8] == bytes(3) and tfrecord.starts_with_record(head)) or tfrecord.is_zlib(head):
         return "tfrecord"
     raise FormatError(
-        f"can't tell the format of {file.name} from its name or its content. {_ADVICE}"
+        f"can't tell the format of {file.name} from its name or its content. {_advice()}"
     )
 
 
 def name_of_format(dataset: object) -> str:
-    return next(name for name, kind in FORMATS.items() if type(dataset) is kind)
+    built_in = (name for name, kind in BUILT_IN.items() if type(dataset) is kind)
+    return next(built_in, None) or str(getattr(dataset, "_format", type(dataset).__name__))

@@ -15,7 +15,7 @@ from aioloader.formats.folder_scan import FolderIndex
 from aioloader.formats.layout.wanted import Wanted
 from aioloader.formats.metadata import files_in, with_contents
 from aioloader.formats.shared import sources
-from aioloader.formats.shared.making import Remembering
+from aioloader.formats.shared.saved_options import snapshot
 from aioloader.runtime import blocking, loops
 from aioloader.sample import Encoded, EncodedAudio, EncodedImage
 from aioloader.stages.replies import unwrap
@@ -26,7 +26,7 @@ from aioloader.storage.options import Options
 from aioloader.storage.router import Storage
 
 
-class ClassFolder(Remembering, FileDataset[FolderIndex]):
+class ClassFolder(FileDataset[FolderIndex]):
     _file_field: ClassVar[str]
     _file_nouns: ClassVar[str]
     _file_endings: ClassVar[tuple[str, ...]]
@@ -56,6 +56,14 @@ class ClassFolder(Remembering, FileDataset[FolderIndex]):
             dict(metadata) if isinstance(metadata, Mapping) else {} if metadata else None,
         )
         super().__init__(Options.parse(storage_options), cache, locations.is_remote(self.root))
+        self._saved_options = snapshot(
+            classes=self._scan_request.classes,
+            storage_options=storage_options,
+            split=split,
+            config=config,
+            metadata=metadata,
+            layout=layout,
+        )
 
     @classmethod
     def _of(cls, entries: Sequence[str], **options: Any) -> Self:
@@ -70,9 +78,8 @@ class ClassFolder(Remembering, FileDataset[FolderIndex]):
     def _claims(cls, name: str) -> bool:
         return name.lower().endswith(cls._file_endings)
 
-    def _as_made(self) -> tuple[Any, dict[str, Any]]:
-        options = self._given() | {"classes": self._scan_request.classes}
-        return self._listed_roots or self.root, options
+    def _saved_arguments(self) -> tuple[Any, dict[str, Any]]:
+        return self._listed_roots or self.root, dict(self._saved_options)
 
     def _encoded_file(self, data: bytes) -> Encoded:
         raise NotImplementedError

@@ -50,10 +50,7 @@ class ImageFolder(ClassFolder):
             metadata=metadata,
             layout=layout,
         )
-
-    def _as_made(self) -> tuple[Any, dict[str, Any]]:
-        source, options = super()._as_made()
-        return source, options | {"image_mode": self.image_mode}
+        self._saved_options["image_mode"] = image_mode
 
     def _encoded_file(self, data: bytes) -> EncodedImage:
         return EncodedImage(data, self.image_mode)

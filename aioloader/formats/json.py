@@ -17,7 +17,8 @@ from aioloader.formats.records.part import RecordPart
 from aioloader.formats.records.records import MAX_DEPTH, Records
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.dataset import Source, TableOptions
-from aioloader.formats.shared.part import Place
+from aioloader.formats.shared.part import Position
+from aioloader.formats.shared.saved_options import snapshot
 from aioloader.storage.files import File
 
 _LINES_NAME = re.compile(r"\.(jsonl|ndjson|jsonlines)$")
@@ -53,6 +54,15 @@ class JsonDataset(UntypedDataset):
         super().__init__(
             source, floats, encoding=encoding, allow_empty=allow_empty, **limits, **options
         )
+        self._saved_options |= snapshot(
+            array=array,
+            encoding=encoding,
+            max_record_bytes=max_record_bytes,
+            max_depth=max_depth,
+            field=field,
+            allow_empty=allow_empty,
+            floats=floats,
+        )
         self._array = None if array is None else arguments.flag("array", array)
         self._keys = keys_of(field, array)
 
@@ -67,7 +77,9 @@ class JsonDataset(UntypedDataset):
                 offset, feeds = find_array(content.chunks(0), self._keys, self._limits)
             except ValueError as error:
                 raise FormatError(f"{name}: {error}") from None
-            return JsonArray(name, self._limits, head, Place(0, offset, 1 + feeds), len(self._keys))
+            return JsonArray(
+                name, self._limits, head, Position(0, offset, 1 + feeds), len(self._keys)
+            )
         text = head[lines.start.offset :].lstrip(SPACE)
         first_line, _, rest = text.partition(bytes([lines.newline or 10]))
         several = bool(rest.strip(SPACE))

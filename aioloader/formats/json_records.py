@@ -17,7 +17,7 @@ from aioloader.formats.json_structure import (
 from aioloader.formats.records.floats import MOST_SEARCHED_BY_NAME, UntypedRecords
 from aioloader.formats.records.lines import TextRecords, decode, without_blanks
 from aioloader.formats.records.records import Cut, Limits, as_sample
-from aioloader.formats.shared.part import Place
+from aioloader.formats.shared.part import Position
 
 _A_FLOAT = rb"\s*(?:-?\d+[.eE]|NaN|-?Infinity)"
 _PLAIN_NAME = re.compile(r"[\w .-]+", re.ASCII)  # which no writer escapes
@@ -32,8 +32,8 @@ def parse_json(record: bytes, limits: Limits) -> Any:
     try:
         return json.loads(decode(record).removeprefix("\ufeff"))
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno} of it, " * (error.lineno > 1) + f"column {error.colno}"
-        raise ValueError(f"it is not valid JSON, or is cut short: {error.msg} ({place})") from None
+        where = f"line {error.lineno} of it, " * (error.lineno > 1) + f"column {error.colno}"
+        raise ValueError(f"it is not valid JSON, or is cut short: {error.msg} ({where})") from None
 
 
 class JsonLines(TextRecords, UntypedRecords):
@@ -87,18 +87,18 @@ class JsonArray(JsonLines):
     """The items of one array. If it lies `within` some objects, its items begin at `start`."""
 
     def __init__(
-        self, name: str, limits: Limits, head: bytes, start: Place | None = None, within: int = 0
+        self, name: str, limits: Limits, head: bytes, start: Position | None = None, within: int = 0
     ) -> None:
         super().__init__(name, limits, head)
         bracket = skip_space(head, self.start.offset)
         self._opened = start is not None or head[bracket : bracket + 1] == b"["
         self._within, self.in_array = within, True
-        self.start = start or Place(
+        self.start = start or Position(
             0, bracket + self._opened, 1 + head.count(self.newline or 10, 0, bracket)
         )
 
-    def where(self, place: Place) -> str:
-        return f"{self.name}, item {place.number} on line {place.line}"
+    def where(self, position: Position) -> str:
+        return f"{self.name}, item {position.number} on line {position.line}"
 
     def unfinished(self, start_of_record: bytes) -> str:
         return self.limits.too_large()

@@ -16,7 +16,8 @@ from aioloader.formats.records.one_object import keys_of, refuse_rows_in_one_obj
 from aioloader.formats.records.part import RecordPart
 from aioloader.formats.records.records import MAX_DEPTH, Cut, Limits, Records, as_sample
 from aioloader.formats.shared.dataset import Source, TableOptions
-from aioloader.formats.shared.part import Place
+from aioloader.formats.shared.part import Position
+from aioloader.formats.shared.saved_options import snapshot
 from aioloader.storage.files import File
 
 _ARRAYS = {*range(0x90, 0xA0), 0xDC, 0xDD}
@@ -55,6 +56,14 @@ class MsgpackDataset(UntypedDataset):
             max_depth=max_depth,
             allow_empty=allow_empty,
             **options,
+        )
+        self._saved_options |= snapshot(
+            array=array,
+            max_record_bytes=max_record_bytes,
+            max_depth=max_depth,
+            field=field,
+            allow_empty=allow_empty,
+            floats=floats,
         )
         self._array = None if array is None else arguments.flag("array", array)
         self._keys = keys_of(field, array)
@@ -101,7 +110,7 @@ class _Values(UntypedRecords):
             self._count = unpacker.read_array_header()
         except (ValueError, library().OutOfData):
             raise FormatError(f"{self.name}, byte 0: it is cut short, or is no array") from None
-        self.start, self.in_array = Place(0, unpacker.tell()), True
+        self.start, self.in_array = Position(0, unpacker.tell()), True
 
     def expect_array_at(self, keys: Sequence[str], chunks: Iterator[bytes]) -> None:
         walk, after = _Walk(chunks), 0
@@ -120,7 +129,11 @@ class _Values(UntypedRecords):
             raise FormatError(
                 f"{self.name}: it is cut short, or is no map with an array at field={field}"
             ) from None
-        self.start, self.in_array, self._values_after = Place(0, walk.unpacker.tell()), True, after
+        self.start, self.in_array, self._values_after = (
+            Position(0, walk.unpacker.tell()),
+            True,
+            after,
+        )
 
     def fault_after_records(self, rest: Iterator[bytes]) -> str | None:
         walk = _Walk(rest)

@@ -8,6 +8,7 @@ from aioloader.formats.records.dataset import HEAD_BYTES, MAX_RECORD_BYTES, Reco
 from aioloader.formats.records.lines import TextRecords, decode
 from aioloader.formats.records.records import Records
 from aioloader.formats.shared.dataset import FileOptions, Source
+from aioloader.formats.shared.saved_options import snapshot
 
 
 class TextDataset(RecordDataset):
@@ -32,6 +33,9 @@ class TextDataset(RecordDataset):
             max_record_bytes=max_record_bytes,
             allow_empty=allow_empty,
             **options,
+        )
+        self._saved_options |= snapshot(
+            encoding=encoding, max_record_bytes=max_record_bytes, allow_empty=allow_empty
         )
 
     def _records(self, content: Content, first: Any) -> Records:

@@ -16,6 +16,7 @@ from aioloader.formats.records.records import Cut, Limits, Records
 from aioloader.formats.records.zlib_file import ZLIB
 from aioloader.formats.shared.dataset import Source, TableOptions
 from aioloader.formats.shared.projection import listed, names
+from aioloader.formats.shared.saved_options import snapshot
 from aioloader.sample import IMAGE_MODES, EncodedImage
 from aioloader.storage.contents import Compression
 
@@ -87,6 +88,14 @@ class TFRecordDataset(RecordDataset):
         _checksum()
         super().__init__(
             source, max_record_bytes=max_record_bytes, allow_empty=allow_empty, **options
+        )
+        self._saved_options |= snapshot(
+            raw=raw,
+            scalars=scalars,
+            images=images,
+            image_mode=image_mode,
+            max_record_bytes=max_record_bytes,
+            allow_empty=allow_empty,
         )
         self._reading = _Reading(
             arguments.flag("raw", raw),

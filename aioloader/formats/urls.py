@@ -8,7 +8,7 @@ import numpy as np
 from aioloader import arguments
 from aioloader.datasets.files import FileDataset
 from aioloader.display.outline import Outline, location_text
-from aioloader.formats.shared.making import Remembering
+from aioloader.formats.shared.saved_options import snapshot
 from aioloader.sample import IMAGE_MODES, EncodedAudio, EncodedImage
 from aioloader.storage import locations, patterns
 from aioloader.storage.cache import DiskCache
@@ -17,7 +17,7 @@ from aioloader.storage.paths import PathList
 from aioloader.storage.router import Storage
 
 
-class UrlDataset(Remembering, FileDataset[PathList]):
+class UrlDataset(FileDataset[PathList]):
     """Samples are `{kind: ..., "url"}`, with `"label"` if there are labels.
 
     `urls` is a list, whose entries are sent as written, or one text with a glob or braces. An entry
@@ -43,6 +43,14 @@ class UrlDataset(Remembering, FileDataset[PathList]):
             storage_options, headers=headers, retries=retries, max_bytes=max_bytes
         )
         super().__init__(options, cache, remote=True)
+        self._saved_options = snapshot(
+            kind=kind,
+            headers=headers,
+            retries=retries,
+            max_bytes=max_bytes,
+            image_mode=image_mode,
+            storage_options=storage_options,
+        )
         self._labels = None if labels is None else _by_position(labels)
         if isinstance(urls, str):
             self._pattern = urls.strip()
@@ -67,10 +75,9 @@ class UrlDataset(Remembering, FileDataset[PathList]):
     def __len__(self) -> int:
         return len(self._indexed())
 
-    def _as_made(self) -> tuple[Any, dict[str, Any]]:
+    def _saved_arguments(self) -> tuple[Any, dict[str, Any]]:
         urls = vars(self).get("_pattern") or list(map(self._location_of, range(len(self))))
-        options = {"labels": self._labels, "kind": self.kind, "image_mode": self.image_mode}
-        return urls, self._given() | options
+        return urls, self._saved_options | {"labels": self._labels}
 
     def _listed(self, urls: Iterable[Any]) -> PathList:
         listed = PathList()
@@ -88,6 +95,10 @@ class UrlDataset(Remembering, FileDataset[PathList]):
 
     def _location_of(self, index: int) -> str:
         return self._indexed()[index]
+
+    async def _read_remote(self, index: int) -> bytes:
+        locations.check_remote(self._location_of(index))  # a list may not reach fsspec's schemes
+        return await super()._read_remote(index)
 
     def _sample_from(self, index: int, data: bytes) -> dict[str, Any]:
         value: Any = data

@@ -1,20 +1,26 @@
-"""Each built-in object as the call that makes it. Only what is listed here is ever called.
+"""Each built-in object as the call that makes it. Only what is listed here is ever called,
+and the transform classes and formats that the program itself has named.
 
 The names are part of the saved format.
 """
 
+import inspect
+import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from aioloader import synthetic
+from aioloader.codecs.tagged import to_tagged
 from aioloader.collate.padding import PadCollate
 from aioloader.datasets.base import Cached, Dataset, View
 from aioloader.datasets.concat import Concatenation, concat
 from aioloader.datasets.selections import Listed, Share, Slice, checked_share
 from aioloader.datasets.synthetic.dataset import Synthetic
-from aioloader.formats.detection import FORMATS
+from aioloader.errors import UnsavableError
+from aioloader.formats.custom import CustomDataset
+from aioloader.formats.detection import BUILT_IN, FORMATS
 from aioloader.formats.folders import ClassFolder
 from aioloader.formats.urls import UrlDataset
 from aioloader.saving.secrets import HARMLESS_OPTIONS, Scrubber
@@ -53,13 +59,20 @@ _TRANSFORMS: tuple[type[Transform], ...] = (
     *(text.RandomWordDrop, text.RandomWordSwap, text.CharacterNoise),
     *(tokens.Tokenize, tokens.MaskTokens),
 )
-_OVER_FILES: dict[str, Any] = {kind.__name__: kind for kind in (*FORMATS.values(), UrlDataset)}
+_OVER_FILES: dict[str, Any] = {kind.__name__: kind for kind in (*BUILT_IN.values(), UrlDataset)}
 
 
 def _of(kind: type, value: Any) -> Any:
     if not isinstance(value, kind):
         raise ValueError(f"it has a {type(value).__name__} where a {kind.__name__} belongs")
     return value
+
+
+def _custom_transform(kind: Any, options: Any) -> Any:
+    """A class can only have come from `objects`: the text has no other way to name one."""
+    if not (isinstance(kind, type) and issubclass(kind, Transform)):
+        raise ValueError(f"it has {kind!r:.60} where a subclass of al.Transform belongs")
+    return kind(**_of(dict, options))
 
 
 _MAKERS: dict[str, Callable[..., Any]] = {
@@ -72,6 +85,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "Tokenize": lambda options, **others: tokens.Tokenize(**others, **options),
     "PadCollate": PadCollate,
     "function": lambda function: as_transform(function),
+    "custom": _custom_transform,
     "on": lambda transform, field, mask: _of(Transform, transform).on(field, mask),
     "transform": lambda dataset, steps: _of(Dataset, dataset).transform(Compose(steps)),
     "slice": lambda dataset, bounds: _of(Dataset, dataset)[slice(*bounds)],
@@ -105,12 +119,15 @@ class Call(NamedTuple):
 
 
 def call_for(value: Any, scrubber: Scrubber) -> Call | None:
-    """None for anything else, such as a user's subclass, whose own code would be lost."""
+    """None for anything else, such as a subclass of a built-in, whose own code would be lost."""
     kind = type(value)
-    if kind in _TRANSFORMS or kind is Function:
+    custom = isinstance(value, Transform) and value._custom
+    if custom or kind in _TRANSFORMS or kind is Function:
         if value._field is not None:
             bound = {"field": value._field, "mask": value._mask}
             return Call("on", {"transform": value._replace(_field=None), **bound})
+        if custom:
+            return Call("custom", {"kind": kind, "options": _options_of_custom(value)})
         return Call("function" if kind is Function else value._name, value._options())
     if kind is PadCollate:
         return Call("PadCollate", vars(value))
@@ -119,7 +136,30 @@ def call_for(value: Any, scrubber: Scrubber) -> Call | None:
         return Call(f"synthetic.{value._name}", options)
     if kind in _OVER_FILES.values():
         return Call(kind.__name__, _options_of_files(value, scrubber))
+    if isinstance(value, CustomDataset):
+        return Call("registered", {"format": value._format, **_options_of_files(value, scrubber)})
     return _call_for_view(value) if kind in (View, Cached, Concatenation) else None
+
+
+def _options_of_custom(step: Transform) -> dict[str, Any]:
+    """Its arguments, if they make the same step again."""
+    name, options = step._name, step._options()
+    advice = f"{name} must keep each argument of __init__, unchanged, in an attribute of that name"
+    for parameter in inspect.signature(type(step).__init__).parameters.values():
+        if parameter.name not in ("self", *options) and type(step).__init__ is not object.__init__:
+            raise UnsavableError(f"{advice} to be saved, and has none for {parameter.name!r}")
+    try:
+        again = type(step)(**options)._options()
+    except Exception as error:
+        raise UnsavableError(f"{advice} to be saved. Making it again failed: {error}") from error
+    for key, value in options.items():
+        if again[key] is not value and _comparable(again[key]) != _comparable(value):
+            raise UnsavableError(f"{advice} to be saved, and changes {key!r}")
+    return options
+
+
+def _comparable(value: Any) -> str:
+    return json.dumps(to_tagged(value, repr))
 
 
 def _call_for_view(view: Any) -> Call:
@@ -142,8 +182,7 @@ def _call_for_view(view: Any) -> Call:
 
 
 def _options_of_files(dataset: Any, scrubber: Scrubber) -> dict[str, Any]:
-    source, options = dataset._as_made()
-    options.pop("cache", None)
+    source, options = dataset._saved_arguments()
     storage = dict(options.pop("storage_options", None) or {})
     if headers := options.pop("headers", None):
         storage["headers"] = headers
@@ -158,13 +197,22 @@ def _options_of_files(dataset: Any, scrubber: Scrubber) -> dict[str, Any]:
     }
 
 
+def _registered(format: Any) -> Any:
+    if format in BUILT_IN or format not in FORMATS:
+        raise ValueError(f"it needs the format {format!r}: call al.register_format first")
+    return FORMATS[format]
+
+
 def make(name: str, options: Any, storage_options: Mapping[str, Any] | None, cache: Any) -> Any:
     options = dict(_of(dict, options))
     if name in _MAKERS:
         return _MAKERS[name](**options)
-    if name not in _OVER_FILES or "source" not in options:
+    kind = (
+        _registered(options.pop("format", None)) if name == "registered" else _OVER_FILES.get(name)
+    )
+    if kind is None or "source" not in options:
         raise ValueError(f"{name!r} is not one of aioloader's transforms or datasets")
-    kind, source = _OVER_FILES[name], options.pop("source")
+    source = options.pop("source")
     saved = _of(dict, options.pop("storage_options", {}))
     if unsafe := (saved.keys() - HARMLESS_OPTIONS) | (options.keys() & {"cache", "headers"}):
         raise ValueError(f"it sets {min(unsafe)!r}, which only from_json's caller may")

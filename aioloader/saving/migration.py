@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from aioloader.formats.detection import FORMATS
+from aioloader.formats.detection import BUILT_IN
 
-_OVER_FOLDERS = {kind.__name__ for kind in FORMATS.values()}
+_OVER_FOLDERS = {kind.__name__ for kind in BUILT_IN.values()}
 _EMPTY = {"allow_empty": True}
 # Version 1 read files in these ways without being asked to.
 _DEFAULTS: dict[str, dict[str, Any]] = {

@@ -13,6 +13,7 @@ from aioloader.saving import calls
 from aioloader.saving.migration import from_version_1
 from aioloader.saving.secrets import Scrubber
 from aioloader.storage.cache import DiskCache
+from aioloader.transforms.base import Transform
 
 VERSION = 2
 
@@ -31,7 +32,8 @@ def _identity(value: Any) -> object:
 def to_json(x: Any, *, objects: Mapping[str, Any] | None = None, keep_queries: bool = False) -> str:
     """Built-in transforms, file datasets, synthetic ones and their views, as text for `from_json`.
 
-    Functions and tokenizers are saved as their names in `objects`, and refused without one.
+    Functions and tokenizers are saved as their names in `objects`, and refused without one. So is
+    the class of an `al.Transform` of your own, whose arguments are saved with it.
     Passwords, signatures, headers and buckets' keys are left out. Any other part of a URL's query
     is refused, unless `keep_queries` says that it is no secret.
     """
@@ -43,6 +45,11 @@ def to_json(x: Any, *, objects: Mapping[str, Any] | None = None, keep_queries: b
             return tag("object", names[_identity(value)])
         if (type_name := calls.name_of_type(value)) is not None:
             return tag("type", type_name)
+        if isinstance(value, type) and issubclass(value, Transform):
+            raise UnsavableError(
+                f"{value.__name__} can't be saved without a name for its class. Pass "
+                f'objects={{"{value.__name__}": {value.__name__}}} to both to_json and from_json'
+            )
         if (call := calls.call_for(value, scrubber)) is None:
             name = getattr(value, "__qualname__", None) or type(value).__qualname__
             raise UnsavableError(
@@ -71,8 +78,9 @@ def from_json(
     storage_options: Mapping[str, Any] | None = None,
     cache: DiskCache | None = None,
 ) -> Any:
-    """What `to_json` was given. It calls only aioloader's own constructors, and reads no data.
+    """What `to_json` was given. It imports nothing and reads no data.
 
+    It calls only aioloader's own constructors, and the `al.Transform` classes in `objects`.
     `storage_options` and `cache` go to each dataset over files.
     """
 

@@ -33,7 +33,7 @@ class Scrubber:
         safe = without_secrets(location)
         left = locations.split(safe)
         in_path = left.scheme in locations.WEB_SCHEMES and re.search(";[^/]*=", left.path)
-        if (left.query[1:] or in_path) and not self._keep_queries:
+        if ("?" in left.query[:-1] or in_path) and not self._keep_queries:
             raise ValueError(
                 f"{locations.shown(location).partition(';')[0]} has a query, which may hold a "
                 "secret. If it holds none, pass keep_queries=True"

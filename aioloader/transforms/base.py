@@ -18,7 +18,15 @@ Rng: TypeAlias = "np.random.Generator | None"
 
 
 class Transform:
-    """An immutable step that gives a new sample and leaves its input alone."""
+    """An immutable step that gives a new sample and leaves its input alone.
+
+    For a step of your own, subclass it and define `apply(self, value)`, or
+    `apply(self, value, rng)` to draw random numbers that repeat with the loader's seed. `value` is
+    the whole sample, or the field chosen with `on`. For `al.to_json`, keep each argument of
+    `__init__` in an attribute of the same name, as a dataclass does.
+    """
+
+    apply: Callable[..., Any]
 
     _kind = NUMERIC
     _field: Hashable | None = None
@@ -30,6 +38,25 @@ class Transform:
     """It runs a user's code, which may return an `EncodedImage` or the like."""
     _batched = False
     """It defines `_apply_all`, which is quicker than `_apply` on each."""
+    _custom = False
+    """It is a user's subclass, which defines `apply`."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not hasattr(cls, "apply"):
+            return
+        for base in cls.__mro__[: cls.__mro__.index(Transform)]:
+            ours = ("_custom", "_may_encode", "_random") if vars(base).get("_custom") else ()
+            for name, value in vars(base).items():
+                slotted = name == "__slots__" and value  # its pickles would lose the field of `on`
+                if name == "__call__" or slotted or (_is_reserved(name) and name not in ours):
+                    raise TypeError(
+                        f"{cls.__name__} defines apply, so it can't also have {base.__name__}."
+                        f"{name}. Subclass al.Transform itself, and leave that name to it"
+                    )
+        plain_function(f"{cls.__name__}.apply", cls.apply)
+        cls._custom = cls._may_encode = True
+        cls._random = takes_rng(cls.apply)
 
     def __call__(self, sample: Any, rng: Rng = None) -> Any:
         """Transform one sample. Without `rng`, random steps draw from fresh entropy."""
@@ -53,7 +80,10 @@ class Transform:
         return replace_at(sample, path, self._change(value_at(sample, path), rng))
 
     def _change(self, value: Any, rng: Rng) -> Any:
-        raise NotImplementedError
+        """Built-in steps replace this."""
+        if not self._custom:
+            raise TypeError(f"{self._name} must define apply(self, value)")
+        return _call_users(self.apply, unshared(value), rng, self._random, self._name)
 
     def _apply_all(self, samples: Sequence[Any]) -> list[Any]:
         """What `_apply` gives for each, whichever others come with it."""
@@ -61,7 +91,7 @@ class Transform:
 
     def _repeats(self, trust_functions: bool) -> bool:
         """Whether a sample always gives the same result. A function may draw from anywhere."""
-        return not self._random
+        return not self._random and (trust_functions or not self._custom)
 
     @property
     def _name(self) -> str:
@@ -69,9 +99,14 @@ class Transform:
 
     def _options(self) -> dict[str, Any]:
         """The arguments that make this step again."""
+        if self._custom:
+            names = list(inspect.signature(type(self).__init__).parameters)[1:]
+            return {name: getattr(self, name) for name in names if hasattr(self, name)}
         return {name: value for name, value in vars(self).items() if name[0] != "_"}
 
     def _find(self, sample: Any) -> Path:
+        if self._field is None and self._custom:
+            return ()
         return find_field(sample, self._kind, self._field, self)
 
     def _steps(self) -> "tuple[Transform, ...]":
@@ -85,6 +120,8 @@ class Transform:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self):
             raise AttributeError(f"{type(self).__name__} is immutable: make a new one")
+        if self._custom and _is_reserved(name):
+            raise AttributeError(f"al.Transform uses the name {name} itself: choose another")
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
@@ -115,11 +152,7 @@ class Function(Transform):
     def _change(self, value: Any, rng: Rng) -> Any:
         if self._copies:  # it may work in place, and the value may be the dataset's own
             value = unshared(value)
-        result = self.function(value, rng=rng) if self._random else self.function(value)
-        if result is None and value is not None:
-            name = getattr(self.function, "__name__", repr(self.function))
-            raise TypeError(f"the transform {name} returned None: it must return the sample")
-        return result
+        return _call_users(self.function, value, rng, self._random)
 
 
 class Combination(Transform):
@@ -143,6 +176,20 @@ class Combination(Transform):
 
     def _repeats(self, trust_functions: bool) -> bool:
         return all(step._repeats(trust_functions) for step in self.transforms)
+
+
+def _is_reserved(name: str) -> bool:
+    return name.startswith("_") and not name.startswith("__") and name in vars(Transform)
+
+
+def _call_users(
+    function: Callable[..., Any], value: Any, rng: Rng, random: bool, name: str | None = None
+) -> Any:
+    result = function(value, rng=rng) if random else function(value)
+    if result is None and value is not None:
+        name = name or getattr(function, "__name__", repr(function))
+        raise TypeError(f"the transform {name} returned None: it must return the sample")
+    return result
 
 
 def takes_rng(function: Callable[..., Any]) -> bool:

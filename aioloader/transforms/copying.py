@@ -14,7 +14,7 @@ import numpy as np
 
 from aioloader.sample import Encoded, EncodedAudio, EncodedImage, is_pil_image, rebuild_sequence
 
-_IMMUTABLE = frozenset(
+IMMUTABLE = frozenset(
     {int, float, bool, str, bytes, type(None), EncodedImage, EncodedAudio}
     | {np.float64, np.float32, np.int64, np.int32}
 )
@@ -33,16 +33,16 @@ def is_users(code: Any) -> bool:
 def unshared(value: Any, depth: int = _OBJECT_DEPTH) -> Any:
     """An equal value, through which the original can't be changed."""
     kind = type(value)
-    if kind in _IMMUTABLE:
+    if kind in IMMUTABLE:
         return value
     if kind is _ARRAY and not value.dtype.hasobject:
         return value.copy("K") if value.flags.writeable else value
     if kind is dict:
-        return {k: v if type(v) in _IMMUTABLE else unshared(v, depth) for k, v in value.items()}
+        return {k: v if type(v) in IMMUTABLE else unshared(v, depth) for k, v in value.items()}
     if isinstance(value, _ARRAY):
         return _copy_of_array(value, depth)
     if kind is list or kind is tuple or (isinstance(value, tuple) and hasattr(value, "_make")):
-        plain = _IMMUTABLE.issuperset(map(type, value))
+        plain = IMMUTABLE.issuperset(map(type, value))
         return rebuild_sequence(value, value if plain else [unshared(v, depth) for v in value])
     if isinstance(value, dict | UserDict):
         return _copy_of_mapping(value, depth)

@@ -5,7 +5,15 @@ from collections.abc import Callable, Hashable, Mapping
 from numbers import Number
 from typing import Any, NamedTuple
 
-from aioloader.sample import Audio, EncodedAudio, EncodedImage, Path, is_array_like, is_pil_image
+from aioloader.sample import (
+    Audio,
+    Encoded,
+    EncodedAudio,
+    EncodedImage,
+    Path,
+    is_array_like,
+    is_pil_image,
+)
 
 LABELS = ("label", "labels", "target", "targets")
 
@@ -28,9 +36,9 @@ class Kind(NamedTuple):
 
 
 def _is_image(value: Any) -> bool:
-    if isinstance(value, EncodedImage) or is_pil_image(value):
-        return True
-    return is_array_like(value) and value.ndim in (2, 3)
+    if isinstance(value, Encoded):  # a user's kind may turn out to be anything
+        return not isinstance(value, EncodedAudio)
+    return is_pil_image(value) or (is_array_like(value) and value.ndim in (2, 3))
 
 
 def _is_numeric_array(value: Any) -> bool:
@@ -42,7 +50,7 @@ def _is_numeric_array(value: Any) -> bool:
 
 
 def _is_audio(value: Any) -> bool:
-    return isinstance(value, Audio | EncodedAudio)
+    return isinstance(value, Audio | Encoded) and not isinstance(value, EncodedImage)
 
 
 def _is_number(value: Any) -> bool:

@@ -81,7 +81,7 @@ def test_files_of_several_blocks_read_the_same_over_http(ending, ranges, serve):
         assert shuffled != sorted(shuffled) == list(range(320))
 
 
-@pytest.mark.parametrize("ending", ["tar", "csv", "parquet", "h5"])
+@pytest.mark.parametrize("ending", ["tar", "csv", "parquet", "h5", "sized"])
 def test_a_prefix_in_a_bucket_is_a_folder(ending, s3):
     write_files(s3.root / "formats" / ending, shards(ending, [4, 3]))
     source, options = f"s3://formats/{ending}", {"storage_options": s3.options}
@@ -133,7 +133,7 @@ def test_no_cut_gives_fewer_samples_where_the_format_marks_its_end(ending, tmp_p
     check()
 
 
-@pytest.mark.parametrize("ending", ["jsonl", "msgpack", "tfrecord"])
+@pytest.mark.parametrize("ending", ["jsonl", "msgpack", "tfrecord", "sized"])
 def test_only_a_cut_between_records_goes_unnoticed_elsewhere(ending, tmp_path):
     data, path = numbered(ending, range(3)), tmp_path / f"cut.{ending}"
     whole = {len(numbered(ending, range(count))): count for count in range(4)}
@@ -243,7 +243,7 @@ def test_uneven_shards_with_a_corrupt_sample_give_ranks_equal_steps(tmp_path):
     assert loaders[1].failures[0].key == f"{tmp_path}/part-01.jsonl, line 5"
 
 
-@pytest.mark.parametrize("ending", ["tar", "jsonl", "csv"])
+@pytest.mark.parametrize("ending", ["tar", "jsonl", "csv", "sized"])
 def test_a_resumed_stream_seeks(ending, serve):
     server = serve(shards(ending, [400, 400], pad=10_000))
     loader = al.load_stream(server.urls).batch(10, collate_fn=list)
@@ -364,11 +364,22 @@ def test_a_missing_library_names_its_extra(name, module, extra):
     assert f"aioloader[{extra}]" in message
 
 
-@pytest.mark.parametrize("ending", ["csv", "json", "jsonl", "txt", "msgpack", "tfrecord"])
+@pytest.mark.parametrize("ending", sorted(set(RECORD_ENDINGS) - {"tar"}))
 @pytest.mark.parametrize("empty", [0, 1])
 def test_a_shard_of_zero_bytes_is_an_error_unless_it_is_allowed(ending, empty, put):
     paths = [put(f"{n}.{ending}", b"" if n == empty else numbered(ending, [7, 8])) for n in (0, 1)]
     refused(paths, rf"{empty}\.{ending} is empty.*allow_empty=True")
+    assert list(map(number_of, read(paths, allow_empty=True))) == [7, 8]
+
+
+@pytest.mark.parametrize("ending", sorted(set(RECORD_ENDINGS) - {"tar"}))
+@pytest.mark.parametrize(("codec", "suffix"), [(gzip, "gz"), (zstd, "zst")])
+def test_a_shard_that_unpacks_to_nothing_is_an_error_too(ending, codec, suffix, put):
+    paths = [
+        put(f"0.{ending}", numbered(ending, [7, 8])),
+        put(f"1.{ending}.{suffix}", codec.compress(b"")),
+    ]
+    refused(paths, rf"1\.{ending}\.{suffix} is empty: it unpacks to nothing.*allow_empty=True")
     assert list(map(number_of, read(paths, allow_empty=True))) == [7, 8]
 
 

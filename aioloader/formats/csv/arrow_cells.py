@@ -33,6 +33,11 @@ def _arrow() -> Any:
     return pyarrow
 
 
+def worth_arrow(spans: Spans) -> bool:
+    """Whether Arrow is installed, and would be the faster reader for this many bytes."""
+    return _FEWEST_BYTES <= len(spans.data) < _LARGEST_BLOCK and _arrow() is not None
+
+
 class ArrowCells(NamedTuple):
     table: Any
 
@@ -78,7 +83,7 @@ def read_arrow_columns(
 def _read(
     spans: Spans, dialect: Dialect, width: int, kinds: Mapping[int, type], missing: Sequence[str]
 ) -> Any:
-    if not _FEWEST_BYTES <= len(spans.data) < _LARGEST_BLOCK or dialect.spaced or not _arrow():
+    if not worth_arrow(spans) or dialect.spaced:
         return None
     gaps = spans.starts[1:] - spans.stops[:-1]
     if ((gaps > 0) & (gaps <= 2)).all():  # nothing but line ends fits there

@@ -15,6 +15,7 @@ from aioloader.formats.records.dataset import HEAD_BYTES, MAX_RECORD_BYTES, Reco
 from aioloader.formats.records.part import RecordPart
 from aioloader.formats.shared import projection
 from aioloader.formats.shared.dataset import Source, TableOptions
+from aioloader.formats.shared.saved_options import snapshot
 from aioloader.storage.files import File
 
 _FEWEST_LINES = 4
@@ -55,6 +56,19 @@ class CsvDataset(RecordDataset):
             max_record_bytes=max_record_bytes,
             allow_empty=allow_empty,
             **options,
+        )
+        self._saved_options |= snapshot(
+            types=types,
+            delimiter=delimiter,
+            encoding=encoding,
+            header=header,
+            names=names,
+            footer=footer,
+            quotechar=quotechar,
+            decimal=decimal,
+            missing=missing,
+            max_record_bytes=max_record_bytes,
+            allow_empty=allow_empty,
         )
         doubts_quotes = quotechar == "auto"
         quotechar = '"' if doubts_quotes else quotechar

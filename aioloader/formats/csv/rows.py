@@ -11,7 +11,7 @@ import numpy as np
 from aioloader.errors import FormatError
 from aioloader.formats.csv import column_types
 from aioloader.formats.csv import spellings as sp
-from aioloader.formats.csv.arrow_cells import read_arrow_cells, read_arrow_columns
+from aioloader.formats.csv.arrow_cells import read_arrow_cells, read_arrow_columns, worth_arrow
 from aioloader.formats.csv.cells import Cells, convert, read_cells, read_row
 from aioloader.formats.csv.column_types import Doubt, Reading, Survey
 from aioloader.formats.csv.dialect import QUOTE_ADVICE
@@ -20,8 +20,9 @@ from aioloader.formats.csv.splitting import split_rows, until_swallowed_rows
 from aioloader.formats.records.lines import TextRecords
 from aioloader.formats.records.records import Cut, Limits, Spans
 from aioloader.formats.shared.columns import Column, Table
-from aioloader.formats.shared.part import Place
+from aioloader.formats.shared.part import Position
 from aioloader.formats.shared.projection import Choice, Projection, match
+from aioloader.runtime.fallbacks import count_fallback
 
 _ROWS_LOOKED_AT_FIRST = 64
 _TOTAL = re.compile(rb'[,;\t| "]*((Grand )?[Tt]otals?|(GRAND )?TOTALS?|Sum|SUM):?"? *[,;\t|]')
@@ -59,16 +60,16 @@ class CsvRecords(TextRecords):
             self._heading = find_heading(lines, options.hints, name)
         self._dialect, names, above = self._heading
         self._header = lines[above - 1].rstrip(b"\r\n") if above and len(names) > 1 else None
-        self.start = Place(0, self.start.offset + sum(map(len, lines[:above])), above + 1)
+        self.start = Position(0, self.start.offset + sum(map(len, lines[:above])), above + 1)
         self._options, self._width = options, len(names)
         self.choice = projection.bind(names, name, first.choice if first else None)
-        places = {stored: place for place, stored in enumerate(names)}
+        places = {stored: column for column, stored in enumerate(names)}
         self._places = {ours: places[stored] for ours, stored in self.choice.stored.items()}
         self._names = names
         self.declared: dict[str, type] = first.declared if first else self._declared_types()
         unsure = (self._places[ours] for ours in self._places if self.declared.get(ours) is not str)
         self._survey = Survey(unsure, options.hints.missing)
-        self._examples: dict[int, tuple[Place, str]] = {}
+        self._examples: dict[int, tuple[Position, str]] = {}
         self._readings: dict[int, Reading] = {}
 
     def _declared_types(self) -> dict[str, type]:
@@ -78,8 +79,8 @@ class CsvRecords(TextRecords):
         by_stored = {stored: types[n] for n, stored in match(types, self._names, self.name).items()}
         return {ours: by_stored[s] for ours, s in self.choice.stored.items() if s in by_stored}
 
-    def where(self, place: Place) -> str:
-        return f"{self.name}, row {place.number + 1} on line {place.line}"
+    def where(self, position: Position) -> str:
+        return f"{self.name}, row {position.number + 1} on line {position.line}"
 
     def unfinished(self, start_of_record: bytes) -> str:
         quoted = (self._dialect.quotechar or "\n").encode() in start_of_record
@@ -135,7 +136,7 @@ class CsvRecords(TextRecords):
         cells = self._cells(spans) if marked else None
         for column in marked:
             if cells and (found := cells.example(column, pattern)):
-                self._examples[column] = spans.place(found[0]), found[1]
+                self._examples[column] = spans.position(found[0]), found[1]
 
     @property
     def findings(self) -> Any:
@@ -149,7 +150,7 @@ class CsvRecords(TextRecords):
         for column, names, example in found:
             self._survey.fits[column] = tuple(one for one in sp.SURVEYED if one.name in names)
             if example:
-                self._examples[column] = Place(*example[0]), example[1]
+                self._examples[column] = Position(*example[0]), example[1]
 
     def spellings(self) -> dict[str, sp.Spelling]:
         """What each column is, as far as it has been surveyed."""
@@ -162,9 +163,9 @@ class CsvRecords(TextRecords):
                     fits.get(column, ()), self._options.decimal, mark, delimiter, grouped
                 )
             except Doubt:
-                place, cell = self._examples[column]
+                position, cell = self._examples[column]
                 raise FormatError(
-                    f'{self.where(place)}: column "{ours}" holds "{cell}", which can be read in '
+                    f'{self.where(position)}: column "{ours}" holds "{cell}", which can be read in '
                     'more than one way. Pass decimal="," or decimal=".", whichever mark comes '
                     f"before a fraction, or types={{{json.dumps(ours)}: str}}"
                 ) from None
@@ -195,7 +196,7 @@ class CsvRecords(TextRecords):
 
     def rows(self, spans: Spans) -> Table:
         def where(row: int) -> str:
-            return self.where(spans.place(row))
+            return self.where(spans.position(row))
 
         columns, missing = None, self._options.hints.missing
         problems: dict[int, str] = {}
@@ -203,6 +204,8 @@ class CsvRecords(TextRecords):
             spellings = {column: reading.spelling for column, reading in self._readings.items()}
             columns = read_arrow_columns(spans, self._dialect, self._width, spellings, missing)
         if columns is None:
+            if worth_arrow(spans):
+                count_fallback("Arrow's CSV reader", len(spans.starts))
             columns, problems = self._convert(self._cells(spans))
         errors = {row: FormatError(f"{where(row)}: {text}") for row, text in problems.items()}
         by_name = {self._names[column]: values for column, values in columns.items()}

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from aioloader.codecs import png_chunks
 from aioloader.codecs.png import decode_alike
 from aioloader.formats.parquet import hugging_face, saved
 from aioloader.formats.parquet.file import ParquetFile
 from aioloader.formats.parquet.hugging_face import Finish, Media
 from aioloader.formats.shared.arrow import as_column
 from aioloader.formats.shared.columns import Column, Values
+from aioloader.runtime.fallbacks import count_fallback
 from aioloader.sample import IMAGE_MODES
 
 # A file that is this small on average is likely to be an icon, which is decoded with its row group.
@@ -49,6 +51,8 @@ class ColumnReader:
             images = decode_alike(files, self._icon_modes[name])
             if images is not None:
                 return Values(images)
+            if any(file.startswith(png_chunks.START) for file in files):
+                count_fallback("small PNGs together", len(files))
         where = f'{self._file_name}: column "{name}", from row {first} on,'
         if name in self._shapes:
             array = hugging_face.as_fixed_lists(array, self._shapes[name], where)

@@ -50,6 +50,7 @@ class ParquetDataset(FormatDataset):
         super().__init__(source, **options)
         self.image_mode = arguments.choice("image_mode", image_mode, ("auto", *IMAGE_MODES))
         self._root = None if root is None else locations.normalise(root)
+        self._saved_options |= {"image_mode": image_mode, "root": self._root}
 
     @property
     def classes(self) -> list[str] | None:
@@ -57,10 +58,6 @@ class ParquetDataset(FormatDataset):
         first = self._open_blocking().parts[0]
         assert isinstance(first, ParquetPart)
         return first.classes
-
-    def _as_made(self) -> tuple[Any, dict[str, Any]]:
-        source, options = super()._as_made()
-        return source, options | ({"root": self._root} if self._root else {})
 
     def _media_of(self, file: File) -> Media:
         return Media(

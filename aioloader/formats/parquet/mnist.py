@@ -14,6 +14,8 @@ from aioloader.formats.shared.arrow import as_column
 from aioloader.formats.shared.columns import Column, Values
 from aioloader.formats.shared.dataset import Source, StorageOptions
 from aioloader.formats.shared.part import Part
+from aioloader.runtime import edge
+from aioloader.runtime.fallbacks import count_fallback
 from aioloader.sample import IMAGE_MODES, Array, EncodedImage
 from aioloader.stages.replies import unwrap
 from aioloader.storage.files import File
@@ -32,6 +34,7 @@ class MnistDataset(ParquetDataset):
             raise TypeError(f"MnistDataset has no option {min(unknown)!r}")
         mode = arguments.choice("image_mode", image_mode, IMAGE_MODES) or "L"
         super().__init__(path, columns=["image", "label"], image_mode=mode, **options)
+        del self._saved_options["columns"], self._saved_options["root"]  # it takes neither
 
     def _open_part(self, file: File, first: Any) -> Part:
         import pyarrow as pa
@@ -48,6 +51,7 @@ class MnistDataset(ParquetDataset):
         part.columnar = True
         return part
 
+    @edge.any_loop
     async def read_batch(self, offset: int, count: int) -> dict[str, Array]:
         """`"image"` as float32 (n, 1, 28, 28) in [0, 1], and `"label"` as uint8.
 
@@ -83,6 +87,7 @@ class _MnistPart(ParquetPart):
         images = None if None in files else decode_alike(files, mode)
         if images is not None and images.shape[1:3] == (_SIDE, _SIDE):
             return Values(images)
+        count_fallback("small PNGs together", len(files))
         images = np.zeros((len(files), _SIDE, _SIDE, len(mode)), np.uint8)
         for row, data in enumerate(files):
             try:

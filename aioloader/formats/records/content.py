@@ -30,6 +30,10 @@ class Content:
             raise FormatError(f"{file.name} is truncated: it is cut short at byte {file.size}")
 
     @property
+    def compressed(self) -> bool:
+        return self._compression is not None
+
+    @property
     def plain(self) -> bool:
         return self._compression is None and self._encoding is None
 

@@ -13,7 +13,7 @@ from aioloader.formats.records.content import Content
 from aioloader.formats.records.part import RecordPart
 from aioloader.formats.records.records import MAX_DEPTH, Limits, Records
 from aioloader.formats.shared.dataset import FormatDataset, Source
-from aioloader.formats.shared.empty import refuse_empty
+from aioloader.formats.shared.empty import empty_error, refuse_empty
 from aioloader.formats.shared.projection import listed
 from aioloader.storage import contents
 from aioloader.storage.files import File
@@ -35,6 +35,8 @@ class RecordDataset(FormatDataset):
 
     # Enough however badly it is compressed, though gzip reads 128 KiB at a time from Python 3.12.
     _head_bytes = HEAD_BYTES + 160 * 1024
+
+    _caches_index = True
 
     def __init__(
         self,
@@ -77,11 +79,13 @@ class RecordDataset(FormatDataset):
         content = Content(file, self._encoding, self._spool, self._compression_of(file.head))
         if not self._allow_empty:
             refuse_empty(file)
+            if content.compressed and not content.head(1):
+                raise empty_error(file, "it unpacks to nothing")
         records = self._records(content, first and first.records)
         if first is not None and records.choice is None:
             records.choice = first.records.choice
         recipe = self._format, self._limits, self._encoding, self._recipe()
-        return RecordPart(content, records, repr(recipe))
+        return RecordPart(content, records, repr(recipe) if self._caches_index else None)
 
     def _open_first(self, files: Iterator[File]) -> RecordPart:
         first = self._open_part(next(files), None)

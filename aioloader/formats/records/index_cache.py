@@ -33,10 +33,13 @@ def folder() -> Path:
 
 
 class IndexCache:
-    """`recipe` names the format, and every option that could change the index."""
+    """`recipe` names the format, and every option that could change the index. With None,
+    nothing is kept."""
 
-    def __init__(self, file: File, recipe: str) -> None:
-        self._usable = file.size >= _SMALLEST_FILE and file.identity is not None
+    def __init__(self, file: File, recipe: str | None) -> None:
+        self._usable = (
+            recipe is not None and file.size >= _SMALLEST_FILE and file.identity is not None
+        )
         self._identity = [file.identity, file.size]
         key = f"{recipe}\n{file.location}".encode(errors="surrogatepass")
         self._name = hashlib.sha256(key).hexdigest()

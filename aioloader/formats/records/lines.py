@@ -6,7 +6,7 @@ import numpy as np
 
 from aioloader.errors import FormatError
 from aioloader.formats.records.records import Cut, Limits, Records, find_byte
-from aioloader.formats.shared.part import Place
+from aioloader.formats.shared.part import Position
 
 LF, CR = 10, 13
 
@@ -40,7 +40,7 @@ class TextRecords(Records):
             raise FormatError(
                 f"{name} is a zip archive or a workbook, not text: unpack or export it"
             )
-        self.start = Place(0, len(head) - len(head.removeprefix(codecs.BOM_UTF8)), 1)
+        self.start = Position(0, len(head) - len(head.removeprefix(codecs.BOM_UTF8)), 1)
         self.newline = CR if LF not in head and head.count(CR) > 1 else LF
 
     def split(self, data: bytes, number: int, final: bool) -> Cut:

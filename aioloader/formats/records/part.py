@@ -13,7 +13,7 @@ from aioloader.formats.records.index import Index, SeenKeys, build_index
 from aioloader.formats.records.index_cache import IndexCache
 from aioloader.formats.records.records import Records, Spans
 from aioloader.formats.records.splitting import split
-from aioloader.formats.shared.part import BLOCK_BYTES, Part, Picked, Piece, Place
+from aioloader.formats.shared.part import BLOCK_BYTES, Part, Picked, Piece, Position
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Indices
 
@@ -23,7 +23,7 @@ _NAME_BYTES = 8192
 
 
 class RecordPart(Part):
-    def __init__(self, content: Content, records: Records, recipe: str) -> None:
+    def __init__(self, content: Content, records: Records, recipe: str | None) -> None:
         super().__init__(content.file)
         self.content, self.records, self._recipe = content, records, recipe
         self.columnar = records.columnar
@@ -52,7 +52,9 @@ class RecordPart(Part):
         assert self._reader is not None
         return self._reader.rows(np.arange(*self.edges[number : number + 2]))
 
-    def in_sequence(self, start: Place | None = None) -> Iterator[tuple[Spans, list[int] | None]]:
+    def in_sequence(
+        self, start: Position | None = None
+    ) -> Iterator[tuple[Spans, list[int] | None]]:
         start = start or self.records.start
         return split(self.content.chunks(start.offset), self.records, start, _STREAM_STEP)
 
@@ -70,7 +72,7 @@ class RecordPart(Part):
                     break
         return found
 
-    def pieces(self, start: Place | None) -> Iterator[Piece]:
+    def pieces(self, start: Position | None) -> Iterator[Piece]:
         seen = SeenKeys()
         for whole, keys in self.in_sequence(start):
             stray = seen.first_repeat(keys) if keys else None
@@ -80,8 +82,9 @@ class RecordPart(Part):
                 yield Piece(rows, numbers, spans.offsets.tolist(), spans.lines.tolist())
             if stray is not None:
                 key = self.records.key_of(whole.records()[stray])
+                where = self.records.where(whole.position(stray))
                 raise FormatError(
-                    f'{self.records.where(whole.place(stray))}: the members of "{key}" are apart, '
+                    f'{where}: the members of "{key}" are apart, '
                     "so a stream can't group them. Use al.load, or pack the tar in sorted order"
                 )
 
@@ -101,10 +104,10 @@ class RecordPart(Part):
             with contextlib.suppress(AioloaderError):
                 key = self.records.key_of(self.file.read(offset, offset + _NAME_BYTES))
         line = int(index.lines_of(np.array([row]))[0])
-        return self.where_streamed(Place(row, offset, line), key)
+        return self.where_streamed(Position(row, offset, line), key)
 
-    def where_streamed(self, place: Place, key: str | None) -> str:
-        return self.records.where(place) + (f', key "{key}"' if key else "")
+    def where_streamed(self, position: Position, key: str | None) -> str:
+        return self.records.where(position) + (f', key "{key}"' if key else "")
 
 
 class _Reader:

@@ -8,7 +8,7 @@ import numpy as np
 
 from aioloader.datasets.blocks.cache import Rows
 from aioloader.errors import FormatError
-from aioloader.formats.shared.part import Place
+from aioloader.formats.shared.part import Position
 from aioloader.formats.shared.projection import Choice
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices
@@ -62,8 +62,8 @@ class Spans(NamedTuple):
         data, bounds = self.data, (self.starts[rows].tolist(), self.stops[rows].tolist())
         return [data[start:stop] for start, stop in zip(*bounds, strict=True)]
 
-    def place(self, row: int) -> Place:
-        return Place(int(self.numbers[row]), int(self.offsets[row]), int(self.lines[row]))
+    def position(self, row: int) -> Position:
+        return Position(int(self.numbers[row]), int(self.offsets[row]), int(self.lines[row]))
 
     def first(self, count: int) -> "Spans":
         return Spans(self.data, *(values[:count] for values in self[1:]))
@@ -72,7 +72,7 @@ class Spans(NamedTuple):
 class Records:
     """How one file is split and parsed. Any thread may call `parse` and `rows`."""
 
-    start = Place()
+    start = Position()
     newline: int | None = None
     """The byte by which to count lines, for text."""
     choice: Choice | None = None
@@ -97,10 +97,10 @@ class Records:
     def rows(self, spans: Spans) -> Rows:
         return _Parsed(self, spans)
 
-    def where(self, place: Place) -> str:
+    def where(self, position: Position) -> str:
         if self.newline is not None:
-            return f"{self.name}, line {place.line}"
-        return f"{self.name}, record {place.number} at byte {place.offset}"
+            return f"{self.name}, line {position.line}"
+        return f"{self.name}, record {position.number} at byte {position.offset}"
 
     def unfinished(self, start_of_record: bytes) -> str:
         """The problem with a record that goes on past the limit."""
@@ -145,7 +145,7 @@ class _Parsed:
             try:
                 sample = parse(record) if choice is None else choice.sample(parse(record))
             except (ValueError, RecursionError) as error:
-                sample = FormatError(f"{self.records.where(self.spans.place(row))}: {error}")
+                sample = FormatError(f"{self.records.where(self.spans.position(row))}: {error}")
             samples.append(sample)
         return samples
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from aioloader.errors import FormatError, StorageError
 from aioloader.formats.records.records import Records, Spans, find_byte
-from aioloader.formats.shared.part import Place
+from aioloader.formats.shared.part import Position
 
 _AROUND_A_RECORD = 64 * 1024  # padding and the next header, which the limit doesn't count
 _RECORDS_IN_A_STEP = 24  # each step costs a stream a thread hop
@@ -15,13 +15,13 @@ _LARGEST_STEP = 3 * 1024 * 1024
 
 
 def split(
-    chunks: Iterator[bytes], records: Records, place: Place, step: int
+    chunks: Iterator[bytes], records: Records, position: Position, step: int
 ) -> Iterator[tuple[Spans, list[int] | None]]:
-    """`chunks` start at `place`. Every record before a fault is given before it is raised."""
+    """`chunks` start at `position`. Every record before a fault is given before it is raised."""
     limit, data, wanted = records.limits.record_bytes, b"", step
     while True:
         data, final, failure = _extend(data, chunks, wanted)
-        cut = records.split(data, place.number, final)
+        cut = records.split(data, position.number, final)
         starts, stops = np.asarray(cut.starts, np.int64), np.asarray(cut.stops, np.int64)
         used, problem = cut.used, cut.problem
         if (large := np.flatnonzero(stops - starts > limit)).size:
@@ -36,17 +36,17 @@ def split(
         lines = np.zeros(len(starts) + 1, np.int64)
         if records.newline is not None:
             ends = find_byte(data[:used], records.newline)
-            lines = place.line + ends.searchsorted(np.append(starts, used))
+            lines = position.line + ends.searchsorted(np.append(starts, used))
         if count := len(starts):
-            numbers = np.arange(place.number, place.number + count)
-            spans = Spans(data, starts, stops, numbers, place.offset + starts, lines[:-1])
+            numbers = np.arange(position.number, position.number + count)
+            spans = Spans(data, starts, stops, numbers, position.offset + starts, lines[:-1])
             yield spans, cut.keys and cut.keys[:count]
-        place = Place(place.number + count, place.offset + used, int(lines[-1]))
+        position = Position(position.number + count, position.offset + used, int(lines[-1]))
         if cut.ended and problem is None and failure is None:
             problem = records.fault_after_records(itertools.chain([data[used:]], chunks))
         if problem is not None:
-            through = f" through line {place.line + cut.further_lines}" * bool(cut.further_lines)
-            raise FormatError(f"{records.where(place)}{through}: {problem}")
+            through = f" through line {position.line + cut.further_lines}" * bool(cut.further_lines)
+            raise FormatError(f"{records.where(position)}{through}: {problem}")
         if failure is not None:
             raise failure
         if final or cut.ended:

@@ -15,9 +15,9 @@ from aioloader.display.outline import Outline, location_text
 from aioloader.formats.layout.partitions import Partitions
 from aioloader.formats.layout.wanted import Wanted
 from aioloader.formats.shared import partitioned, sources
-from aioloader.formats.shared.making import Remembering
 from aioloader.formats.shared.part import Part
 from aioloader.formats.shared.projection import Projection
+from aioloader.formats.shared.saved_options import snapshot
 from aioloader.formats.shared.unfinished import refuse_placeholder
 from aioloader.runtime import blocking, loops
 from aioloader.runtime.cores import usable_cores
@@ -56,7 +56,7 @@ class _Opened(NamedTuple):
     blocks: Blocks
 
 
-class FormatDataset(Remembering, BlockDataset):
+class FormatDataset(BlockDataset):
     """A subclass says how to open one file as a `Part`. Its constructor does no I/O."""
 
     _format: ClassVar[str]
@@ -94,6 +94,17 @@ class FormatDataset(Remembering, BlockDataset):
         self._files = Files(Options.parse(storage_options), cache)
         self._scan = blocking.SharedWork[_Opened]()
         self._opened: _Opened | None = None
+        shared = snapshot(
+            columns=self._projection.columns,
+            features=self._projection.features,
+            label=label,
+            storage_options=storage_options,
+            block_memory=block_memory,
+            split=split,
+            config=config,
+            layout=layout,
+        )
+        self._saved_options = {name: value for name, value in shared.items() if value is not None}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({location_text(self._entries)})"
@@ -112,11 +123,9 @@ class FormatDataset(Remembering, BlockDataset):
         """A copy opens the files again, which a cached index makes quick."""
         return {**vars(self), "_scan": blocking.SharedWork(), "_opened": None, "_cached": None}
 
-    def _as_made(self) -> tuple[Any, dict[str, Any]]:
-        options = self._given()
-        for name in options.keys() & {"columns", "features"}:  # they may have been iterators
-            options[name] = getattr(self._asked_projection, name)
-        return list(self._entries), options
+    def _saved_arguments(self) -> tuple[Any, dict[str, Any]]:
+        """The source, with absolute paths, and the options that make this dataset again."""
+        return list(self._entries), dict(self._saved_options)
 
     def _open_part(self, file: File, first: Any) -> Part:
         """`first` is the dataset's first part, or None if this is to be it."""

@@ -16,7 +16,7 @@ BLOCK_BYTES = 1024 * 1024
 """Where a format has no blocks of its own. It decides the order of a shuffle by blocks."""
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     """Where a sample starts. It is saved in a stream's state."""
 
     number: int = 0
@@ -33,9 +33,11 @@ class Piece(NamedTuple):
     lines: Sequence[int] | None = None
     skip: int = 0
 
-    def place(self, row: int) -> Place:
+    def position(self, row: int) -> Position:
         offsets, lines = self.offsets, self.lines
-        return Place(self.numbers[row], offsets[row] if offsets else 0, lines[row] if lines else 0)
+        return Position(
+            self.numbers[row], offsets[row] if offsets else 0, lines[row] if lines else 0
+        )
 
 
 class Part:
@@ -65,10 +67,10 @@ class Part:
     def where(self, row: int) -> str:
         return f"{self.file.name}, sample {row}"
 
-    def where_streamed(self, place: Place, key: str | None) -> str:
-        return self.where(place.number)
+    def where_streamed(self, position: Position, key: str | None) -> str:
+        return self.where(position.number)
 
-    def pieces(self, start: Place | None) -> Iterator[Piece]:
+    def pieces(self, start: Position | None) -> Iterator[Piece]:
         """In order, from a sample on, with no scan first."""
         first = start.number if start else 0
         for number, (low, high) in enumerate(itertools.pairwise(self.edges.tolist())):

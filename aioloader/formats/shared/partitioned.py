@@ -10,7 +10,7 @@ from aioloader.datasets.blocks.cache import Rows
 from aioloader.errors import ColumnError, FormatError
 from aioloader.formats.layout.partitions import Value
 from aioloader.formats.shared.columns import Column, Objects, Table, Values
-from aioloader.formats.shared.part import Part, Piece, Place
+from aioloader.formats.shared.part import Part, Piece, Position
 from aioloader.formats.shared.projection import Projection
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices
@@ -53,7 +53,7 @@ class PartitionedPart(Part):
     def block(self, number: int) -> Rows:
         return self._extended(self._part.block(number))
 
-    def pieces(self, start: Place | None) -> Iterator[Piece]:
+    def pieces(self, start: Position | None) -> Iterator[Piece]:
         return (p._replace(rows=self._extended(p.rows)) for p in self._part.pieces(start))
 
     def fields(self) -> list[Any]:
@@ -63,8 +63,8 @@ class PartitionedPart(Part):
     def where(self, row: int) -> str:
         return self._part.where(row)
 
-    def where_streamed(self, place: Place, key: str | None) -> str:
-        return self._part.where_streamed(place, key)
+    def where_streamed(self, position: Position, key: str | None) -> str:
+        return self._part.where_streamed(position, key)
 
 
 @dataclass(eq=False)
@@ -84,16 +84,16 @@ class _Extended:
         if self.columnar:
             values = {k: np.int64(v) if type(v) is int else v for k, v in values.items()}
         samples = self.rows.samples(rows)
-        for place, sample in enumerate(samples):
+        for row, sample in enumerate(samples):
             if isinstance(sample, Exception):
                 continue
             for key, value in values.items():
                 sample.setdefault(key, value)
             if self.asked.named:
                 try:
-                    samples[place] = self.asked.bind(sample, self.file).sample(sample)
+                    samples[row] = self.asked.bind(sample, self.file).sample(sample)
                 except ValueError as error:
-                    samples[place] = FormatError(f"{self.file}: {error}")
+                    samples[row] = FormatError(f"{self.file}: {error}")
         return samples
 
     def columns(self, rows: Indices, allocate: Allocate) -> dict[str, Array | list[Any]]:

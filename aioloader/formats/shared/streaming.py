@@ -13,7 +13,7 @@ from aioloader.display.outline import Outline
 from aioloader.errors import StorageError
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.dataset import FormatDataset
-from aioloader.formats.shared.part import Part, Piece, Place
+from aioloader.formats.shared.part import Part, Piece, Position
 from aioloader.runtime import blocking, loops
 from aioloader.sampling.permutation import Permutation
 from aioloader.sampling.seeds import hashed
@@ -104,7 +104,7 @@ class FileSource(Node):
             resumed = mark if mark and mark.slot == slot else None
             if resumed and resumed.size != part.file.size:
                 raise ValueError(f"{part.file.name} has changed since the state was saved")
-            for piece in dataset._with_partitions(part).pieces(resumed and Place(*resumed[-3:])):
+            for piece in dataset._with_partitions(part).pieces(resumed and Position(*resumed[-3:])):
                 rows = np.arange(piece.skip, len(piece.numbers))
                 counts = seen + rows - piece.skip
                 seen += len(rows)
@@ -124,9 +124,9 @@ async def _next_hop(hops: Iterator[list[Item]], trip: Pass) -> list[Item]:
         raise StorageError(f"the files gave no sample within timeout={seconds:g} s") from None
 
 
-def _key(part: Part, places: dict[int, tuple[Place, str | None]], number: int) -> str:
+def _key(part: Part, positions: dict[int, tuple[Position, str | None]], number: int) -> str:
     """Names a sample in an error, by what was noted of it without keeping its bytes."""
-    return part.where_streamed(*places[number])
+    return part.where_streamed(*positions[number])
 
 
 def _items(
@@ -136,17 +136,17 @@ def _items(
     most = min(_MOST_IN_A_HOP, _BYTES_IN_A_HOP // row_bytes + 1)
     counted, taken, size = iter(counts), 0, 8  # a few at first, in case they grow when parsed
     while (some := rows[taken : taken + min(size, most)]).size:
-        places: dict[int, tuple[Place, str | None]] = {}
-        items, key_of = [], functools.partial(_key, part, places)
+        positions: dict[int, tuple[Position, str | None]] = {}
+        items, key_of = [], functools.partial(_key, part, positions)
         samples = piece.rows.samples(some)
         for row, sample, seen in zip(
             some.tolist(), samples, itertools.islice(counted, len(some)), strict=True
         ):
-            place = piece.place(row)
-            item = Item(seen, place.number, key_of=key_of, mark=(*start, seen, *place))
+            position = piece.position(row)
+            item = Item(seen, position.number, key_of=key_of, mark=(*start, seen, *position))
             item.fill(sample)
             item.measure()
-            places[place.number] = place, None if item.error else sample.get("__key__")
+            positions[position.number] = position, None if item.error else sample.get("__key__")
             items.append(item)
         taken += len(some)
         size = _BYTES_IN_A_HOP * len(some) // sum(buffered_bytes(item) for item in items) + 1

@@ -13,6 +13,7 @@ from aioloader.formats.records.dataset import MAX_RECORD_BYTES, RecordDataset
 from aioloader.formats.records.part import RecordPart
 from aioloader.formats.records.records import MAX_DEPTH, Cut, Limits, Records
 from aioloader.formats.shared.dataset import FileOptions, Source
+from aioloader.formats.shared.saved_options import snapshot
 from aioloader.formats.tar import saved
 from aioloader.formats.tar.fields import decode_member
 from aioloader.formats.tar.members import BLOCK, Member, Walk
@@ -63,6 +64,13 @@ class TarDataset(RecordDataset):
         limits: Any = {"max_record_bytes": max_record_bytes, "max_depth": max_depth}
         # An empty file has no end marker, and is refused for that.
         super().__init__(source, allow_empty=True, **limits, **options)
+        self._saved_options |= snapshot(
+            rename=rename,
+            image_mode=image_mode,
+            max_record_bytes=max_record_bytes,
+            max_depth=max_depth,
+            skip_meta=skip_meta,
+        )
         rename = {} if rename is None else rename
         if not isinstance(rename, Mapping) or {*map(type, [*rename, *rename.values()])} - {str}:
             raise TypeError(f'rename must be a dict such as {{"jpg": "image"}}, not {rename!r}')
