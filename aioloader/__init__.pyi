@@ -33,7 +33,9 @@ from .formats.tfrecord import TFRecordDataset as TFRecordDataset
 from .formats.urls import UrlDataset as UrlDataset
 from .ingestion.run import ingest as ingest
 from .loader import DataLoader as DataLoader
+from .pipeline.stats import Stats as Stats
 from .sample import Audio as Audio
+from .sample import Encoded as Encoded
 from .sample import EncodedAudio as EncodedAudio
 from .sample import EncodedImage as EncodedImage
 from .sampling.buckets import BucketSampler as BucketSampler
@@ -57,6 +59,7 @@ from .transforms.audio import Resample as Resample
 from .transforms.audio import SpeedPerturb as SpeedPerturb
 from .transforms.audio import TimeShift as TimeShift
 from .transforms.audio import ToMono as ToMono
+from .transforms.base import Transform as Transform
 from .transforms.builder import ImageAugmentation as ImageAugmentation
 from .transforms.choices import RandomApply as RandomApply
 from .transforms.choices import RandomChoice as RandomChoice

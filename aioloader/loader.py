@@ -1,11 +1,9 @@
-"""`DataLoader`: options into a plan and a pipeline."""
+"""`DataLoader`: its options and its public methods."""
 
-import dataclasses
 import functools
 import sys
 import warnings
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self
 
@@ -13,28 +11,24 @@ from aioloader import arguments
 from aioloader.datasets.adapter import as_dataset
 from aioloader.errors import SampleError
 from aioloader.integrations import lightning
+from aioloader.iterations import Iterations
 from aioloader.outputs.choice import choose_output
 from aioloader.pipeline.delivery import END, Delivery
 from aioloader.pipeline.epochs.base import Epochs
 from aioloader.pipeline.epochs.dataset import DatasetEpochs
 from aioloader.pipeline.epochs.stream import StreamEpochs
-from aioloader.pipeline.failures import FAILURES_KEPT, FailureLog
 from aioloader.pipeline.iterators import AsyncBatches, BlockingBatches
-from aioloader.pipeline.listeners import EpochListener, Listener, ProgressListener
-from aioloader.pipeline.run import Run
-from aioloader.pipeline.stats import Stats, summarise
+from aioloader.pipeline.stats import Stats
 from aioloader.runtime import edge
-from aioloader.runtime.buffers import BufferPool
 from aioloader.runtime.cores import usable_cores
 from aioloader.runtime.loops import Loop
 from aioloader.runtime.numa import choose_node
 from aioloader.sampling.cursor import next_batch
+from aioloader.sampling.late_ranks import LateRanks
 from aioloader.sampling.plan import Dealer, Planner
 from aioloader.sampling.ranks import (
     count_local_ranks,
-    detect_ranks,
     find_local_rank,
-    process_group_ranks,
     resolve_ranks,
 )
 from aioloader.stages.settings import Settings
@@ -46,7 +40,37 @@ class DataLoader:
     """Batches from a dataset or a stream, through `async for` or `for`.
 
     Each iteration is the next epoch. `break`, an error, cancellation or dropping the iterator
-    stops its work, and a cancelled `anext` loses no batch. docs/loader.md explains each option.
+    stops its work, and a cancelled `anext` loses no batch.
+
+    Args:
+        dataset: A `Dataset`, a `Stream`, or anything with `__len__` and `__getitem__`.
+        batch_size: The samples in a batch, on each rank.
+        shuffle: "full" is a new permutation in each epoch, and "blocks" suits data that is read
+            a block at a time. True picks one of the two. For a stream, use `Stream.shuffle`.
+        seed: Decides the order and every random draw.
+        drop_last: Leave out a last step that is short.
+        sampler: The indices of an epoch, over all ranks, in place of `shuffle`.
+        batch_sampler: The same as lists, one for each batch, in place of `batch_size` too.
+        collate_fn: Makes a batch from a list of samples, in place of `default_collate`.
+        batch_transform: `fn(batch)` or `fn(batch, rng)`, run after collation.
+        num_workers: Threads that decode, transform and collate. By default, the usable cores.
+        concurrency: Fetches in flight. By default it is tuned as the loader runs.
+        prefetch: Finished batches to hold ready.
+        memory_limit: The bytes that may be read ahead, as a number or as text.
+        executor: "process" runs transforms in worker processes, which helps pure Python.
+        ordered: False fills batches as samples finish, and gives up determinism and resume.
+        timeout: The seconds that one fetch may take.
+        max_wait: For a stream, the seconds after which a short batch is handed over.
+        on_error: Whether a sample that fails raises, is left out, or is replaced by another.
+        max_error_rate: The share of failures at which "skip" and "replace" give up.
+        rank: This process's rank, or "auto" to ask the process group or the launcher.
+        world_size: The number of ranks. A `rank` that is a number needs it.
+        even: Repeat a few samples where that gives every rank the same number of steps.
+        steps_per_epoch: Cycle the data without end, and cut it into epochs of this many steps.
+        output: Whether batches hold NumPy arrays, or tensors of torch or JAX.
+        device: Where the tensors go. "auto" is this rank's GPU if there is one.
+        numa_node: Keep the workers and the batches on this NUMA node. "auto" chooses one.
+        progress: Show a progress bar for each epoch.
     """
 
     def __init__(
@@ -85,8 +109,7 @@ class DataLoader:
             dataset = as_dataset(dataset)
             dataset._check_usable()
         self._data, self._rank_option = dataset, rank
-        self._awaits_ranks = world_size is None and process_group_ranks() is None
-        self._ranks_seen = detect_ranks() if self._awaits_ranks else None
+        self._late_ranks = LateRanks(world_size)
         self._choose_output = functools.partial(choose_output, output, device)
         rank, world_size = resolve_ranks(
             rank, world_size, sampler if batch_sampler is None else batch_sampler
@@ -107,7 +130,7 @@ class DataLoader:
         if num_workers is None:
             num_workers = min(usable_cores(local_ranks), node.cores_each if node else sys.maxsize)
         workers = max(1, arguments.integer("num_workers", num_workers, minimum=0))
-        self._settings = Settings(
+        settings = Settings(
             workers=workers,
             concurrency=_optional(arguments.integer, "concurrency", concurrency, 1),
             prefetch=arguments.integer("prefetch", prefetch, minimum=1),
@@ -117,7 +140,6 @@ class DataLoader:
             keep_batches_together=batch_sampler is not None,
             on_error=arguments.choice("on_error", on_error, ("raise", "skip", "replace")),
             max_error_rate=arguments.fraction("max_error_rate", max_error_rate),
-            keep_every_step=(even and world_size > 1) or steps_per_epoch is not None,
             collate_fn=_optional(plain_function, "collate_fn", collate_fn),
             batch_transform=_optional(batch_function, "batch_transform", batch_transform),
             max_wait=_optional(arguments.positive, "max_wait", max_wait),
@@ -125,22 +147,14 @@ class DataLoader:
             node=node,
             processes=_processes(executor, workers),
         )
-        self._epochs: Epochs
-        if isinstance(dataset, Stream):
-            self._epochs = StreamEpochs(dataset, planner, self._settings)
-        else:
-            self._epochs = DatasetEpochs(dataset, planner, self._settings)
-        self._planner = planner
-        self._progress = arguments.flag("progress", progress)
+        kind: Any = StreamEpochs if isinstance(dataset, Stream) else DatasetEpochs
+        self._epochs: Epochs = kind(dataset, planner, settings)
         self._cursor = self._epochs.cursor
-        self._failures: deque[SampleError] = deque(maxlen=FAILURES_KEPT)
-        self._buffers = BufferPool(node)
-        self._delivery: Delivery | None = None
-        self._runs: list[Run] = []
-        self._warned_of_break = False
+        progress = arguments.flag("progress", progress)
+        self._iterations = Iterations(self._epochs, planner, settings, progress)
         weakref.finalize(self, self._epochs.release_soon)
-        if self._settings.processes is not None:
-            weakref.finalize(self, self._settings.processes.close)
+        if settings.processes is not None:
+            weakref.finalize(self, settings.processes.close)
 
     @property
     def dataset(self) -> Any:
@@ -172,14 +186,14 @@ class DataLoader:
     @property
     def failures(self) -> list[SampleError]:
         """The latest 100 failures, oldest first."""
-        return list(self._failures)
+        return list(self._iterations.failures)
 
     def stats(self) -> Stats:
         """Where the current or latest iteration's time went."""
-        return summarise(self._delivery.meters if self._delivery else None, self._settings)
+        return self._iterations.stats()
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next iteration this epoch, from its start or from a loaded state within it."""
+        """Make the next iteration `epoch`, from its start or from a loaded state within it."""
         self._cursor.set_epoch(arguments.integer("epoch", epoch, minimum=0))
         self._epochs.choices.take()  # the later call wins
 
@@ -201,7 +215,7 @@ class DataLoader:
         self._require_order("resumed")
         self._follow_ranks()
         place = self._epochs.load(state)
-        self._end_iteration()
+        self._iterations.end()
         self._cursor.load(place)
         self._epochs.choices.take()
 
@@ -220,7 +234,7 @@ class DataLoader:
             index = arguments.position(index, len(self))
         self._follow_changes()
         place, earlier_batches = self._epochs.seek(index)
-        delivery = self._begin_aside(place, earlier_batches + 1, edge.current_loop())
+        delivery = self._iterations.begin_aside(place, earlier_batches + 1, edge.current_loop())
         try:
             for _ in range(earlier_batches):
                 self._one_batch(await delivery.next(), index)
@@ -233,7 +247,7 @@ class DataLoader:
         instead = "`await loader.fetch_batch(loader.step)` or `async for`"
         loop = self._data._loop_for_blocking_call("peek()", instead)
         self._follow_changes()
-        delivery = self._begin_aside(next_batch(self._cursor.place), 1, loop)
+        delivery = self._iterations.begin_aside(next_batch(self._cursor.place), 1, loop)
         try:
             return self._one_batch(delivery.next_blocking(), self.step)
         finally:
@@ -242,17 +256,7 @@ class DataLoader:
     @edge.any_loop
     async def aclose(self) -> None:
         """Stop all work, wait for it to end, and let the dataset close. The loader stays usable."""
-        self._end_iteration()
-        self._epochs.stop_reading_ahead()
-        for run in self._runs:
-            run.stop()
-        for run in self._runs:
-            await run.resources.wait_closed()
-        self._runs = []
-        if self._settings.processes is not None:
-            self._settings.processes.close()
-        self._buffers.clear()
-        await self._epochs.lease.release()
+        await self._iterations.close()
 
     async def __aenter__(self) -> Self:
         try:
@@ -267,80 +271,29 @@ class DataLoader:
 
     @property
     def _has_rank(self) -> bool:
-        return self._rank_option == "auto" or self._planner.dealer.world_size > 1
+        return self._rank_option == "auto" or self._iterations.planner.dealer.world_size > 1
 
     async def _hold(self) -> None:
         await edge.on_asyncio(self._epochs.lease.acquire(edge.current_loop()))
 
     def _require_order(self, verb: str) -> None:
-        if not self._settings.ordered:
+        if not self._iterations.settings.ordered:
             raise ValueError(f"with ordered=False, batches depend on timing and can't be {verb}")
 
-    def _end_iteration(self) -> None:
-        if self._delivery is not None:
-            self._delivery.stop()
-
     def _begin_epoch(self, callers_loop: Loop) -> Delivery:
-        self._end_iteration()
+        self._iterations.end()
         self._follow_changes()
-        trainer = lightning.calling_trainer()
-        if trainer.epoch is None:
-            self._warn_of_break()
-        else:
-            self._cursor.catch_up(trainer.epoch)
-        place = self._cursor.begin()
-        listener: Listener = (ProgressListener if self._progress else EpochListener)(self._epochs)
-        if trainer.reads_ahead:
-            listener = lightning.OneBehind(listener)
-        failures = FailureLog(self._settings.max_error_rate, self._failures, place.position > 0)
-        run = self._begin(place, None, self._settings, callers_loop)
-        self._delivery = Delivery(run, failures, listener)
-        return self._delivery
+        return self._iterations.begin_epoch(callers_loop)
 
     def _follow_changes(self) -> None:
         self._follow_ranks()
         self._epochs.follow_choice()
 
     def _follow_ranks(self) -> None:
-        """Lightning and many scripts start the ranks only after they have made the loader."""
-        if not self._awaits_ranks:
-            return
-        if (found := detect_ranks()) != self._ranks_seen:
-            self._replan(*resolve_ranks(self._rank_option, None, self._planner.sampler))
-            output = self._choose_output(find_local_rank())
-            self._settings = dataclasses.replace(self._settings, output=output)
-        self._ranks_seen, self._awaits_ranks = found, process_group_ranks() is None
-
-    def _replan(self, rank: int, world_size: int) -> None:
-        dealer = dataclasses.replace(self._planner.dealer, rank=rank, world_size=world_size)
-        if dealer != self._planner.dealer:
-            planner = dataclasses.replace(self._planner, dealer=dealer)
-            self._epochs.replan(planner, self._settings)
-            every_step = (dealer.even and world_size > 1) or planner.steps_per_epoch is not None
-            self._settings = dataclasses.replace(self._settings, keep_every_step=every_step)
-            self._planner = planner
-
-    def _warn_of_break(self) -> None:
-        broke_off = not (self._cursor.untouched or self._cursor.place.finished)
-        if broke_off and self._planner.dealer.world_size > 1 and not self._warned_of_break:
-            self._warned_of_break = True
-            warnings.warn(
-                "The last epoch was left unfinished, and this iteration starts the next. Every "
-                "rank must break alike, or their epochs will differ. set_epoch() is explicit.",
-                stacklevel=5,
-            )
-
-    def _begin_aside(self, place: Any, steps: int, callers_loop: Loop) -> Delivery:
-        run = self._begin(
-            place, steps, dataclasses.replace(self._settings, ordered=True), callers_loop
-        )
-        return Delivery(run, FailureLog(1.0, deque(maxlen=1), resumed=False), Listener())
-
-    def _begin(self, place: Any, steps: int | None, settings: Settings, callers_loop: Loop) -> Run:
-        run = self._epochs.start(place, steps, settings, self._buffers, callers_loop)
-        others = [other for other in self._runs if other.resources is not run.resources]
-        self._runs = [*(other for other in others if not other.resources.idle), run]
-        return run
+        if self._late_ranks.changed():
+            ranks = resolve_ranks(self._rank_option, None, self._iterations.planner.sampler)
+            self._iterations.replan(*ranks, self._choose_output(find_local_rank()))
+        self._late_ranks.accept()
 
     def _one_batch(self, batch: Any, index: int) -> Any:
         if batch is END:

@@ -1,16 +1,18 @@
 """Datasets joined end to end."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from aioloader import arguments
 from aioloader.datasets.adapter import as_dataset
-from aioloader.datasets.base import Dataset, Derived, Route
+from aioloader.datasets.base import Dataset, Derived
 from aioloader.datasets.outlines import outline_of
+from aioloader.datasets.routes import Route
 from aioloader.display.outline import Outline
 from aioloader.errors import AioloaderError
+from aioloader.hints import U
 from aioloader.sample import Indices
 from aioloader.sampling.blocks import Layout
 
@@ -95,6 +97,10 @@ def shared_classes(parents: Iterable[Dataset]) -> list[str]:
     return longest
 
 
+@overload
+def concat(datasets: Iterable[Dataset[U]], *, check_classes: bool = True) -> Dataset[U]: ...
+@overload
+def concat(datasets: Iterable[Any], *, check_classes: bool = True) -> Dataset: ...
 def concat(datasets: Iterable[Any], *, check_classes: bool = True) -> Dataset:
     """A view of several datasets, one after another. Each keeps its transforms and its loop.
 

@@ -1,13 +1,14 @@
 """`load` and `load_stream`: one call for any source."""
 
 import inspect
-from typing import Any
+from typing import Any, Unpack
 
 from aioloader import arguments
 from aioloader.datasets.base import Dataset
 from aioloader.formats import detection
 from aioloader.formats.folders import ClassFolder
 from aioloader.formats.layout.wanted import Wanted
+from aioloader.formats.load_options import LoadOptions
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.dataset import FormatDataset, Source
 from aioloader.formats.shared.streaming import FileSource
@@ -22,16 +23,22 @@ def load(
     format: str | None = None,
     split: str | None = None,
     config: str | None = None,
-    **options: Any,
+    **options: Unpack[LoadOptions],
 ) -> Dataset:
     """The dataset for a path, folder, glob, `{000..099}` range, URL or list of them.
 
-    `split` and `config` choose a part of a folder that has several, and `split="all"` joins its
-    splits. `options` go to the format's class. It blocks only where it must look inside a folder
-    or a file to choose the format, which `format` spares it.
+    It blocks only where it must look inside a folder or a file to choose the format.
+
+    Args:
+        source: Where the files are: on disk, on the web, in a bucket or on the Hub.
+        format: A name such as "csv" or "parquet". By default, the files decide.
+        split: The split to give, of a folder that has several. "all" joins them.
+        config: The config to give, of a folder whose README lists several.
+        **options: Those of the format's class, such as `columns`, `cache` or `storage_options`.
     """
     wanted = Wanted.parse(split, config, options.get("layout", "auto"))
-    options |= {k: v for k, v in {"split": split, "config": config}.items() if v is not None}
+    part = {k: v for k, v in {"split": split, "config": config}.items() if v is not None}
+    given: dict[str, Any] = {**options, **part}
     entries = sources.parse(source)
     if format is None and "sequence_length" in options:
         format = "tokens"
@@ -46,12 +53,12 @@ def load(
             "dtype=. If it is something else, pass format="
         )
     if not issubclass(kind, ClassFolder):
-        return kind(entries, **options)
-    if unknown := options.keys() - inspect.signature(kind).parameters.keys():
+        return kind(entries, **given)
+    if unknown := given.keys() - inspect.signature(kind).parameters.keys():
         raise TypeError(f"{kind.__name__} has no option {min(unknown)!r}")
     if len(entries) == 1 and not detection.by_name(entries[0]):
-        return kind(entries[0], **options)
-    return kind._of(entries, **options)
+        return kind(entries[0], **given)
+    return kind._of(entries, **given)
 
 
 def load_stream(
@@ -62,7 +69,7 @@ def load_stream(
     background: bool = False,
     split: str | None = None,
     config: str | None = None,
-    **options: Any,
+    **options: Unpack[LoadOptions],
 ) -> Stream:
     """As `load`, but read in one pass, with no scan first.
 

@@ -3,8 +3,16 @@
 import functools
 import math
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+)
+from typing import Any, Literal, overload
 
 from aioloader import arguments
 from aioloader.datasets.adapter import as_dataset
@@ -12,6 +20,7 @@ from aioloader.datasets.base import Dataset
 from aioloader.datasets.batchable import Batchable
 from aioloader.datasets.frames import is_table
 from aioloader.display.outline import Outline
+from aioloader.hints import Generic, T_co, TakesRng, U
 from aioloader.runtime import edge, loops
 from aioloader.streams.dataset_source import DatasetSource
 from aioloader.streams.direct import Samples
@@ -23,18 +32,24 @@ from aioloader.streams.ordering import Shuffled, Taken
 from aioloader.streams.packing import Packed
 from aioloader.transforms.base import as_transform
 
+_Samples = Iterable[U] | AsyncIterable[U]
 
-class Stream(Batchable):
+
+class Stream(Batchable, Generic[T_co]):
     """Samples in sequence, from an iterable, an async iterable, or a function that makes one.
 
     A function may take `epoch`. One that takes `rank` and `world_size` splits itself among ranks.
     `sharded` says whether any other source does, and several ranks need it for torch's iterables.
     Coroutines run on the caller's event loop or, with `background=True`, on aioloader's. Methods
-    give a new stream and leave this one alone.
+    give a new stream and leave this one alone. In `Stream[T]`, `T` is the type of a sample.
     """
 
     def __init__(
-        self, source: Any, background: bool = False, *, sharded: bool | None = None
+        self,
+        source: _Samples[T_co] | Callable[..., _Samples[T_co]] | Node,
+        background: bool = False,
+        *,
+        sharded: bool | None = None,
     ) -> None:
         self._background = arguments.flag("background", background)
         sharded = None if sharded is None else arguments.flag("sharded", sharded)
@@ -51,33 +66,45 @@ class Stream(Batchable):
             outline = Outline(type(self).__name__)
         return outline.html("stream")
 
-    def map(self, function: Callable[..., Any]) -> "Stream":
-        """An async function is run concurrently, and a plain one on the workers. Order is kept.
+    @overload
+    def map(self, function: Callable[[T_co], Awaitable[U]]) -> "Stream[U]": ...
+    @overload
+    def map(self, function: TakesRng[T_co, Awaitable[U]]) -> "Stream[U]": ...
+    @overload
+    def map(self, function: Callable[[T_co], U]) -> "Stream[U]": ...
+    @overload
+    def map(self, function: TakesRng[T_co, U]) -> "Stream[U]": ...
+    def map(self, function: Callable[..., Any]) -> "Stream[Any]":
+        """`function` of each sample, in order: concurrently if it is async, else on the workers.
 
         A function with a parameter named `rng` is handed the sample's `numpy.random.Generator`.
         """
         function = arguments.function("map's function", function)
         return self._then(Mapped(self._node, function, background=self._background))
 
-    def filter(self, function: Callable[..., Any]) -> "Stream":
+    def filter(self, function: Callable[..., Any]) -> "Stream[T_co]":
         """The samples for which `function` is true. It is run as `map` would run it."""
         function = arguments.function("filter's function", function)
         return self._then(Mapped(self._node, function, filters=True, background=self._background))
 
-    def transform(self, transform: Callable[..., Any]) -> "Stream":
-        """As a dataset's. Unless a later step looks at the values, the loader's stages fuse it."""
+    @overload
+    def transform(self, transform: Callable[[T_co], U]) -> "Stream[U]": ...
+    @overload
+    def transform(self, transform: TakesRng[T_co, U]) -> "Stream[U]": ...
+    def transform(self, transform: Callable[..., Any]) -> "Stream[Any]":
+        """As `Dataset.transform`. It is fused in the loader unless a later step needs values."""
         return self._then(Transformed(self._node, as_transform(transform)._steps()))
 
-    def shuffle(self, window: int, seed: int = 0) -> "Stream":
-        """Each run of `window` samples in a random order, which is new in each epoch."""
+    def shuffle(self, window: int, seed: int = 0) -> "Stream[T_co]":
+        """Each run of `window` samples in a random order, which `seed` and the epoch decide."""
         window = arguments.integer("window", window, minimum=1)
         return self._then(Shuffled(self._node, window, arguments.integer("seed", seed)))
 
-    def take(self, n: int) -> "Stream":
+    def take(self, n: int) -> "Stream[T_co]":
         """The first `n` samples. Several ranks each take their equal part of that."""
         return self._then(Taken(self._node, arguments.integer("n", n, minimum=0)))
 
-    def pack(self, length: int, eos: int | None = None) -> "Stream":
+    def pack(self, length: int, eos: int | None = None) -> "Stream[dict[str, Any]]":
         """Join documents of tokens, each followed by `eos`, and cut them into rows of `length`.
 
         Rows have `input_ids`, `position_ids` and `segment_ids`. The last is padded, in segment 0.
@@ -98,10 +125,10 @@ class Stream(Batchable):
             else dict(zip(mixed.names, shares, strict=True))
         )
 
-    def __aiter__(self) -> AsyncIterator[Any]:
+    def __aiter__(self) -> AsyncIterator[T_co]:
         return self._samples()
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[T_co]:
         return self._samples()
 
     def _samples(self) -> Samples:

@@ -1,0 +1,48 @@
+"""The options of `load` and `load_stream`, for type checkers."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from numpy.typing import DTypeLike
+
+from aioloader.storage.cache import DiskCache
+
+
+class LoadOptions(TypedDict, total=False):
+    """Each is taken by some format. One that the source's format lacks is an error at run time."""
+
+    allow_empty: bool
+    array: bool | None
+    block_memory: int | str
+    cache: DiskCache | None
+    classes: Iterable[str] | None
+    columns: Sequence[str] | None
+    decimal: Literal[".", ","] | None
+    delimiter: str | None
+    dtype: DTypeLike | None
+    encoding: str
+    features: Sequence[str] | None
+    field: str | Sequence[str] | None
+    floats: Sequence[str]
+    footer: bool | None
+    header: Literal["auto"] | bool | int | Sequence[str] | None
+    image_mode: str | None
+    images: Sequence[str]
+    label: str | None
+    layout: Literal["auto", "v1"]
+    max_depth: int
+    max_record_bytes: int | str
+    metadata: bool | Mapping[str, Any]
+    missing: Sequence[str]
+    names: Sequence[str] | None
+    offset: int | None
+    quotechar: str | None
+    raw: bool
+    rename: Mapping[str, str] | None
+    root: str | os.PathLike[str] | None
+    scalars: Sequence[str]
+    sequence_length: int
+    skip_meta: bool
+    storage_options: Mapping[str, Any] | None
+    types: Mapping[str, type] | type | None
