@@ -19,6 +19,7 @@ from .formats.arrays import NpyDataset as NpyDataset
 from .formats.arrays import TokenDataset as TokenDataset
 from .formats.audio_folder import AudioFolder as AudioFolder
 from .formats.csv.dataset import CsvDataset as CsvDataset
+from .formats.custom import register_format as register_format
 from .formats.hdf5 import Hdf5Dataset as Hdf5Dataset
 from .formats.image_folder import ImageFolder as ImageFolder
 from .formats.json import JsonDataset as JsonDataset

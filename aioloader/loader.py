@@ -253,7 +253,7 @@ class DataLoader:
         finally:
             delivery.stop()
 
-    @edge.any_loop
+    @edge.shielded
     async def aclose(self) -> None:
         """Stop all work, wait for it to end, and let the dataset close. The loader stays usable."""
         await self._iterations.close()

@@ -62,7 +62,6 @@ def interface():
     yield from describe("al", al, public)
     loader = al.DataLoader(al.as_dataset([0]).cache(1000))
     returned = {
-        "stats()": loader.stats(),
         "stats().stages[name]": loader.stats().stages["fetch"],
         "cache_stats()": loader.dataset.cache_stats(),
         "builder()": al.ImageAugmentation.builder(),
