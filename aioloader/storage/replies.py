@@ -49,9 +49,13 @@ class _Reply:
         return self._response.headers.getall(name, ())
 
     async def chunk(self) -> bytes:
+        content = self._response.content
         try:
-            return await self._response.content.readany()
+            return await content.readany()
         except ERRORS as error:
+            # Once the connection has dropped, aiohttp's public reads withhold what had arrived.
+            if arrived := content._read_nowait(-1):
+                return arrived
             raise failure_of(error, self._options) from None
 
     def close(self) -> None:

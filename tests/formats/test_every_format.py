@@ -291,8 +291,7 @@ def test_a_shard_whose_connection_drops_gives_each_sample_once(serve):
     files = shards("tar", [100], pad=20_000)
     server = serve(files, lambda asked: asked.file(cut=0.4 if asked.attempt == 2 else None))
     assert numbers(al.load_stream(server.urls)) == list(range(100))
-    # What had arrived but was unread when the connection dropped may be asked for again.
-    assert server.sent < 1.25 * len(files["part-00.tar"])
+    assert server.sent == len(files["part-00.tar"])
 
 
 @every_format
