@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from aioloader import arguments
 from aioloader.errors import StorageError, printable
-from aioloader.runtime import loops
+from aioloader.runtime import edge, loops
 from aioloader.runtime.threads import shared_pool
 from aioloader.storage import archives, locations, receipts
 from aioloader.storage.local import translated
@@ -27,6 +27,7 @@ from aioloader.storage.router import Storage
 _MARK_VERSION = 1
 
 
+@edge.any_loop
 async def download(
     url: str | os.PathLike[str],
     dest: str | os.PathLike[str] | None = None,

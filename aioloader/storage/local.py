@@ -114,11 +114,20 @@ class LocalStore:
     async def chunks(
         self, location: str, start: int = 0, version: str | None = None
     ) -> AsyncGenerator[bytes, None]:
-        # Not through aiofiles, whose threads would hold up the exit if a network mount hung.
+        import aiofiles
+
         version = version or (await self.stat(location)).version
-        while chunk := await self.read(location, start, start + _CHUNK_BYTES, version):
-            start += len(chunk)
-            yield chunk
+        with translated("read", location):
+            # The loop's own executor would hold up the exit if a network mount hung.
+            async with aiofiles.open(location, "rb", buffering=0, executor=shared_pool) as file:
+                await file.seek(start)
+                while True:
+                    chunk = await file.read(_CHUNK_BYTES)
+                    if (await self.stat(location)).version != version:
+                        raise ChangedError.at(location)
+                    if not chunk:
+                        return
+                    yield chunk
 
 
 def info_from(status: os.stat_result) -> Info:

@@ -98,7 +98,8 @@ class PartialFile:
             if start and (info[:2] != known[:2] or not chunk or self.encoded):
                 raise ChangedError.at(self._location)
             await shared_pool.run(self._begin, start, info)
-            file = await stack.enter_async_context(aiofiles.open(self.path, "ab"))
+            opening = aiofiles.open(self.path, "ab", executor=shared_pool)
+            file = await stack.enter_async_context(opening)
             units = {"unit": "B", "unit_scale": True, "unit_divisor": 1024}
             bar = stack.enter_context(
                 tqdm(desc=title, total=info.size, initial=start, disable=title is None, **units)  # type: ignore[call-overload]
