@@ -20,7 +20,7 @@ class CachedStore(RemoteStore):
     def __init__(self, options: Options, cache: DiskCache) -> None:
         super().__init__(options)
         self._cache = cache
-        self._endpoints = " ".join(options.endpoints())
+        self._servers: dict[str, str] = {}
         self._opened = False
 
     async def close(self) -> None:
@@ -81,8 +81,9 @@ class CachedStore(RemoteStore):
         return not self._cache.validate if version is None else version == kept.info.version
 
     def _key(self, request: Request) -> str:
-        in_bucket = locations.split(request.location).scheme in locations.CLOUD_SCHEMES
-        server = self._endpoints if in_bucket else ""
+        scheme = locations.split(request.location).scheme
+        if (server := self._servers.get(scheme)) is None:
+            server = self._servers[scheme] = self._options.servers_of(request.location)
         return f"{server}\n{request.start}\n{request.stop}\n{request.location}"
 
     async def _kept(self, request: Request) -> Content | None:

@@ -45,7 +45,8 @@ async def download(
     """
     location = locations.normalise(url)
     if locations.is_remote(location):
-        locations.check_remote(location)
+        if not locations.is_fsspec(location):
+            locations.check_remote(location)
     elif not os.path.lexists(location):  # noqa: ASYNC240
         locations.check_remote(os.fsdecode(url))  # most likely a mistyped URL
     if sha256 is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", str(sha256).strip()):

@@ -12,6 +12,8 @@ WEB_SCHEMES = ("http", "https")
 CLOUD_SCHEMES = ("s3", "gs", "az")
 HUB_SCHEME = "hf"
 _SCHEMES = (*WEB_SCHEMES, *CLOUD_SCHEMES, HUB_SCHEME)
+URL_RULE = f"a URL starts with one of {', '.join(f'{name}://' for name in _SCHEMES)}, and a host"
+_CHAIN = "::"
 
 # Two letters at least, or a Windows drive would pass for a scheme.
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
@@ -25,9 +27,13 @@ class Parts(NamedTuple):
     scheme: str
     """In lower case, and empty for a local path."""
     authority: str
+    """In a URL of fsspec's, only with a user or a port. Otherwise a host is part of the path."""
     path: str
     query: str
-    """With its question mark. Only web addresses have one: in an object's key, `?` is a letter."""
+    """What follows the path: a web address's `?query`, or the `::archive` of a chained URL.
+
+    Anywhere else, `?` is a letter.
+    """
 
     @property
     def plain_path(self) -> str:
@@ -36,6 +42,8 @@ class Parts(NamedTuple):
 
     @property
     def origin(self) -> str:
+        if self.scheme and self.scheme not in _SCHEMES and not self.authority:
+            return f"{self.scheme}:/"  # the path brings the second slash
         return f"{self.scheme}://{self.authority}" if self.scheme else ""
 
 
@@ -47,12 +55,28 @@ def split(location: str) -> Parts:
     scheme, authority, path = match.groups()
     if (scheme := scheme.lower()) in (*CLOUD_SCHEMES, HUB_SCHEME):
         return Parts(scheme, authority, path, "")
+    if scheme not in WEB_SCHEMES:
+        first, mark, rest = (authority + path).partition(_CHAIN)
+        start = first.partition("/")[0]
+        if ":" in start or ("@" in start and start != first and not mark):
+            return Parts(scheme, authority, path, "")
+        return Parts(scheme, "", f"/{first}", mark + rest)
     path, mark, query = path.partition("#")[0].partition("?")
     return Parts(scheme, authority, path, mark + query)
 
 
 def is_remote(location: str) -> bool:
     return _URL.match(location) is not None
+
+
+def is_fsspec(location: str) -> bool:
+    """Whether it is a URL with a scheme that we don't serve ourselves."""
+    return split(location).scheme not in ("", *_SCHEMES)
+
+
+def links(location: str) -> list[str]:
+    """The locations in a chained URL, such as `zip://member::archive`. Any other is one link."""
+    return location.split(_CHAIN) if split(location).query.startswith(_CHAIN) else [location]
 
 
 def normalise(source: Any) -> str:
@@ -65,7 +89,8 @@ def normalise(source: Any) -> str:
 
         text = url2pathname(urlsplit(text).path)
     elif is_remote(text.strip()):
-        return text.strip()
+        *inner, last = links(text.strip())
+        return _CHAIN.join([*inner, normalise(last) if inner and last else last])
     return os.path.abspath(os.path.expanduser(text))
 
 
@@ -76,12 +101,19 @@ def join(folder: str, relative: str) -> str:
         return os.path.join(folder, relative)
     if parts.scheme in WEB_SCHEMES:
         relative = quote(relative, errors="surrogateescape")
+    elif _CHAIN in relative and is_fsspec(folder):  # or a name could lead to any file or host
+        raise StorageError(
+            f"can't read {shown_as_url(relative)!r} in {shown(folder)}: fsspec takes {_CHAIN} "
+            "for the start of another URL"
+        )
     return f"{parts.origin}{parts.path.rstrip('/')}/{relative}{parts.query}"
 
 
 def folder_of(location: str) -> str:
     """Without a query, which was signed for the file alone."""
     parts = split(location)
+    if is_fsspec(location):
+        return parts.origin + (parts.path.rpartition("/")[0] or "/") + parts.query
     return (
         parts.origin + parts.path.rpartition("/")[0] if parts.scheme else os.path.dirname(location)
     )
@@ -100,6 +132,8 @@ def shown(location: str) -> str:
     """Without the user, the password, the query and `;name=value`, where secrets live."""
     if not (scheme := split(location).scheme):
         return location
+    if len(chain := links(location)) > 1:
+        return _CHAIN.join(map(shown, chain))
     parts = split(location if scheme == HUB_SCHEME else without_user(location))
     return _PARAMETERS.sub(r"\1...", f"{parts.origin}{parts.path}{'?...' if parts.query else ''}")
 
@@ -119,9 +153,9 @@ def scrubbed(text: str) -> str:
 
 
 def check_remote(location: str) -> Parts:
+    """Refuses all but the URLs that we serve ourselves, which a list from elsewhere may hold."""
     parts = split(location)
     if parts.scheme in _SCHEMES and parts.authority:
         return parts
     name = shown_as_url(location)
-    starts = ", ".join(f"{scheme}://" for scheme in _SCHEMES)
-    raise StorageError(f"can't read {name[:200]!r}: a URL starts with one of {starts}, and a host")
+    raise StorageError(f"can't read {name[:200]!r}: {URL_RULE}")

@@ -1,4 +1,4 @@
-"""`storage_options`: the keys that aioloader reads, and the rest, which are obstore's."""
+"""`storage_options`: the keys that aioloader reads, and the rest, for obstore or fsspec."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from aioloader import arguments
+from aioloader.storage import locations
 
 DEFAULT_MAX_BYTES = 128 * 1024 * 1024
 DEFAULT_RETRIES = 10
@@ -58,6 +59,13 @@ class Options:
             if (value := given.pop(key, None)) is not None
         }
         return cls(**ours, cloud=given)
+
+    def servers_of(self, location: str) -> str:
+        """What, besides its URL, says which file a location is. It may be secret: store a hash."""
+        if locations.is_fsspec(location):
+            return repr(sorted(self.cloud.items()))  # any of them may name the server
+        in_bucket = locations.split(location).scheme in locations.CLOUD_SCHEMES
+        return " ".join(self.endpoints()) if in_bucket else ""
 
     def endpoints(self) -> list[str]:
         """The servers and accounts that these options or the environment put buckets on."""

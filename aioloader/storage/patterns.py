@@ -37,7 +37,7 @@ async def split_pattern(store: Store, location: str) -> tuple[str, str]:
         spans_folders = "{" in name and _PATTERN.search("/".join(names[count:]))
         if not (_PATTERN.search(name) or spans_folders):
             continue
-        if not await _exists(store, parts.origin + "/".join(names[: count + 1])):
+        if not await _exists(store, parts.origin + "/".join(names[: count + 1]) + parts.query):
             folder, pattern = "/".join(names[:count]) or "/", "/".join(names[count:])
             return parts.origin + folder + parts.query, pattern
     return location, ""
@@ -54,7 +54,8 @@ async def find(
     """
     found: dict[str, str | None] = {}
     listings: dict[tuple[str, int | None], list[str]] = {}
-    where = locations.shown(folder).removesuffix("?...").rstrip("/") + "/" + pattern
+    first, *archive = locations.links(locations.shown(folder).removesuffix("?..."))
+    where = "::".join([first.removesuffix("/") + "/" + pattern, *archive])
     escaped = locations.split(folder).scheme in locations.WEB_SCHEMES
     plain = _unescaped if escaped else str
     for name in await shared_pool.run(_expand_braces, pattern, where):

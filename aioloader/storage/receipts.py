@@ -40,8 +40,7 @@ class Receipt(NamedTuple):
 
     @classmethod
     def of(cls, location: str, options: Options) -> "Receipt":
-        in_bucket = locations.split(location).scheme in locations.CLOUD_SCHEMES
-        server = " ".join(options.endpoints()) if in_bucket else ""
+        server = options.servers_of(location)
         unsigned = without_secrets(location) if locations.is_remote(location) else location
         return cls(digest(server + location), digest(server + unsigned))
 

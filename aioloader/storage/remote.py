@@ -1,4 +1,4 @@
-"""Web servers and object stores as a `Store`."""
+"""Web servers, object stores and fsspec's file systems as a `Store`."""
 
 import asyncio
 import contextlib
@@ -26,6 +26,7 @@ from aioloader.storage.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from aioloader.storage.cloud import Cloud
+    from aioloader.storage.file_systems import FileSystems
     from aioloader.storage.hub import Hub
     from aioloader.storage.web import Web
 
@@ -61,7 +62,9 @@ class RemoteStore:
     async def list(
         self, folder: str, depth: int | None = None, folders: bool = False
     ) -> AsyncGenerator[list[str], None]:
-        if (scheme := locations.check_remote(folder).scheme) in locations.WEB_SCHEMES:
+        if locations.is_fsspec(folder):
+            pages = (await self._transport(_load_fsspec)).list(folder, depth, folders)
+        elif (scheme := locations.check_remote(folder).scheme) in locations.WEB_SCHEMES:
             pages = list_web_folder(folder, depth, folders, self._read_index_page)
         elif scheme == locations.HUB_SCHEME:
             hub = await self._transport(_load_hub)
@@ -80,15 +83,20 @@ class RemoteStore:
 
     async def upload(self, location: str, path: Path) -> None:
         try:
-            await (await self._transport(_load_cloud)).upload(location, path)
+            await (await self._writer(location)).upload(location, path)
         except Failure as failure:
             raise failure.for_user("write", location) from None
 
     async def remove(self, location: str) -> None:
         try:
-            await (await self._transport(_load_cloud)).remove(location)
+            await (await self._writer(location)).remove(location)
         except Failure as failure:
             raise failure.for_user("remove", location) from None
+
+    async def _writer(self, location: str) -> "Cloud | FileSystems":
+        if locations.is_fsspec(location):
+            return await self._transport(_load_fsspec)
+        return await self._transport(_load_cloud)
 
     async def _read_index_page(self, location: str) -> bytes:
         return (await RemoteStore.fetch(self, Request(location))).data  # never from a cache
@@ -161,9 +169,11 @@ class RemoteStore:
         return await _read_copy(copy, request)
 
     async def _link(self, location: str) -> Link:
-        scheme, authority, _, _ = locations.check_remote(location)
+        scheme, authority, _, _ = locations.split(location)
         load: Callable[[], Callable[[Options], Transport]] = _load_web
-        if scheme not in locations.WEB_SCHEMES:
+        if locations.is_fsspec(location):
+            load = _load_fsspec
+        elif locations.check_remote(location).scheme not in locations.WEB_SCHEMES:
             load = _load_hub if scheme == locations.HUB_SCHEME else _load_cloud
         transport = self._transports.get(load) or await self._transport(load)
         host = self._hosts[f"{scheme}://{authority.rpartition('@')[2].lower()}"]
@@ -194,6 +204,12 @@ def _load_cloud() -> "type[Cloud]":
     from aioloader.storage.cloud import Cloud
 
     return Cloud
+
+
+def _load_fsspec() -> "type[FileSystems]":
+    from aioloader.storage.file_systems import FileSystems
+
+    return FileSystems
 
 
 async def _read_copy(copy: Copy, request: Request) -> Content:

@@ -24,6 +24,8 @@ def without_secrets(url: str) -> str:
 
     All else stays as it was written, since the rest of a query often says which file is meant.
     """
+    if len(chain := locations.links(url)) > 1:
+        return "::".join(without_secrets(u) if locations.is_remote(u) else u for u in chain)
     scheme = locations.split(url).scheme
     if scheme in (*locations.CLOUD_SCHEMES, locations.HUB_SCHEME):
         return url

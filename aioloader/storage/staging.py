@@ -12,7 +12,8 @@ from aioloader.storage.router import Storage
 
 
 def check_writable(location: str) -> None:
-    if locations.split(location).scheme not in ("", *locations.CLOUD_SCHEMES):
+    read_only = (*locations.WEB_SCHEMES, locations.HUB_SCHEME)
+    if locations.split(location).scheme in read_only or len(locations.links(location)) > 1:
         raise ValueError(
             f"can't write to {locations.shown(location)}: give a path, or a bucket's URL"
         )

@@ -334,3 +334,9 @@ async def test_a_bad_archive_is_refused_and_writes_nowhere(serve, tmp_path, name
         await al.download(url, tmp_path / "out", extract=True)
     assert url in str(caught.value)
     assert not list(tmp_path.iterdir())
+
+
+def test_download_works_under_trio(serve, tmp_path):
+    trio = pytest.importorskip("trio", reason="trio is not installed")
+    [url] = serve({"a.bin": b"abc"}).urls
+    assert trio.run(al.download, url, tmp_path / "a.bin").read_bytes() == b"abc"
