@@ -66,6 +66,7 @@ def shielded(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Corouti
 async def run_to_the_end_on(loop: Loop, coroutine: Coroutine[Any, Any, T]) -> T:
     """Await a coroutine on another loop. A cancellation waits until it has cleaned up."""
     home, ended = current_loop(), anyio.Event()
+    call_back = loops.call_soon if loops.running_loop() else call_on_callers_thread
     tasks: list[asyncio.Task[T]] = []
 
     def start() -> None:
@@ -74,7 +75,7 @@ async def run_to_the_end_on(loop: Loop, coroutine: Coroutine[Any, Any, T]) -> T:
 
     def report(task: "asyncio.Task[T]") -> None:
         _ = task.cancelled() or task.exception()  # or asyncio would log it after a cancellation
-        call_on_callers_thread(home, ended.set)
+        call_back(home, ended.set)
 
     loop.call_soon_threadsafe(start)
     try:

@@ -8,10 +8,12 @@ import threading
 import time
 import weakref
 
+import anyio
 import numpy as np
 import pytest
 
 import aioloader as al
+from tests.loops import all_tasks, on_every_loop, running_loop
 from tests.support import (
     Numbers,
     aepoch,
@@ -162,6 +164,7 @@ async def test_unordered_and_with_max_wait_a_slow_transform_holds_up_no_other_sa
     assert (await anext(batches)).tolist() == [0]
 
 
+@on_every_loop
 async def test_a_datasets_cap_holds_across_the_branches_of_a_mix():
     numbers = Numbers(60, jitter=0.002)
     numbers.max_concurrency = 2
@@ -170,6 +173,7 @@ async def test_a_datasets_cap_holds_across_the_branches_of_a_mix():
     assert numbers.most_in_flight == 2
 
 
+@on_every_loop
 async def test_break_frees_what_was_read_ahead_without_the_collector():
     alive = weakref.WeakValueDictionary()
 
@@ -187,6 +191,7 @@ async def test_break_frees_what_was_read_ahead_without_the_collector():
         gc.enable()
 
 
+@on_every_loop
 async def test_unordered_batches_pass_a_stuck_sample():
     stream = al.Stream(range(9)).map(Numbers(9, stuck=[0]).get)
     batches = aiter(stream.batch(4, ordered=False))
@@ -195,22 +200,28 @@ async def test_unordered_batches_pass_a_stuck_sample():
     assert sorted(flat(await aepoch(jittery) + await aepoch(jittery))) == list(range(100))
 
 
+async def silent():
+    yield await anyio.sleep_forever()
+
+
+@on_every_loop
 async def test_timeout_fails_a_stuck_map_alone_and_a_stuck_source_for_good():
     stream = al.Stream(range(4)).map(Numbers(4, stuck=[1]).get)
     assert await aepoch(stream.batch(4, timeout=0.1, on_error="skip")) == [[0, 2, 3]]
     release = threading.Event()
-    for source in (from_queue(asyncio.Queue()), iter(release.wait, True)):
+    for source in (silent(), iter(release.wait, True)):
         with pytest.raises(al.SampleError, match=r"timeout of 0\.1 s"):
             await aepoch(al.Stream(source).batch(1, timeout=0.1, on_error="skip"))
     release.set()
 
 
 @pytest.mark.parametrize("background", [False, True])
+@on_every_loop
 async def test_coroutines_run_on_the_callers_loop_unless_the_stream_says_background(background):
     loops = set()
 
     async def note(value):
-        loops.add(asyncio.get_running_loop())
+        loops.add(running_loop())
         return value
 
     async def source():
@@ -218,7 +229,7 @@ async def test_coroutines_run_on_the_callers_loop_unless_the_stream_says_backgro
 
     noted = al.Stream(lambda: source(), background=background).map(note)
     await aepoch(al.mix([noted, al.Stream([2])]).batch(1))
-    assert (len(loops), asyncio.get_running_loop() in loops) == (1, not background)
+    assert (len(loops), running_loop() in loops) == (1, not background)
     for stream in (noted, al.Stream(lambda: source(), background=background)):
         if background:
             assert epoch(stream.batch(1)) == [[1]]
@@ -268,6 +279,7 @@ async def test_large_samples_stay_under_the_memory_limit_when_the_consumer_stops
     assert await settled(lambda: len(made)) <= 2 + 20
 
 
+@on_every_loop
 async def test_a_stopped_consumer_stops_an_endless_source_of_small_samples():
     source = itertools.count()
     batches = aiter(al.Stream(source).map(abs).batch(4))
@@ -276,6 +288,7 @@ async def test_a_stopped_consumer_stops_an_endless_source_of_small_samples():
     assert next(source) < 500
 
 
+@on_every_loop
 async def test_break_cancels_maps_and_closes_sources_and_leaves_no_thread_or_task():
     closed = []
 
@@ -293,7 +306,7 @@ async def test_break_cancels_maps_and_closes_sources_and_leaves_no_thread_or_tas
             closed.append("async")
 
     gc.collect()
-    waiting, tasks = Numbers(10**9, stuck=range(20, 10**9)), len(asyncio.all_tasks())
+    waiting, tasks = Numbers(10**9, stuck=range(20, 10**9)), len(all_tasks())
     stream = al.mix([al.Stream(numbers).map(abs), al.Stream(numbers_async).map(waiting.get)])
     for rounds in range(1, 31):
         async for _ in (
@@ -303,11 +316,12 @@ async def test_break_cancels_maps_and_closes_sources_and_leaves_no_thread_or_tas
     async for _ in stream:
         break
     await eventually(lambda: not (epoch_threads() or waiting.in_flight))
-    await eventually(lambda: len(asyncio.all_tasks()) == tasks)
+    await eventually(lambda: len(all_tasks()) == tasks)
     assert closed.count("plain") >= 30 <= closed.count("async")
     assert waiting.cancelled
 
 
+@on_every_loop
 async def test_aclose_waits_for_what_went_on_between_epochs_and_closes_datasets():
     class Closing(Numbers):
         closes = 0
