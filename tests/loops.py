@@ -24,15 +24,18 @@ _found = []
 """A list of calls for each detector that is on."""
 
 
-def _note(call):
-    if _found and threading.current_thread().name == "aioloader-background":
-        frames = traceback.StackSummary.extract(traceback.walk_stack(None), lookup_lines=False)
-        if not any("importlib" in frame.filename for frame in frames):  # an import happens once
-            places = [f"{frame.filename}:{frame.lineno}" for frame in frames[:6]]
-            _found[-1].append(f"{call} at {' < '.join(places)}")
+def _note(call, arguments):
+    if not _found or threading.current_thread().name != "aioloader-background":
+        return
+    if call == "open" and str(arguments[0]).startswith(("/proc/", "/sys/")):  # no disk is asked
+        return
+    stack = traceback.walk_stack(sys._getframe(2))
+    places = [f"{frame.f_code.co_filename}:{line}" for frame, line in stack]
+    if not any("importlib" in place for place in places):  # an import happens once
+        _found[-1].append(f"{call} at {' < '.join(places[:8])}")
 
 
-sys.addaudithook(lambda event, _: _note(event) if event in _BLOCKING_EVENTS else None)
+sys.addaudithook(lambda event, given: _note(event, given) if event in _BLOCKING_EVENTS else None)
 
 
 def _noting(module, name):
@@ -40,7 +43,7 @@ def _noting(module, name):
     function = getattr(module, name)
 
     def noted(*args, **options):
-        _note(f"{module.__name__}.{name}")
+        _note(f"{module.__name__}.{name}", args)
         return function(*args, **options)
 
     return mock.patch.object(module, name, noted)

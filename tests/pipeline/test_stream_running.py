@@ -312,6 +312,7 @@ async def test_break_cancels_maps_and_closes_sources_and_leaves_no_thread_or_tas
         async for _ in (
             stream.batch(4) if rounds % 2 else stream.take(4).batch(4, steps_per_epoch=1)
         ):
+            await eventually(lambda: 20 in waiting.asked)
             break
     async for _ in stream:
         break

@@ -24,10 +24,13 @@ def test_only_arithmetic_on_arrays_is_left_to_collate(make, expected):
     assert fallbacks(al.as_dataset([make(3)] * 4).transform(al.Add(1))) == expected
 
 
-@pytest.mark.parametrize(("shape", "expected"), [((8, 2), 0), ((8,), 8)])
-def test_an_array_is_gathered_whole_unless_its_steps_need_each_sample(shape, expected):
-    found = fallbacks(al.as_dataset(np.ones(shape)).transform(al.Add(1)))
-    assert (found.get("whole batches", 0), bool(found)) == (expected, bool(expected))
+def test_rows_are_gathered_whole_unless_one_of_them_fails(put):
+    assert fallbacks(al.as_dataset(np.ones((8, 2))).transform(al.Add(1))) == {}
+    lines = [b'{"n": 1}'] * 8
+    assert fallbacks(al.load(put("good.jsonl", b"\n".join(lines)))) == {}
+    lines[5] = b'{"n": '
+    broken = al.load(put("broken.jsonl", b"\n".join(lines)))
+    assert fallbacks(broken, on_error="skip") == {"whole batches": 4}
 
 
 @pytest.mark.parametrize("works", [False, True])
