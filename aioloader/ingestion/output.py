@@ -3,6 +3,7 @@
 A shard is done once its ledger exists, so the ledger is published last.
 """
 
+import asyncio
 import contextlib
 import json
 import re
@@ -83,16 +84,22 @@ class Output:
         import filelock
 
         lock = filelock.FileLock(self.local / ".lock", blocking=False, thread_local=False)
-        with translated("write to", self._folder):
-            await shared_pool.run(lambda: Path(self._folder).mkdir(parents=True, exist_ok=True))
-            try:
-                lock.acquire()
-            except filelock.Timeout:
-                raise StorageError(f"another run is writing to {self._name}") from None
+
+        def acquire() -> None:
+            with translated("write to", self._folder):
+                Path(self._folder).mkdir(parents=True, exist_ok=True)
+                try:
+                    lock.acquire()
+                except filelock.Timeout:
+                    raise StorageError(f"another run is writing to {self._name}") from None
+
+        acquiring = asyncio.ensure_future(shared_pool.run(acquire))
         try:
+            await asyncio.shield(acquiring)
             yield
         finally:
-            lock.release()
+            await asyncio.gather(acquiring, return_exceptions=True)  # the release must come last
+            await asyncio.shield(shared_pool.run(lock.release))
 
     async def sweep(self) -> None:
         if self.local is not None:

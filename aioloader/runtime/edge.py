@@ -59,6 +59,7 @@ def shielded(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Corouti
     async def call(*args: P.args, **options: P.kwargs) -> T:
         with anyio.CancelScope(shield=True):
             return await on_asyncio(method(*args, **options))
+        raise AssertionError("nothing cancels that scope")
 
     return call
 

@@ -165,7 +165,7 @@ def test_when_trio_ends_datasets_close_in_full_and_no_thread_is_left(loop, keep_
 
 
 @on_every_loop
-async def test_leaving_a_dataset_in_a_cancelled_scope_still_closes_it():
+async def test_leaving_a_dataset_or_a_loader_in_a_cancelled_scope_still_closes():
     class Closes(Numbers):
         closes = 0
 
@@ -174,7 +174,7 @@ async def test_leaving_a_dataset_in_a_cancelled_scope_still_closes_it():
             self.closes += 1
 
     dataset = Closes(4)
-    for block in (dataset, dataset[1:]):
+    for block in (dataset, dataset[1:], dataset.batch(2)):
         closes = dataset.closes
         with anyio.CancelScope() as scope:
             async with block:

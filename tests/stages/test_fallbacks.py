@@ -26,10 +26,9 @@ def test_only_arithmetic_on_arrays_is_left_to_collate(make, expected):
 
 def test_rows_are_gathered_whole_unless_one_of_them_fails(put):
     assert fallbacks(al.as_dataset(np.ones((8, 2))).transform(al.Add(1))) == {}
-    lines = [b'{"n": 1}'] * 8
-    assert fallbacks(al.load(put("good.jsonl", b"\n".join(lines)))) == {}
-    lines[5] = b'{"n": '
-    broken = al.load(put("broken.jsonl", b"\n".join(lines)))
+    good = al.load(put("good.csv", "n\n1\n2\n3\n4\n5\n6\n7\n8\n"))
+    assert fallbacks(good) == {}
+    broken = al.load(put("broken.csv", "n\n1\n2\n3\n4\n5\nx\n7\n8\n"), types={"n": int})
     assert fallbacks(broken, on_error="skip") == {"whole batches": 4}
 
 
