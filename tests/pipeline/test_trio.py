@@ -161,6 +161,7 @@ def test_when_trio_ends_datasets_close_in_full_and_no_thread_is_left(loop, keep_
         assert run_on(loop, main) == [0, 1]
         assert dataset.closes == runs
         assert "aioloader-bridge" not in [thread.name for thread in threading.enumerate()]
+    kept.clear()
     run_on("asyncio", eventually, lambda: not epoch_threads())
 
 
