@@ -151,6 +151,7 @@ class Finisher:
             return
         for item in items:
             item.measure()
+            item.encoded = False  # or it would go back to decode, and the queues form a circle
             if item.size < item.peak and stage == "transform":
                 item.size = max(item.size, min(item.peak, bytes_behind_views(item.value)))
         self.meters.stages[stage].add(len(items), perf_counter() - started)

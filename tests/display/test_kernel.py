@@ -203,7 +203,7 @@ def test_show_draws_once_wherever_it_is_called(kernel):
 def test_datasets_streams_and_stats_show_as_html(kernel):
     kernel.run("loader = al.DataLoader(range(8), 2)\nbatches = list(loader)")
     cells = {
-        "Numbers(7)[2:]": "5 samples",
+        "al.as_dataset(range(7))[2:]": "5 samples",
         "al.Stream(range(3)).take(2)": "take(2)",
         "loader.stats()": "8 samples in 4 batches",
         "loader.stats().plot()": "<svg",

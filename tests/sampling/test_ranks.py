@@ -223,5 +223,4 @@ def test_auto_follows_a_group_that_replaces_the_launchers_ranks(monkeypatch):
     assert epoch(loader) == [[1, 3, 5, 7]]
     for group in [(3, 4), None]:  # it stays so once the group is destroyed
         monkeypatch.setattr("aioloader.sampling.ranks.process_group_ranks", lambda g=group: g)
-        monkeypatch.setattr("aioloader.loader.process_group_ranks", lambda g=group: g)
         assert epoch(loader) == [[3, 7]]
