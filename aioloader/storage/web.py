@@ -1,5 +1,6 @@
 """Requests over HTTP. Importing this imports aiohttp, which takes a while."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Awaitable, Callable, Mapping
@@ -125,8 +126,7 @@ class Web:
                     await on_hop(response.headers, None)
                 return response
             response.release()
-            place = response.headers["Location"].partition("#")[0]
-            target = url.join(URL(_quoted(place), encoded=True))
+            target = _redirect_target(url, response.headers["Location"])
             if target.scheme not in locations.WEB_SCHEMES:
                 raise Failure(f"it redirects to a {target.scheme}: address", code="invalid_url")
             if not same_party(url, target):
@@ -136,6 +136,14 @@ class Web:
                 await on_hop(response.headers, url)
         reason = f"too many redirects: more than {_MOST_REDIRECTS}, which is usually a loop"
         raise Failure(reason, code="redirect_loop")
+
+
+def _redirect_target(url: URL, place: str) -> URL:
+    with contextlib.suppress(ValueError, IndexError):  # which of them depends on yarl's version
+        target = url.join(URL(_quoted(place.partition("#")[0]), encoded=True))
+        if target.raw_host or target.scheme not in locations.WEB_SCHEMES:
+            return target
+    raise Failure("it redirects to something that is not a valid URL")
 
 
 def _quoted(text: str) -> str:
