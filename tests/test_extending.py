@@ -11,15 +11,12 @@ import pytest
 
 import aioloader as al
 from aioloader.formats import detection
-from aioloader.formats.custom import register_format
-from aioloader.sample import Encoded
-from aioloader.transforms.base import Transform
 from aioloader.transforms.chain import Chain
 from tests.files import numbered, numbers, parse_sized, read, refused, sized, split_sized
 from tests.support import flat, run_script, write_files
 
 
-class Zipped(Encoded):
+class Zipped(al.Encoded):
     def __init__(self, data, times=1):
         super().__init__(data)
         self.times = times
@@ -64,11 +61,11 @@ def test_an_error_in_decode_is_a_decode_failure_of_that_sample():
         list(al.DataLoader(samples, 3))
     assert flat(al.DataLoader(samples, 3, on_error="skip", collate_fn=list)) == [1, 3]
     with pytest.raises(al.SampleError, match="Encoded must define decode"):
-        list(al.DataLoader([Encoded(b"")], 1))
+        list(al.DataLoader([al.Encoded(b"")], 1))
 
 
 def test_decode_may_give_an_image_which_is_then_decoded_and_cropped():
-    class Reversed(Encoded):
+    class Reversed(al.Encoded):
         def decode(self):
             return al.EncodedImage(self.data[::-1], "L")
 
@@ -85,7 +82,7 @@ def test_an_encoded_value_says_what_decoding_needs_and_keeps_its_attributes():
 
 
 @dataclass
-class Shift(Transform):
+class Shift(al.Transform):
     most: float = 1.0
 
     def apply(self, value, rng):
@@ -93,7 +90,7 @@ class Shift(Transform):
         return value
 
 
-class Scale(Transform):
+class Scale(al.Transform):
     def __init__(self, by, *, name="x"):
         self.by, self.name, self.derived = by, name, object()
 
@@ -109,7 +106,7 @@ def test_a_transform_acts_on_a_copy_of_its_field_or_on_the_whole_sample():
     assert (changed["x"].tolist(), changed["features"].tolist()) == ([2 * draw] * 2, [1, 1])
     assert sample["x"].tolist() == [0, 0]
     assert repr(Scale(2).on("y")) == "Scale(by=2, name='x').on('y')"
-    assert isinstance(al.Resize(2), Transform)
+    assert isinstance(al.Resize(2), al.Transform)
 
 
 def test_a_transforms_draws_repeat_with_the_seed_in_threads_and_processes():
@@ -153,15 +150,15 @@ def test_a_transform_that_would_come_back_different_is_not_saved():
 
 
 def test_a_transform_that_would_be_run_wrongly_is_refused():
-    for bases, more in (((Transform,), {"__call__": print}), ((al.Resize,), {})):
+    for bases, more in (((al.Transform,), {"__call__": print}), ((al.Resize,), {})):
         with pytest.raises(TypeError, match="defines apply, so it can't also have"):
             type("Mine", bases, {"apply": Scale.apply, **more})
     with pytest.raises(AttributeError, match="uses the name _field"):
         Scale(1)._field = "x"
     with pytest.raises(TypeError, match="must define apply"):
-        type("Mine", (Transform,), {})()(np.ones(2))
+        type("Mine", (al.Transform,), {})()(np.ones(2))
     with pytest.raises(TypeError, match="Mine returned None"):
-        type("Mine", (Transform,), {"apply": lambda self, value: None})()(1)
+        type("Mine", (al.Transform,), {"apply": lambda self, value: None})()(1)
 
 
 @pytest.fixture
@@ -187,7 +184,7 @@ def test_a_format_may_have_a_header_and_a_last_record_with_no_terminator(registr
     def split(data, start, final):
         return data.find(b";", start) + 1 or (len(data) if final else None)
 
-    register_format("semi", split=split, parse=lambda r: int(r.rstrip(b";")), header=b"V1")
+    al.register_format("semi", split=split, parse=lambda r: int(r.rstrip(b";")), header=b"V1")
     assert read(put("a.txt", b"V11;22;3"), format="semi") == [{"value": n} for n in (1, 22, 3)]
     refused(put("b.txt", b"V21;"), "is no semi file", format="semi")
 
@@ -201,12 +198,12 @@ def test_a_format_may_have_a_header_and_a_last_record_with_no_terminator(registr
     ],
 )
 def test_a_split_that_goes_wrong_is_an_error_with_the_place(split, reason, registry, put):
-    register_format("bad", ".bad", split=split, parse=bytes)
+    al.register_format("bad", ".bad", split=split, parse=bytes)
     refused(put("a.bad", b"abc"), rf"a\.bad, record 0 at byte 0: .*{reason}")
 
 
 def test_any_error_in_parse_fails_only_its_sample(registry, put):
-    register_format("n", ".n", split=split_sized, parse=lambda r: {"n": parse_sized(r)["n"]})
+    al.register_format("n", ".n", split=split_sized, parse=lambda r: {"n": parse_sized(r)["n"]})
     path = put("a.n", rows({"n": 1}, {}, {"n": 3}))
     for data in (al.load(path), al.load_stream(path)):
         assert numbers(data, on_error="skip") == [1, 3]
@@ -217,7 +214,7 @@ def test_any_error_in_parse_fails_only_its_sample(registry, put):
 def test_a_changed_splitter_never_gets_an_old_index(registry, put, tmp_path, monkeypatch):
     monkeypatch.setenv("AIOLOADER_CACHE", str(tmp_path / "cache"))
     path, size = put("a.fixed", bytes(8 * 2**20)), [2**20]
-    register_format("fixed", ".fixed", split=lambda _, start, final: start + size[0], parse=len)
+    al.register_format("fixed", ".fixed", split=lambda _, start, final: start + size[0], parse=len)
     assert len(al.load(path)) == 8
     size[0] *= 2
     assert len(al.load(path)) == 4
@@ -236,11 +233,11 @@ def test_a_changed_splitter_never_gets_an_old_index(registry, put, tmp_path, mon
 )
 def test_a_format_takes_no_name_or_ending_from_another(name, ending, reason, registry):
     with pytest.raises(ValueError, match=reason):
-        register_format(name, ending, split=split_sized, parse=parse_sized)
+        al.register_format(name, ending, split=split_sized, parse=parse_sized)
 
 
 def test_a_format_is_saved_by_name_and_pickled_with_its_functions(registry, put):
-    register_format("own", ".own", split=split_sized, parse=parse_sized)
+    al.register_format("own", ".own", split=split_sized, parse=parse_sized)
     dataset = al.load(put("a.own", numbered("sized", range(3))), columns=["n"])
     assert numbers(dataset, executor="process", num_workers=1) == [0, 1, 2]
     text, pickled = al.to_json(dataset), pickle.dumps(dataset)

@@ -130,7 +130,8 @@ def test_a_zlib_tfrecord_is_read_whole_or_refused(name, put):
     records = [bytes([n]) * 50_000 for n in range(12)]
     data = zlib.compress(framed(records[:8]), 1) + zlib.compress(framed(records[8:]))
     assert [row["bytes"] for row in read(put(name, data), raw=True)] == records
-    assert read(put(name, zlib.compress(b"")), raw=True) == []
+    refused(put(name, zlib.compress(b"")), "unpacks to nothing", raw=True)
+    assert read(put(name, zlib.compress(b"")), raw=True, allow_empty=True) == []
     refused(put(name, data[:-3]), "truncated: its zlib data", raw=True)
     refused(put(name, data[:-1] + bytes([data[-1] ^ 1])), "damaged", raw=True)
 
