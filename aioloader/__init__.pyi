@@ -1,4 +1,6 @@
 from . import synthetic as synthetic
+from .codecs.audio import EncodedAudio as EncodedAudio
+from .codecs.image import EncodedImage as EncodedImage
 from .collate.default import default_collate as default_collate
 from .collate.padding import PadCollate as PadCollate
 from .datasets.adapter import as_dataset as as_dataset
@@ -37,8 +39,6 @@ from .loader import DataLoader as DataLoader
 from .pipeline.stats import Stats as Stats
 from .sample import Audio as Audio
 from .sample import Encoded as Encoded
-from .sample import EncodedAudio as EncodedAudio
-from .sample import EncodedImage as EncodedImage
 from .sampling.buckets import BucketSampler as BucketSampler
 from .sampling.samplers import BatchSampler as BatchSampler
 from .sampling.samplers import RandomSampler as RandomSampler

@@ -9,8 +9,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from aioloader import arguments
-
 Array: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.int64]
 Path: TypeAlias = tuple[Hashable, ...]
@@ -91,36 +89,6 @@ class Encoded:
         return f"{type(self).__name__}({len(self.data)} bytes)"
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class EncodedImage(Encoded):
-    """An image file's bytes. `mode` is "RGB", "L", "RGBA", or None for the values as stored."""
-
-    mode: str | None = "RGB"
-
-    def __post_init__(self) -> None:
-        Encoded.__post_init__(self)
-        arguments.choice("mode", self.mode, IMAGE_MODES)
-
-
-@dataclass(frozen=True, slots=True, repr=False)
-class EncodedAudio(Encoded):
-    """A WAV, FLAC, MP3 or Ogg file's bytes, to be decoded as stored or at this rate and channels.
-
-    One channel is the mean of several, and several are copies of one.
-    """
-
-    sample_rate: int | None = None
-    channels: int | None = None
-
-    def __post_init__(self) -> None:
-        Encoded.__post_init__(self)
-        if self.sample_rate is not None:
-            rate = arguments.integer("sample_rate", self.sample_rate, minimum=1)
-            object.__setattr__(self, "sample_rate", rate)
-        if self.channels is not None:
-            arguments.integer("channels", self.channels, minimum=1)
-
-
 @dataclass(frozen=True, slots=True)
 class Stored:
     """A file's bytes on their way to being saved, which nothing decodes."""
@@ -152,7 +120,7 @@ def rebuild_sequence(original: Any, values: Iterable[Any]) -> Any:
 
 def map_values(sample: Any, change: Callable[[Any], Any]) -> Any:
     """A sample of the same structure, with `change` applied to each value in it."""
-    if type(sample) in _LEAVES:  # asking an abstract class is slow
+    if type(sample) in _LEAVES or isinstance(sample, Encoded):  # asking an abstract class is slow
         return change(sample)
     if type(sample) is dict or isinstance(sample, Mapping):
         return {key: map_values(value, change) for key, value in sample.items()}
@@ -189,7 +157,7 @@ def replace_at(sample: Any, path: Path, value: Any) -> Any:
 
 _SCALARS = frozenset({int, float, bool, type(None), np.float64, np.float32, np.int32, np.int64})
 _STRINGS = frozenset({str, bytes})
-_LEAVES = _SCALARS | _STRINGS | {np.ndarray, EncodedImage, EncodedAudio}
+_LEAVES = _SCALARS | _STRINGS | {np.ndarray}
 _STRING_BYTES = 48
 _SCALAR_BYTES = 32
 _ARRAY = np.ndarray  # looking it up on the module is slow, since numpy defines __getattr__
@@ -211,7 +179,7 @@ def measure(sample: Any) -> tuple[int, bool]:
         return _STRING_BYTES + len(sample), False
     elif kind is Audio and type(sample.samples) is _ARRAY:
         return sample.samples.nbytes, False
-    elif kind is EncodedImage or kind is EncodedAudio:
+    elif kind is not tuple and isinstance(sample, Encoded):
         return len(sample.data), True
     elif kind is tuple or isinstance(sample, tuple | list):
         if len(sample) > 8 and (kinds := set(map(type, sample))) <= _SCALARS | _STRINGS:
@@ -220,8 +188,6 @@ def measure(sample: Any) -> tuple[int, bool]:
             letters = sum(map(operator.length_hint, sample))
             return _STRING_BYTES * len(sample) + letters, False
         values = sample
-    elif isinstance(sample, Encoded):
-        return len(sample.data), True
     elif isinstance(sample, Mapping):
         values = sample.values()
     else:

@@ -12,7 +12,7 @@ import pytest
 import aioloader as al
 from aioloader.formats import detection
 from aioloader.transforms.chain import Chain
-from tests.files import numbered, numbers, parse_sized, read, refused, sized, split_sized
+from tests.files import need, numbered, numbers, parse_sized, read, refused, sized, split_sized
 from tests.support import flat, run_script, write_files
 
 
@@ -246,3 +246,15 @@ def test_a_format_is_saved_by_name_and_pickled_with_its_functions(registry, put)
     with pytest.raises(ValueError, match=r"needs the format 'own': call al\.register_format"):
         al.from_json(text)
     assert run_script(f"import pickle; print(pickle.loads({pickled!r})[2])") == "{'n': 2}\n"
+
+
+@pytest.mark.parametrize("ending", ["tar", "parquet"])
+async def test_an_encoded_value_is_saved_as_what_it_decodes_to(ending, tmp_path):
+    need("pyarrow")
+    await al.save(Nested().transform(al.Select("a")), str(tmp_path / f"a.{ending}"))
+    assert (await al.load(tmp_path / f"a.{ending}").get(2))["a"] == [(20,)]
+
+
+def test_the_built_in_kinds_have_decode_too():
+    image = al.EncodedImage(b"P5 2 1 255\n\1\2", "L")
+    assert (image.decode().tolist(), image.decode_nbytes() > 0) == ([[[1], [2]]], True)

@@ -6,17 +6,19 @@ import io
 import os
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from aioloader import arguments
 from aioloader.codecs.containers import flac
 from aioloader.codecs.containers.clip import Clip, truncated
 from aioloader.codecs.containers.split import split
 from aioloader.codecs.limits import MAX_AUDIO_VALUES, check_audio_size
 from aioloader.codecs.resample import frames_needed, resample
 from aioloader.errors import FormatError
-from aioloader.sample import Array, Audio, EncodedAudio
+from aioloader.sample import Array, Audio, Encoded
 
 EXTENSIONS = (".wav", ".wave", ".flac", ".mp3", ".ogg", ".oga", ".opus")
 
@@ -28,6 +30,31 @@ _WAV_HEADER = struct.Struct("<4sI14sHIIH6sI")
 _VALUES_A_READ = 2**22
 _SMALL_BYTES = 2**19
 _USUAL_GROWTH = 48  # MP3 at 128 kbit/s
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class EncodedAudio(Encoded):
+    """A WAV, FLAC, MP3 or Ogg file's bytes, to be decoded as stored or at this rate and channels.
+
+    One channel is the mean of several, and several are copies of one.
+    """
+
+    sample_rate: int | None = None
+    channels: int | None = None
+
+    def __post_init__(self) -> None:
+        Encoded.__post_init__(self)
+        if self.sample_rate is not None:
+            rate = arguments.integer("sample_rate", self.sample_rate, minimum=1)
+            object.__setattr__(self, "sample_rate", rate)
+        if self.channels is not None:
+            arguments.integer("channels", self.channels, minimum=1)
+
+    def decode(self) -> Audio:
+        return decode_audio(self)
+
+    def decode_nbytes(self) -> int:
+        return audio_nbytes(self)
 
 
 def decode_audio(encoded: EncodedAudio, kept: Kept | None = None) -> Audio:

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from aioloader.codecs.audio import Kept, audio_nbytes, decode_audio
-from aioloader.codecs.image import decode_image, image_nbytes
-from aioloader.sample import Encoded, EncodedAudio, EncodedImage, map_values, measure
+from aioloader.codecs.audio import EncodedAudio, Kept, audio_nbytes
+from aioloader.sample import Encoded, map_values, measure
 
 
 def decode_sample(sample: Any) -> Any:
@@ -13,10 +12,6 @@ def decode_sample(sample: Any) -> Any:
 
 
 def _decode_value(value: Any) -> Any:
-    if isinstance(value, EncodedImage):
-        return decode_image(value)
-    if isinstance(value, EncodedAudio):
-        return decode_audio(value)
     # What it gives may be encoded in turn, as when it unwraps a JPEG.
     return decode_sample(value.decode()) if isinstance(value, Encoded) else value
 
@@ -33,9 +28,7 @@ def decoded_nbytes(sample: Any, kept: Kept | None = None) -> int:
 
 def _value_nbytes(value: Any, kept: Kept | None) -> int:
     try:
-        if isinstance(value, EncodedImage):
-            return image_nbytes(value)
-        if isinstance(value, EncodedAudio):
+        if kept and isinstance(value, EncodedAudio):  # a leading trim decodes only part of it
             return audio_nbytes(value, kept)
         return max(0, int(value.decode_nbytes())) if isinstance(value, Encoded) else 0
     except Exception:

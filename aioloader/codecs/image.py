@@ -1,16 +1,18 @@
 """Image files to upright HWC arrays. The format is told from the content."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from aioloader import arguments
 from aioloader.codecs import jpeg, jpeg_damage, pillow, png_chunks
 from aioloader.codecs.limits import check_image_size
 from aioloader.codecs.orientation import UPRIGHT, Orientation, read_orientation
 from aioloader.codecs.resize import own_copy
 from aioloader.codecs.stored_values import stored_values, with_tiffs_sign
 from aioloader.errors import FormatError
-from aioloader.sample import Array, EncodedImage
+from aioloader.sample import IMAGE_MODES, Array, Encoded
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -21,6 +23,23 @@ EXTENSIONS = (
 )
 # Its image, a converted one, and the array, which it builds from pieces.
 _PILLOW_BYTES_PER_PIXEL = 14
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class EncodedImage(Encoded):
+    """An image file's bytes. `mode` is "RGB", "L", "RGBA", or None for the values as stored."""
+
+    mode: str | None = "RGB"
+
+    def __post_init__(self) -> None:
+        Encoded.__post_init__(self)
+        arguments.choice("mode", self.mode, IMAGE_MODES)
+
+    def decode(self) -> Array:
+        return decode_image(self)
+
+    def decode_nbytes(self) -> int:
+        return image_nbytes(self)
 
 
 def open_jpeg(encoded: EncodedImage) -> jpeg.Jpeg | None:

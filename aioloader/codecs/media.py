@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from aioloader.codecs.audio import decode_audio
+from aioloader.codecs.audio import EncodedAudio, decode_audio
+from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.limits import MAX_PIXELS
-from aioloader.sample import Audio, Encoded, EncodedAudio, EncodedImage, Stored, is_plain_array
+from aioloader.sample import Audio, Encoded, Stored, is_plain_array
 
 IMAGE_STARTS = re.compile(
     rb"(?P<jpg>\xff\xd8\xff)|(?P<png>\x89PNG)|(?P<gif>GIF8)|(?P<bmp>BM)|(?P<tif>II\*\0|MM\0\*)"

@@ -14,8 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from aioloader.codecs.audio import EncodedAudio
+from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.npy import decode_npy, encode_npy
-from aioloader.sample import Audio, EncodedAudio, EncodedImage, Stored, is_array_like
+from aioloader.sample import Audio, Stored, is_array_like
 
 _TAG = "$"
 _PLAIN = frozenset({str, int, bool, type(None)})

@@ -6,8 +6,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from aioloader import arguments
+from aioloader.codecs.audio import EncodedAudio
 from aioloader.display.figure import Figure
-from aioloader.sample import Audio, EncodedAudio
+from aioloader.sample import Audio
 
 _MOST_IMAGES = 32
 _MOST_CLIPS = 8

@@ -1,8 +1,7 @@
 """A folder of sound files, with a subfolder for each class."""
 
-from aioloader.codecs.audio import EXTENSIONS
+from aioloader.codecs.audio import EXTENSIONS, EncodedAudio
 from aioloader.formats.folders import ClassFolder
-from aioloader.sample import EncodedAudio
 
 
 class AudioFolder(ClassFolder):

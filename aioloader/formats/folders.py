@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Literal, Self
 
 from aioloader import arguments
 from aioloader.codecs import audio, image
+from aioloader.codecs.audio import EncodedAudio
+from aioloader.codecs.image import EncodedImage
 from aioloader.datasets.files import FileDataset
 from aioloader.display.outline import Outline, location_text
 from aioloader.formats import folder_scan
@@ -17,7 +19,7 @@ from aioloader.formats.metadata import files_in, with_contents
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.saved_options import snapshot
 from aioloader.runtime import blocking, loops
-from aioloader.sample import Encoded, EncodedAudio, EncodedImage
+from aioloader.sample import Encoded
 from aioloader.stages.replies import unwrap
 from aioloader.storage import local, locations
 from aioloader.storage.cache import DiskCache

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from aioloader import arguments
-from aioloader.codecs.image import EXTENSIONS
+from aioloader.codecs.image import EXTENSIONS, EncodedImage
 from aioloader.formats.folders import ClassFolder
-from aioloader.sample import IMAGE_MODES, EncodedImage
+from aioloader.sample import IMAGE_MODES
 from aioloader.storage.cache import DiskCache
 
 

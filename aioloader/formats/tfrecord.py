@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from aioloader import arguments, extras
+from aioloader.codecs.image import EncodedImage
 from aioloader.formats.records.content import Content
 from aioloader.formats.records.dataset import MAX_RECORD_BYTES, RecordDataset
 from aioloader.formats.records.records import Cut, Limits, Records
@@ -17,7 +18,7 @@ from aioloader.formats.records.zlib_file import ZLIB
 from aioloader.formats.shared.dataset import Source, TableOptions
 from aioloader.formats.shared.projection import listed, names
 from aioloader.formats.shared.saved_options import snapshot
-from aioloader.sample import IMAGE_MODES, EncodedImage
+from aioloader.sample import IMAGE_MODES
 from aioloader.storage.contents import Compression
 
 _HEADER = struct.Struct("<QI")

@@ -6,10 +6,12 @@ from typing import Any, Literal
 import numpy as np
 
 from aioloader import arguments
+from aioloader.codecs.audio import EncodedAudio
+from aioloader.codecs.image import EncodedImage
 from aioloader.datasets.files import FileDataset
 from aioloader.display.outline import Outline, location_text
 from aioloader.formats.shared.saved_options import snapshot
-from aioloader.sample import IMAGE_MODES, EncodedAudio, EncodedImage
+from aioloader.sample import IMAGE_MODES
 from aioloader.storage import locations, patterns
 from aioloader.storage.cache import DiskCache
 from aioloader.storage.options import Options

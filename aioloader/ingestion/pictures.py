@@ -5,13 +5,12 @@ import re
 
 import numpy as np
 
-from aioloader.codecs.image import upright_size
+from aioloader.codecs.image import EncodedImage, upright_size
 from aioloader.codecs.limits import TooManyPixels
 from aioloader.codecs.media import IMAGE_STARTS
 from aioloader.errors import FormatError
 from aioloader.ingestion.rows import OK, Attempt
 from aioloader.ingestion.settings import Recipe
-from aioloader.sample import EncodedImage
 from aioloader.transforms.chain import Chain
 from aioloader.transforms.geometry import Resize
 

@@ -12,13 +12,14 @@ import threading
 from collections import Counter, deque
 from typing import Any, NamedTuple
 
+from aioloader.codecs.image import EncodedImage
 from aioloader.errors import FormatError
 from aioloader.formats.load import load
 from aioloader.ingestion.output import Entry, Output, entry_for, scrubbed
 from aioloader.ingestion.rows import OK, Attempt, Row
 from aioloader.ingestion.settings import Settings
 from aioloader.runtime.threads import shared_pool
-from aioloader.sample import Encoded, EncodedImage, Stored
+from aioloader.sample import Encoded, Stored
 from aioloader.saving.writers import ParquetWriter, WebDatasetWriter, Writer
 from aioloader.storage import locations, staging
 from aioloader.storage.local import translated

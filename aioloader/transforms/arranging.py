@@ -3,7 +3,9 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from aioloader.sample import Encoded, Stored, map_values, measure, replace_at, value_at
+from aioloader.codecs.audio import EncodedAudio
+from aioloader.codecs.image import EncodedImage
+from aioloader.sample import Stored, map_values, measure, replace_at, value_at
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.fields import find_field
 
@@ -62,4 +64,5 @@ class KeepEncoded(_Arranging):
     def _change(self, value: Any, rng: Rng) -> Any:
         if not measure(value)[1]:
             return value
-        return map_values(value, lambda part: Stored(part) if isinstance(part, Encoded) else part)
+        media = EncodedImage, EncodedAudio  # a user's kind is saved as what it decodes to
+        return map_values(value, lambda part: Stored(part) if isinstance(part, media) else part)

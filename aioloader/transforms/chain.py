@@ -10,14 +10,14 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from aioloader.codecs.audio import decode_audio
+from aioloader.codecs.audio import EncodedAudio, decode_audio
 from aioloader.codecs.decode import decode_sample, decoded_nbytes
-from aioloader.codecs.image import decode_image, open_jpeg
+from aioloader.codecs.image import EncodedImage, decode_image, open_jpeg
 from aioloader.codecs.resize import own_copy
 from aioloader.runtime.buffers import Allocate
 from aioloader.runtime.fallbacks import count_fallback
 from aioloader.runtime.user_errors import USER_ERRORS, as_failure
-from aioloader.sample import Array, EncodedAudio, EncodedImage, Path, measure, replace_at, value_at
+from aioloader.sample import Array, Path, measure, replace_at, value_at
 from aioloader.transforms.arranging import KeepEncoded
 from aioloader.transforms.audio import leading_trim
 from aioloader.transforms.base import Rng, Transform

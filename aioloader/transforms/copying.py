@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from aioloader.sample import Encoded, EncodedAudio, EncodedImage, is_pil_image, rebuild_sequence
+from aioloader.codecs.audio import EncodedAudio
+from aioloader.codecs.image import EncodedImage
+from aioloader.sample import Encoded, is_pil_image, rebuild_sequence
 
 IMMUTABLE = frozenset(
     {int, float, bool, str, bytes, type(None), EncodedImage, EncodedAudio}

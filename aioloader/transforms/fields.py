@@ -5,15 +5,9 @@ from collections.abc import Callable, Hashable, Mapping
 from numbers import Number
 from typing import Any, NamedTuple
 
-from aioloader.sample import (
-    Audio,
-    Encoded,
-    EncodedAudio,
-    EncodedImage,
-    Path,
-    is_array_like,
-    is_pil_image,
-)
+from aioloader.codecs.audio import EncodedAudio
+from aioloader.codecs.image import EncodedImage
+from aioloader.sample import Audio, Encoded, Path, is_array_like, is_pil_image
 
 LABELS = ("label", "labels", "target", "targets")
 

@@ -48,8 +48,8 @@ def as_samples(values: Array | list[Any]) -> list[Any]:
     return list(values.tolist() if is_pythons else values)
 
 
-class Packed(NamedTuple):
-    """A block's `packed`, if it is all plain arrays: each row is one opaque item of a flat array.
+class FlatRows(NamedTuple):
+    """A block's `flat_rows`, if all are plain arrays: each row is one opaque item of a flat array.
 
     NumPy gives up the GIL to index any other kind, and a shuffled batch does that for each block.
     """
@@ -58,7 +58,7 @@ class Packed(NamedTuple):
     kinds: dict[str, tuple[np.dtype[Any], tuple[int, ...]]]
 
     @classmethod
-    def of(cls, arrays: Mapping[str, Array]) -> "Packed":
+    def of(cls, arrays: Mapping[str, Array]) -> "FlatRows":
         return cls(
             {n: a.reshape(-1).view(f"V{a[:1].nbytes}") for n, a in arrays.items()},
             {name: (array.dtype, array.shape[1:]) for name, array in arrays.items()},
@@ -101,7 +101,7 @@ class LoadedRows(NamedTuple):
             [(group, block)] = self.pieces
             return block.columns(group.rows, allocate)
         order = np.concatenate([group.places for group, _ in self.pieces]).argsort()
-        packs: list[Any] = [getattr(block, "packed", None) for _, block in self.pieces]
+        packs: list[Any] = [getattr(block, "flat_rows", None) for _, block in self.pieces]
         if len(packs) > _FEW_PIECES and all(
             pack and pack.kinds == packs[0].kinds for pack in packs
         ):

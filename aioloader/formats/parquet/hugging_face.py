@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aioloader.codecs import audio, image
+from aioloader.codecs.audio import EncodedAudio
+from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.media import AUDIO_STARTS, IMAGE_STARTS
 from aioloader.errors import FormatError
-from aioloader.sample import IMAGE_MODES, EncodedAudio, EncodedImage
+from aioloader.sample import IMAGE_MODES
 from aioloader.storage import locations
 from aioloader.storage.files import Files
 

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from aioloader import arguments
-from aioloader.codecs.image import decode_image
+from aioloader.codecs.image import EncodedImage, decode_image
 from aioloader.codecs.png import decode_alike
 from aioloader.errors import ColumnError, FormatError
 from aioloader.formats.parquet.columns import file_bytes
@@ -16,7 +16,7 @@ from aioloader.formats.shared.dataset import Source, StorageOptions
 from aioloader.formats.shared.part import Part
 from aioloader.runtime import edge
 from aioloader.runtime.fallbacks import count_fallback
-from aioloader.sample import IMAGE_MODES, Array, EncodedImage
+from aioloader.sample import IMAGE_MODES, Array
 from aioloader.stages.replies import unwrap
 from aioloader.storage.files import File
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aioloader.codecs import media
+from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.tagged import from_tagged, to_tagged
 from aioloader.errors import FormatError
-from aioloader.sample import EncodedImage, is_plain_array
+from aioloader.sample import is_plain_array
 
 VERSION = 1
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from aioloader.datasets.blocks.rows import Packed, as_samples
+from aioloader.datasets.blocks.rows import FlatRows, as_samples
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices, measure
 
@@ -88,12 +88,12 @@ class Table:
         self.nbytes = sum(column.nbytes for column in self.by_name.values())
 
     @functools.cached_property
-    def packed(self) -> Packed | None:
+    def flat_rows(self) -> FlatRows | None:
         columns = self.by_name.items()
         arrays = {
             n: part.values for n, part in columns if isinstance(part, Values) and part.packable
         }
-        return Packed.of(arrays) if len(arrays) == len(columns) and not self.errors else None
+        return FlatRows.of(arrays) if len(arrays) == len(columns) and not self.errors else None
 
     def columns(self, rows: Indices, allocate: Allocate) -> dict[str, Array | list[Any]]:
         if self.errors and not self.errors.keys().isdisjoint(rows.tolist()):

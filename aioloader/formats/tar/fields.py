@@ -3,12 +3,13 @@
 from typing import Any
 
 from aioloader.codecs import audio, image
+from aioloader.codecs.audio import EncodedAudio
+from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.msgpack import TooDeep, decode_msgpack
 from aioloader.codecs.npy import decode_npy
 from aioloader.errors import FormatError
 from aioloader.formats.json_records import parse_json
 from aioloader.formats.records.records import Limits
-from aioloader.sample import EncodedAudio, EncodedImage
 from aioloader.storage import contents
 
 _IMAGES, _AUDIO = frozenset(image.EXTENSIONS), frozenset(audio.EXTENSIONS)

@@ -13,12 +13,13 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from aioloader.codecs import media
+from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.npy import encode_npy
 from aioloader.codecs.tagged import from_tagged, to_tagged
 from aioloader.formats.records.records import Limits
 from aioloader.formats.tar.fields import decode_member
 from aioloader.formats.tar.members import BLOCK, Member
-from aioloader.sample import EncodedImage, is_plain_array
+from aioloader.sample import is_plain_array
 
 VERSION = 1
 
