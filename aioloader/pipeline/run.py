@@ -117,9 +117,12 @@ class Run:
             if not budget.ready_room():
                 with self.meters.stages["collate"].held_back:
                     await self.progress.until(budget.ready_room)
-            batches = [whole.popleft() for _ in range(min(len(whole), budget.ready_room()))]
-            for batch in batches:
-                budget.sent(batch)
+            batches: list[Batch] = []
+            for _ in range(min(len(whole), budget.ready_room())):
+                batches.append(whole.popleft())
+                budget.sent(batches[-1])
+                if budget.memory_is_full:
+                    break
             await to_collate.put(batches)
             self.progress.notify()
 

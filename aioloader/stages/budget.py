@@ -183,12 +183,9 @@ class Budget:
         self._parked -= len(batch.items)
         batch.charge = sum([item.charge for item in batch.items])
 
-    def admit_whole(self, batch: Batch, charge: int) -> None:
-        """Reserve for a batch that has no items of its own."""
-        batch.charge = charge
-        self._admitted_bytes += charge
-
     def sent(self, batch: Batch) -> None:
+        """One that is gathered takes its memory only from now on."""
+        self._staged_bytes += batch.charge if batch.gather else 0
         batch.turn = self._sent
         self._sent += 1
 

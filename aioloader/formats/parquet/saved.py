@@ -155,7 +155,7 @@ def finisher(kind: Kind | None, stored_type: Any) -> Callable[[Any], Any] | None
     import pyarrow as pa
 
     if kind and kind.name == "ragged" and pa.types.is_list(stored_type):
-        dtype = stored_type.value_type.to_pandas_dtype()
+        dtype = pa.nulls(0, stored_type.value_type).to_numpy(zero_copy_only=False).dtype
         return lambda values: None if values is None else np.array(values, dtype)
     if kind and kind.name == "json" and pa.types.is_string(stored_type):
         return lambda text: text and from_tagged(json.loads(text))

@@ -1,6 +1,5 @@
 """The feed of arrays and tables, which give whole batches with no work for each sample."""
 
-import contextlib
 import functools
 from collections import deque
 from collections.abc import Callable
@@ -22,6 +21,8 @@ from aioloader.stages.finish import Finisher
 from aioloader.stages.item import Batch, Item
 from aioloader.stages.resources import Resources
 from aioloader.transforms.tail import Kernels
+
+_PLANNED_AHEAD = 128  # where a batch is only its indices until collate, which then never waits
 
 
 class GatheredFeed(Feed):
@@ -45,20 +46,20 @@ class GatheredFeed(Feed):
     async def _load_rows(self) -> None:
         batches, (row_bytes, load, waits) = self._batches, self._columnar
 
-        def has_room() -> bool:
-            return batches.available and len(self.whole) < self._budget.ready_room() + waits
+        def wants_more() -> bool:
+            most = self._budget.ready_room() if waits else _PLANNED_AHEAD // 2
+            return batches.available and len(self.whole) <= most
 
         while not batches.exhausted:
-            await self._progress.until(has_room)
+            await self._progress.until(wants_more)
             self._working.set(waits)
-            # Where nothing waits, as many go to collate together as there is room for.
-            while batch := batches.next():
+            for _ in range(1 if waits else min(_PLANNED_AHEAD // 2, 2 + batches.count)):
+                if (batch := batches.next()) is None:
+                    break
                 rows = await load(self._reading.source_indices(batch.step.indices))
                 batch.gather = functools.partial(self._gather, rows)
-                self._budget.admit_whole(batch, batch.tried * row_bytes)
+                batch.charge = batch.tried * row_bytes
                 self.whole.append(batch)
-                if waits or not has_room():
-                    break
             self._working.set(False)
             self._progress.notify()
 
@@ -73,10 +74,12 @@ class GatheredFeed(Feed):
     def _gather(
         self, rows: Gatherable, batch: Batch, allocate: Allocate
     ) -> tuple[Any, Kernels] | None:
-        with contextlib.suppress(Exception):  # the samples will show whose it is
+        try:
             columns = rows.batch(allocate)
             if columns is not None and (kernels := self._kernels_for(columns)) is not None:
                 return columns, kernels
+        except Exception:  # the samples will show whose it is
+            pass
         count_fallback("whole batches", batch.tried)
         batch.items = items = self._reading.items(batch.step.indices, batch.step.positions)
         while True:
