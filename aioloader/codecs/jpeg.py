@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aioloader.codecs import native
 from aioloader.codecs.jpeg_damage import END, START, left_over
-from aioloader.codecs.orientation import UPRIGHT, Orientation, read_orientation
-from aioloader.codecs.resize import Box, resize
+from aioloader.codecs.orientation import UPRIGHT, Orientation, numbered, read_orientation
+from aioloader.codecs.resize import INTERPOLATIONS, Box, resize
 from aioloader.sample import Array
 
 _BASELINE, _EXTENDED, _PROGRESSIVE, _SCAN, _APP1 = 0xC0, 0xC1, 0xC2, 0xDA, 0xE1
@@ -105,15 +106,26 @@ class Jpeg(NamedTuple):
         pixels = resize(pixels[rows, columns], height, width, interpolation, box)
         return self.orientation.upright(pixels)
 
+    def job(self, cut: Cut, target: Array, affine: native.ChannelAffine | None) -> native.Job:
+        """As `decode_cut`, for the extension. `target` has the stored orientation."""
+        factor, rows, columns, box, _, _, interpolation = cut
+        to_the_end = not self._can_stop_after(rows.stop * factor + 2 * factor)
+        edges = rows.start, rows.stop, columns.start, columns.stop
+        crop = self.height, self.width, factor, *edges, to_the_end
+        return native.Job(self.data, crop, box, INTERPOLATIONS.index(interpolation), target, affine)
+
+    def _can_stop_after(self, rows: int) -> bool:
+        """A truncated file fails wherever the crop falls, so only one with its end is cut short."""
+        worth_it = max(_SMALLEST_SHORTENED, rows) + _TALLEST_BLOCK < self.height
+        return worth_it and self.single_scan and self.data.endswith(END)
+
     def _decode_rows(self, mode: str | None, rows: int, factor: int) -> Array | None:
         import simplejpeg
 
         mode = mode or ("L" if self.channels == 1 else "RGB")
         # Chroma upsampling looks at the next rows.
         rows = max(_SMALLEST_SHORTENED, rows + 2 * factor)
-        # A truncated file fails wherever the crop falls, so only one with its end is shortened.
-        worth_it = rows + _TALLEST_BLOCK < self.height and self.width >= len(_UNWRITTEN)
-        shortened = worth_it and self.single_scan and self.data.endswith(END)
+        shortened = self._can_stop_after(rows) and self.width >= len(_UNWRITTEN)
         height, width = -(-(rows if shortened else self.height) // factor), -(-self.width // factor)
         buffer = np.empty(height * width * len(mode), np.uint8)
         last = buffer.data[-len(_UNWRITTEN) :]
@@ -165,6 +177,12 @@ class Jpeg(NamedTuple):
 
 def read_header(data: bytes, exif: bool = True) -> Jpeg | None:
     """None for anything but an ordinary JPEG. simplejpeg tells neither EXIF nor offsets."""
+    if native.extension is not None:
+        if (found := native.extension.jpeg_header(data)) is None:
+            return None
+        height, width, channels, turn, *offsets = found
+        if turn >= 0 or not exif:  # Pillow reads EXIF that is stored in an odd way
+            return Jpeg(data, height, width, channels, numbered(turn), *offsets)
     if not data.startswith(START):
         return None
     offset, frame, sequential, restarts = len(START), 0, False, 0

@@ -21,6 +21,13 @@ class Orientation(NamedTuple):
         pixels = stored.swapaxes(0, 1) if self.transposed else stored
         return pixels[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
 
+    def stored(self, upright: Array) -> Array:
+        """The view through which stored pixels must be written to end up upright."""
+        if self == UPRIGHT:
+            return upright
+        pixels = upright[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
+        return pixels.swapaxes(0, 1) if self.transposed else pixels
+
     def size(self, height: int, width: int) -> tuple[int, int]:
         """The upright size of a stored image, or the stored size of an upright one."""
         return (width, height) if self.transposed else (height, width)
@@ -47,8 +54,12 @@ _BY_TAG = {
 }
 
 
+def numbered(number: int) -> Orientation:
+    return _BY_TAG.get(number, UPRIGHT)
+
+
 def read_orientation(read_exif: Callable[[], Mapping[int, Any]]) -> Orientation:
     try:
-        return _BY_TAG.get(read_exif().get(_ORIENTATION_TAG, 1), UPRIGHT)
+        return numbered(read_exif().get(_ORIENTATION_TAG, 1))
     except Exception:  # Pillow fails in many ways on broken EXIF, and the pixels are still good
         return UPRIGHT

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aioloader.codecs import native
 from aioloader.sample import Array
 
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "box")
@@ -28,11 +29,17 @@ def resize(
 ) -> Array:
     """Resample `image`, or the `box` in it, as Pillow does. The result may be read-only."""
     box = box or Box(0, 0, image.shape[0], image.shape[1])
+    if native.takes(image):
+        resized = np.empty((height, width, image.shape[2]), np.uint8)
+        native.run([native.Job(image, None, box, INTERPOLATIONS.index(interpolation), resized)])
+        return resized
     if interpolation == "nearest":
         rows = box.top + (np.arange(height) + 0.5) * (box.height / height)
         columns = box.left + (np.arange(width) + 0.5) * (box.width / width)
         return image.take(rows.astype(np.intp), axis=0).take(columns.astype(np.intp), axis=1)
     ordinary = image.dtype == np.uint8 and image.shape[2] in (1, 3)
+    if ordinary and native.takes(packed := own_copy(image) if native.extension else image):
+        return resize(packed, height, width, interpolation, box)
     if ordinary and interpolation in _SIMD_FILTERS and _simd_library() is not None:
         return _resize_with_simd(image, height, width, interpolation, box)
     return _resize_with_pillow(image, height, width, interpolation, box)

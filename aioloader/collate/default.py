@@ -96,6 +96,14 @@ class Collator:
         return stack_into(self.allocate((len(arrays), *arrays[0].shape), arrays[0].dtype), arrays)
 
 
+def stack_channels_last(path: Path, images: Sequence[Any], allocate: Allocate) -> Any:
+    """CHW images as a batch of the shape NCHW, in NHWC memory."""
+    if not all(isinstance(image, np.ndarray) and image.ndim == 3 for image in images):
+        return Collator(allocate).collate(images, path)
+    pixels = [image.transpose(1, 2, 0) for image in images]
+    return Collator(allocate).collate(pixels, path).transpose(0, 3, 1, 2)
+
+
 def columns_of(samples: Sequence[Mapping[Any, Any]], path: Path) -> dict[Any, list[Any]]:
     if not samples:
         raise ValueError("can't collate an empty batch")

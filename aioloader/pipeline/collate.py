@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
 
-from aioloader.collate.default import Collator, MismatchError, Stacker
+from aioloader.collate.default import Collator, MismatchError, Stacker, stack_channels_last
 from aioloader.errors import SampleError, describe
 from aioloader.pipeline.outbox import Outbox
 from aioloader.runtime.buffers import Allocate
 from aioloader.runtime.fallbacks import count_fallback
 from aioloader.runtime.user_errors import USER_ERRORS
-from aioloader.sample import measure, replace_at, value_at
+from aioloader.sample import Array, measure, replace_at, value_at
 from aioloader.sampling.seeds import generator
+from aioloader.stages.canvas import Canvas
 from aioloader.stages.item import Batch, Item
 from aioloader.stages.resources import Resources
 from aioloader.transforms.base import takes_rng
@@ -77,7 +78,7 @@ class BatchMaker:
             batch.value, batch.error = None, _batch_error(error, batch, items)
         self._meters["collate"].add(batch.size, perf_counter() - started)
         for item in items:  # a failure's traceback may keep the item alive
-            item.value = None
+            item.value = item.canvas = None
         batch.gather = None
         self._budget.collated(batch, size)
         self._outbox.put(batch)
@@ -85,7 +86,7 @@ class BatchMaker:
     def _finish(self, value: Any, kernels: Kernels) -> Any:
         for path, kernel in kernels.items():
             stacked = value_at(value, path)
-            if self._leaves_bytes and kernel.byte_affine:
+            if self._leaves_bytes and kernel.byte_affine and kernel.is_plain:
                 finished: Any = kernel.stack_bytes(stacked, self._allocate)
             else:
                 finished = kernel.finish(stacked, self._allocate, overwrite=True)
@@ -106,14 +107,27 @@ class BatchMaker:
                 finish_sample(item.value, item.kernels or {}, self._allocate) for item in items
             ]
         stackers = {path: self._stacker(kernel) for path, kernel in (kernels or {}).items()}
+        canvas, step = items[0].canvas, items[0].chain.channels_last
+        if canvas is not None and (filled := _filled(canvas, items)) is not None:
+            stackers[canvas.path] = lambda *_: filled
+        elif step is not None and (path := step._find(samples[0])) not in stackers:
+            stackers[path] = functools.partial(stack_channels_last, path)
         return Collator(self._allocate, stackers).collate(samples)
 
     def _stacker(self, kernel: Kernel) -> Stacker:
-        if self._leaves_bytes and kernel.byte_affine:
+        if self._leaves_bytes and kernel.byte_affine and kernel.is_plain:
             return kernel.stack_bytes
         # The first batch is all latency, and also pays for touching fresh memory.
         share = in_turn if self._budget.batches_delivered else self._workers.share
         return functools.partial(kernel.stack, share=share)
+
+
+def _filled(canvas: Canvas, items: list[Item]) -> Array | None:
+    shared = all(item.canvas is canvas for item in items)
+    filled = canvas.filled_by([value_at(i.value, canvas.path) for i in items]) if shared else None
+    if filled is None:
+        count_fallback("decoding into the batch", len(items))
+    return filled
 
 
 def _size_of(value: Any, gathered: bool) -> int:

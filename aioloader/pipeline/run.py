@@ -18,12 +18,16 @@ from aioloader.pipeline.outbox import Outbox
 from aioloader.runtime import loops
 from aioloader.runtime.buffers import BufferPool, warm_up_malloc
 from aioloader.runtime.light_work import LightWork
+from aioloader.sample import Array, Path
 from aioloader.sampling.seeds import global_seed, sample_generator
-from aioloader.stages.finish import Finisher
+from aioloader.stages.canvas import Canvases
+from aioloader.stages.finish import Finisher, on_its_own
 from aioloader.stages.item import Batch, Item
 from aioloader.stages.pool import PoolStage
 from aioloader.stages.queue import Queue
 from aioloader.stages.resources import Resources
+from aioloader.transforms.head import Place
+from aioloader.transforms.kernel import Kernel
 
 
 class Run:
@@ -60,7 +64,7 @@ class Run:
 
     async def _run_stages(self, feed: Feed, fetched: Queue[Item]) -> None:
         resources, meters, budget = self.resources, self.meters.stages, self.budget
-        finisher = self._finisher(*feed.seeds)
+        finisher = self._finisher(feed)
         maker = BatchMaker(feed.seeds, resources, self._buffers.allocate, self.outbox)
         to_decode = Queue[Item](meters["fetch"].held_back)
         to_transform = Queue[Item](meters["decode"].held_back)
@@ -98,15 +102,31 @@ class Run:
             fetched.close()
             feed.clear()
 
-    def _finisher(self, seed: int, epoch: int) -> Finisher:
+    def _finisher(self, feed: Feed) -> Finisher:
+        (seed, epoch), settings = feed.seeds, self.resources.settings
+        canvases = Canvases(settings.output.allocator(self._buffers.allocate))
+
+        def place_for(item: Item) -> Place | None:
+            def row_of_batch(kernel: Kernel, path: Path) -> Array:
+                item.canvas = canvases.of_batch(number, size, kernel, path)
+                return item.canvas.rows[row]
+
+            if settings.collate_fn is not None:
+                return on_its_own
+            if settings.output.scales_bytes or (slot := feed.slot_of(item)) is None:
+                return None
+            number, size, row = slot
+            return row_of_batch
+
         return Finisher(
             lambda item: sample_generator(seed, epoch, item.position),
             self.resources.decoding,
             self.resources.processes,
             lambda item: global_seed(seed, epoch, item.position),
             lambda: self._tasks.cancelled,
-            leaves_tail=self.resources.settings.collate_fn is None,
+            leaves_tail=settings.collate_fn is None,
             meters=self.meters,
+            place_for=place_for,
         )
 
     async def _send_whole_batches(self, feed: Feed, to_collate: Queue[Batch]) -> None:

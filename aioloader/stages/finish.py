@@ -12,15 +12,30 @@ import numpy as np
 from aioloader.runtime.fallbacks import count_fallback
 from aioloader.runtime.meters import Meters
 from aioloader.runtime.user_errors import USER_ERRORS
-from aioloader.sample import bytes_behind_views
+from aioloader.sample import Array, Path, bytes_behind_views
 from aioloader.stages.decode_budget import DecodeBudget
 from aioloader.stages.item import NO_STEPS, Item
 from aioloader.transforms.base import Rng
-from aioloader.transforms.chain import Chain, Progress
+from aioloader.transforms.chain import Chain, Progress, attempt_jobs
+from aioloader.transforms.head import Place, Plan
+from aioloader.transforms.kernel import Kernel
 from aioloader.transforms.tail import finish_sample
 
 if TYPE_CHECKING:
     from aioloader.runtime.processes.pool import Session
+
+
+def on_its_own(kernel: Kernel, path: Path) -> Array:
+    image: Array = kernel.empty(1, np.empty)[0]
+    return image
+
+
+def _plan_decode(item: Item, rng: Rng, place: Place | None) -> Plan:
+    return item.chain.plan_decode(item.value, rng, place)
+
+
+def _plan_head(item: Item, rng: Rng, place: Place | None) -> Plan | None:
+    return item.chain.plan_head(item.value, rng, item.steps_done, place)
 
 
 @dataclass(slots=True)
@@ -36,6 +51,8 @@ class Finisher:
     leaves_tail: bool = False
     """Trailing arithmetic is left on the item as kernels, for collate."""
     meters: Meters | None = None
+    place_for: Callable[[Item], Place | None] = lambda _: on_its_own
+    """Where a fused pass is to write a finished image. With None, it stops before the tail."""
 
     def sort(self, items: list[Item]) -> tuple[list[Item], list[Item], list[Item]]:
         """Those that need decoding next, those that need transforming, and the finished."""
@@ -93,26 +110,37 @@ class Finisher:
         deque(self.transform(self.sort([item])[1]), maxlen=0)
 
     def _decode(self, items: list[Item]) -> Iterator[None]:
-        started, planned = perf_counter(), []
+        started = perf_counter()
         for item in items:
             item.encoded = False
+        yield from self._carry_out(items, _plan_decode)
+        self._measure(items, "decode", started)
+
+    def _carry_out(
+        self, items: list[Item], make_plan: Callable[[Item, Rng, Place | None], Plan | None]
+    ) -> Iterator[None]:
+        planned, plans = [], []
+        for item in items:
             try:
-                planned.append((item, item.chain.plan_decode(item.value, self._rng(item))))
+                if plan := make_plan(item, self._rng(item), self.place_for(item)):
+                    planned.append(item)
+                    plans.append(plan)
             except USER_ERRORS as error:
                 item.fail(error)
-        for item, decode in planned:
+        for item, plan, was_done in zip(planned, plans, attempt_jobs(plans), strict=True):
             try:
-                item.value, item.steps_done = decode()
+                item.value, item.steps_done = plan.finish(was_done)
             except USER_ERRORS as error:
                 item.fail(error)
             yield
-        self._measure(items, "decode", started)
 
     def transform(self, items: list[Item]) -> Iterator[None]:
         started = perf_counter()
         for chain in {item.chain for item in items}:
-            self._advance_together(chain, items)
-        for item in [item for item in items if item.error is None]:
+            theirs = [item for item in items if item.chain is chain]
+            yield from self._carry_out(theirs if chain.has_head else [], _plan_head)
+            self._advance_together(chain, [item for item in theirs if item.error is None])
+        for item in [i for i in items if i.error is None and i.steps_done < len(i.chain.steps)]:
             try:
                 chain = item.chain
                 sample, kernels = chain.transform(item.value, self._rng(item), item.steps_done)
@@ -129,7 +157,7 @@ class Finisher:
     def _advance_together(self, chain: Chain, items: list[Item]) -> None:
         """The steps that take a whole chunk: batched ones or, in a process, all but the tail."""
         end = chain.batched_end if self.processes is None else chain.tail_start
-        if not (due := [item for item in items if item.chain is chain and item.steps_done < end]):
+        if not (due := [item for item in items if item.steps_done < end]):
             return
         chunk = [Progress(item.value, self._rng(item), item.steps_done) for item in due]
         if self.processes is None:
@@ -152,6 +180,6 @@ class Finisher:
         for item in items:
             item.measure()
             item.encoded = False  # or it would go back to decode, and the queues form a circle
-            if item.size < item.peak and stage == "transform":
+            if item.size < item.peak and stage == "transform" and item.canvas is None:
                 item.size = max(item.size, min(item.peak, bytes_behind_views(item.value)))
         self.meters.stages[stage].add(len(items), perf_counter() - started)

@@ -9,6 +9,7 @@ from aioloader.runtime.buffers import Allocate
 from aioloader.runtime.user_errors import as_failure
 from aioloader.sample import measure
 from aioloader.sampling.plan import Step
+from aioloader.stages.canvas import Canvas
 from aioloader.transforms.base import Rng
 from aioloader.transforms.chain import Chain
 from aioloader.transforms.tail import Kernels
@@ -52,6 +53,8 @@ class Item:
     steps_done: int = 0
     kernels: Kernels | None = None
     """The trailing steps, which collate will do for the whole batch."""
+    canvas: Canvas | None = None
+    """Set if its image was written straight into a batch."""
     error: BaseException | None = None
     fatal: bool = False
     """The error is a fault in the dataset's code, which no policy passes over."""

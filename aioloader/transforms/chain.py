@@ -10,20 +10,21 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from aioloader.codecs import native
 from aioloader.codecs.audio import EncodedAudio, decode_audio
 from aioloader.codecs.decode import decode_sample, decoded_nbytes
-from aioloader.codecs.image import EncodedImage, decode_image, open_jpeg
-from aioloader.codecs.resize import own_copy
+from aioloader.codecs.image import EncodedImage, open_jpeg
 from aioloader.runtime.buffers import Allocate
 from aioloader.runtime.fallbacks import count_fallback
 from aioloader.runtime.user_errors import USER_ERRORS, as_failure
-from aioloader.sample import Array, Path, measure, replace_at, value_at
+from aioloader.sample import Path, replace_at, value_at
 from aioloader.transforms.arranging import KeepEncoded
 from aioloader.transforms.audio import leading_trim
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.elementwise import Elementwise, ToTensor
 from aioloader.transforms.geometry import Geometric
-from aioloader.transforms.moves import Move, apply_moves, leading_window
+from aioloader.transforms.head import Head, Place, Plan
+from aioloader.transforms.layouts import looks_channels_first
 from aioloader.transforms.tail import Kernels, Tail, finish_sample
 
 
@@ -52,18 +53,24 @@ class Chain:
         self.random = any(step._random for step in steps)
         self.batched_end = max((n for n, step in enumerate(steps, 1) if step._batched), default=0)
         head = itertools.takewhile(lambda step: _joins_head(step, rest[0]), rest)
-        self._head = [step for step in head if isinstance(step, Geometric)]
+        geometric = [step for step in head if isinstance(step, Geometric)]
         self._trim = leading_trim(rest)
         tail = itertools.takewhile(_joins_tail, reversed(steps))
         trailing = [step for step in tail if isinstance(step, Elementwise)][::-1]
         self.tail = Tail(trailing) if trailing else None
         self.tail_start = len(steps) - len(trailing)
-        self._head_feeds_to_tensor = (
-            bool(trailing)
-            and self._arranged + len(self._head) == self.tail_start
+        feeds_tail = (
+            self._arranged + len(geometric) == self.tail_start < len(steps)
             and isinstance(trailing[0], ToTensor)
             and trailing[0]._field == rest[0]._field
         )
+        tail_after = self.tail if feeds_tail else None
+        self._head = Head(geometric, self._arranged, tail_after) if geometric else None
+        self.has_head = bool(geometric)
+        self.channels_last = next(
+            (step for step in steps if isinstance(step, ToTensor) and step.channels_last), None
+        )
+        """The step, if any, whose field must be stacked in NHWC memory."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {"steps": self.steps}  # other threads may be filling the tail's cache
@@ -84,70 +91,50 @@ class Chain:
         except Exception:
             return 0
 
-    def plan_decode(self, sample: Any, rng: Rng) -> Callable[[], tuple[Any, int]]:
-        """A function that gives the decoded sample, and how many steps were done on the way.
+    def plan_decode(self, sample: Any, rng: Rng, place: Place | None = None) -> Plan:
+        """How to decode the sample, with as many steps on the way as can be fused.
 
         Planning is all Python and decoding all native code. A chunk's plans are made together,
-        because each decode would push the interpreter out of the CPU's caches.
+        because each decode would push the interpreter out of the CPU's caches. With `place`, the
+        trailing steps may be among those fused.
         """
-        first = self._head[0] if self._head else self._trim.first if self._trim else None
-        if first is None and not self._arranged:
-            return lambda: (decode_sample(sample), 0)
+        head, trim = self._head, self._trim
+        first = head.steps[0] if head else trim.first if trim else None
         sample, arranged, path = self._arrange(sample, first)
-        encoded = None if path is None else value_at(sample, path)
-        if self._trim and path is not None and isinstance(encoded, EncodedAudio):
-            kept = self._trim.frames_kept
-            return lambda: (
-                decode_sample(replace_at(sample, path, decode_audio(encoded, kept))),
-                arranged,
-            )
-        jpeg = open_jpeg(encoded) if self._head and isinstance(encoded, EncodedImage) else None
-        if path is None or encoded is None or jpeg is None:
-            if self._head and encoded is not None:
-                count_fallback("fused decoding")
-            return lambda: (decode_sample(sample), arranged)
+        value = None if path is None else value_at(sample, path)
+        if trim and path is not None and isinstance(value, EncodedAudio):
 
-        moves, done = self._draw_head(*jpeg.upright_size, rng)
-        window, rest = leading_window(moves, *jpeg.upright_size)
-        cut = jpeg.locate(window) if window else None
-        _, more_to_decode = measure(replace_at(sample, path, None))
+            def decode_start(_: bool) -> tuple[Any, int]:
+                clip = decode_audio(value, trim.frames_kept)
+                return decode_sample(replace_at(sample, path, clip)), arranged
 
-        def decode() -> tuple[Any, int]:
-            image = jpeg.decode_cut(encoded.mode, cut) if cut else None
-            if image is None:
-                count_fallback("fused decoding")
-                image = apply_moves(decode_image(encoded), moves)
-            else:
-                image = apply_moves(image, rest)
-            # ToTensor copies anyway, so a view will do, unless it would keep a whole photo alive.
-            if not (self._head_feeds_to_tensor and _fills_its_buffer(image)):
-                image = own_copy(image)
-            decoded = replace_at(sample, path, image)
-            return decode_sample(decoded) if more_to_decode else decoded, arranged + done
+            return Plan(None, decode_start)
+        if head and path is not None and isinstance(value, EncodedImage):
+            if jpeg := open_jpeg(value):
+                return head.plan_jpeg(sample, path, value, jpeg, rng, place)
+            count_fallback("fused decoding")
+        return Plan(None, lambda _: (decode_sample(sample), arranged))
 
-        return decode
+    def plan_head(self, sample: Any, rng: Rng, done: int, place: Place | None) -> Plan | None:
+        """As `plan_decode`, for a decoded sample. None if there is nothing to fuse."""
+        if (head := self._head) is None or done not in (0, self._arranged) or not native.extension:
+            return None
+        sample, _, path = self._arrange(sample, head.steps[0], done)
+        image = None if path is None else value_at(sample, path)
+        if path is None or not native.takes(image) or looks_channels_first(image.shape):
+            return None
+        return head.plan_pixels(sample, path, image, rng, place)
 
-    def _arrange(self, sample: Any, first: Transform | None) -> tuple[Any, int, Path | None]:
+    def _arrange(
+        self, sample: Any, first: Transform | None, arranged: int = 0
+    ) -> tuple[Any, int, Path | None]:
         """The sample after the steps that need no decoding, their number, and `first`'s field."""
-        arranged = 0
         try:
-            for step in self.steps[: self._arranged]:
+            for step in self.steps[arranged : self._arranged]:
                 sample, arranged = step._apply(sample, None), arranged + 1
             return sample, arranged, None if first is None else first._find(sample)
         except (ValueError, TypeError):  # the step itself will report this
             return sample, arranged, None
-
-    def _draw_head(self, height: int, width: int, rng: Rng) -> tuple[list[Move], int]:
-        moves: list[Move] = []
-        for done, step in enumerate(self._head):
-            try:
-                drawn = step._draw(height, width, rng)
-            except ValueError:  # raised before any draw, and again by the step itself
-                return moves, done
-            for move in drawn:
-                height, width = move.size_after(height, width)
-            moves += drawn
-        return moves, len(self._head)
 
     def advance(self, chunk: Sequence[Progress]) -> list[Any]:
         """Each sample after the last batched step, or the exception that stopped it."""
@@ -174,6 +161,8 @@ class Chain:
 
     def transform(self, sample: Any, rng: Rng, done: int) -> tuple[Any, Kernels | None]:
         """Do the steps from `done` on, but for those that the returned kernels will do."""
+        if done == len(self.steps):
+            return sample, None
         if done < self.tail_start:
             sample = self.until_tail(sample, rng, done)
         kernels = self.tail.kernels_for(sample) if self.tail else None
@@ -183,9 +172,16 @@ class Chain:
 
     def run(self, sample: Any, rng: Rng, allocate: Allocate) -> Any:
         """Finish one sample as the pipeline would."""
-        sample, done = self.plan_decode(sample, rng)()
+        plan = self.plan_decode(sample, rng, lambda kernel, _: kernel.empty(1, allocate)[0])
+        sample, done = plan.finish(*attempt_jobs([plan]))
         sample, kernels = self.transform(sample, rng, done)
         return finish_sample(sample, kernels, allocate) if kernels else sample
+
+
+def attempt_jobs(plans: Sequence[Plan]) -> list[bool]:
+    """Do the plans' jobs in one call. Gives what each plan's `finish` is to be told."""
+    outcomes = iter(native.attempt([plan.job for plan in plans if plan.job is not None]))
+    return [plan.job is not None and next(outcomes) for plan in plans]
 
 
 def _outcome(work: Callable[..., Any], *given: Any) -> Any:
@@ -201,7 +197,3 @@ def _joins_tail(step: Transform) -> bool:
 
 def _joins_head(step: Transform, first: Transform) -> bool:
     return isinstance(step, Geometric) and step._mask is None and step._field == first._field
-
-
-def _fills_its_buffer(image: Array) -> bool:
-    return bool(image.nbytes >= getattr(image.base, "nbytes", 0))

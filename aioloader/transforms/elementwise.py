@@ -203,9 +203,20 @@ class Normalize(Elementwise):
 
 
 class ToTensor(Elementwise):
-    """An HWC or HW image to float32 CHW. uint8 and uint16 are scaled to [0, 1]."""
+    """An HWC or HW image to CHW floats. uint8 and uint16 are scaled to [0, 1].
+
+    `dtype` is float32 or float16. With `channels_last`, the shape is the same but the memory is
+    HWC, and a batch's NHWC, as in torch's memory format of that name.
+    """
 
     _kind = IMAGE
+
+    def __init__(self, dtype: Any = "float32", channels_last: bool = False) -> None:
+        name = (
+            np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+        )
+        self.dtype = arguments.choice("dtype", name, ("float32", "float16"))
+        self.channels_last = arguments.flag("channels_last", channels_last)
 
     def _operations(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Operation]:
         return [Arithmetic("/", np.array(white_of(dtype), np.float64))]
@@ -213,7 +224,10 @@ class ToTensor(Elementwise):
     def _change(self, value: Any, rng: Rng) -> Any:
         planes = channels_first(as_image(value, self))
         operations = self._operations(planes.shape, planes.dtype)
-        return _compute(planes.astype(_FLOAT32, order="C"), operations)
+        scaled = _compute(planes.astype(_FLOAT32, order="C"), operations)
+        if not self.channels_last:
+            return scaled.astype(self.dtype, copy=False)
+        return channels_first(scaled.transpose(1, 2, 0).astype(self.dtype, order="C"))
 
 
 def channels_first(image: Array) -> Array:

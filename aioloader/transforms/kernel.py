@@ -1,5 +1,6 @@
 """A run of element-wise steps, folded into one pass over a batch."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from aioloader.codecs import native
 from aioloader.collate.stacking import stack_into
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array
@@ -28,6 +30,7 @@ _LARGEST_FOLDED_OFFSET = 16.0
 _SCALE_RANGE = (1e-30, 1e30)
 
 _SMALLEST_IMAGE_BY_IMAGE = 16 * 1024
+_PARTS_SHARED = 8
 
 
 Share: TypeAlias = Callable[[Callable[[int], None], int], None]
@@ -66,6 +69,22 @@ class Kernel:
     passes: tuple[Formula, ...]
     byte_affine: Affine | None
     """Set where the values are uint8, and this is all that the passes do."""
+    channel_affine: native.ChannelAffine | None = None
+    """The same, where it has one number for each channel of an image, as the extension needs."""
+    float16: bool = False
+    """The passes work in `dtype`, and the result is rounded once at the end."""
+    channels_last: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.float16 or self.channels_last)
+
+    def empty(self, count: int, allocate: Allocate) -> Array:
+        """The memory for a finished batch."""
+        dtype = np.dtype(np.float16) if self.float16 else self.dtype
+        if self.channels_last:
+            return allocate((count, *self.shape[1:], self.shape[0]), dtype).transpose(0, 3, 1, 2)
+        return allocate((count, *self.shape), dtype)
 
     @property
     def _image_affine(self) -> Affine | None:
@@ -74,10 +93,30 @@ class Kernel:
 
     @property
     def result_bytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return math.prod(self.shape) * (2 if self.float16 else self.dtype.itemsize)
 
     def stack(self, values: Sequence[Array], allocate: Allocate, share: Share = in_turn) -> Array:
         """One finished batch from the samples' values. `share` may spread images over threads."""
+        if self._image_affine and self.channel_affine and all(map(native.takes, values)):
+            return self._stack_natively(values, allocate, share)
+        if self.is_plain:
+            return self._stack_plainly(values, allocate, share)
+        batch = self.empty(len(values), allocate)
+        batch[...] = self._stack_plainly(values, allocate, share)
+        return batch
+
+    def _stack_natively(self, values: Sequence[Array], allocate: Allocate, share: Share) -> Array:
+        batch, whole = self.empty(len(values), allocate), (0, 0, self.shape[1], self.shape[2])
+        targets = batch.transpose(0, 2, 3, 1)
+        jobs = [
+            native.Job(value, None, whole, 0, target, self.channel_affine)
+            for value, target in zip(values, targets, strict=True)
+        ]
+        parts = 1 if share is in_turn else _PARTS_SHARED
+        share(lambda part: native.run(jobs[part::parts]), parts)
+        return batch
+
+    def _stack_plainly(self, values: Sequence[Array], allocate: Allocate, share: Share) -> Array:
         if self.to_channels_first:
             values = [channels_first(value) for value in values]
         batch = allocate((len(values), *self.shape), self.dtype)
@@ -104,7 +143,7 @@ class Kernel:
 
     def finish(self, batch: Array, allocate: Allocate, *, overwrite: bool) -> Array:
         """One finished batch from the values already stacked."""
-        if self._image_affine is not None:
+        if self._image_affine is not None or not self.is_plain:
             return self.stack(list(batch), allocate)
         if self.to_channels_first:
             batch = batch.transpose(0, 3, 1, 2) if batch.ndim == 4 else batch[:, None]
@@ -144,7 +183,21 @@ def compile_kernel(steps: Sequence[Elementwise], value: Array) -> Kernel | None:
     if affine:
         formulas.append(Formula("{x} * {0} + {1}", affine))
     byte_affine = affine if not cut and value.dtype == np.uint8 else None
-    return Kernel(to_channels_first, value.shape, dtype, _merge(formulas), byte_affine)
+    kernel = Kernel(to_channels_first, value.shape, dtype, _merge(formulas), byte_affine)
+    if not isinstance(first := steps[0], ToTensor):
+        return kernel
+    return dataclasses.replace(
+        kernel,
+        channel_affine=_by_channel(byte_affine, value.shape[0]),
+        float16=first.dtype == "float16",
+        channels_last=first.channels_last,
+    )
+
+
+def _by_channel(affine: Affine | None, channels: int) -> native.ChannelAffine | None:
+    if affine is None or channels not in (1, 3) or any(n > 1 for a in affine for n in a.shape[-2:]):
+        return None
+    return tuple(float(n) for numbers in affine for n in np.broadcast_to(numbers.ravel(), 3))
 
 
 def _as_formula(operation: Operation) -> Formula:

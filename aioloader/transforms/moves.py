@@ -99,13 +99,13 @@ def for_mask(move: Move) -> Move:
 
 
 def leading_window(
-    moves: Sequence[Move], height: int, width: int
+    moves: Sequence[Move], height: int, width: int, stop_at_scale: bool = False
 ) -> tuple[Window | None, Sequence[Move]]:
     """Merge leading crops, one scaling and the crops after it. Also gives the moves left over."""
     source = box = Box(0, 0, height, width)
     interpolation, used = None, 0
     for move in moves:
-        if isinstance(move, Crop):
+        if isinstance(move, Crop) and not (interpolation and stop_at_scale):
             down, across = box.height / height, box.width / width
             top, left = box.top + move.top * down, box.left + move.left * across
             box = Box(top, left, move.height * down, move.width * across)

@@ -21,6 +21,9 @@ class Tail:
         self._finders = {(step._kind, step._field): step for step in steps}
         self._compiled: dict[Hashable, Kernels | None] = {}
 
+    def __len__(self) -> int:
+        return len(self._steps)
+
     def kernels_for(self, sample: Any) -> Kernels | None:
         """What remains to be done to this sample: the same object for samples that are alike.
 

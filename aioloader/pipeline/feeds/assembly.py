@@ -54,6 +54,13 @@ class Assembler:
         self.whole.append(batch)
         self.count += 1
 
+    def slot_of(self, item: Item) -> tuple[int, int, int] | None:
+        """A substitute takes the row of the sample that failed."""
+        if self._first_come or (batch := self._unfinished.get(item.number)) is None:
+            return None
+        positions = batch.step.positions
+        return item.number, len(positions), positions.index(item.position)
+
     def awaited(self) -> list[Item]:
         oldest = next(iter(self._unfinished.copy().values()), None)
         return [item for item in oldest.items if item.stage and not item.error] if oldest else []

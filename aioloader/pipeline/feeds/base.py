@@ -33,6 +33,11 @@ class Feed(ABC):
     def accept(self, items: list[Item]) -> None:
         """Take items that are finished or have failed. It never waits."""
 
+    def slot_of(self, item: Item) -> tuple[int, int, int] | None:
+        """The number and size of the batch that it is expected in, and its row. No two items get
+        one slot. Workers ask."""
+        return None
+
     def awaited(self) -> list[Item]:
         """The samples that the oldest unfinished batch lacks, for a message."""
         return []

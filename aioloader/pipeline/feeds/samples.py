@@ -49,6 +49,9 @@ class SampleFeed(Feed):
     def accept(self, items: list[Item]) -> None:
         self._retries += self._assembler.accept(items)
 
+    def slot_of(self, item: Item) -> tuple[int, int, int] | None:
+        return self._assembler.slot_of(item)
+
     def awaited(self) -> list[Item]:
         return self._assembler.awaited()
 

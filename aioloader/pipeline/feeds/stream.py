@@ -26,7 +26,10 @@ class StreamFeed(Feed):
         self._meter = resources.meters.stages["fetch"]
         self._assembler = StreamAssembler(cutting, resources.settings, resources.budget)
         self.seeds, self.whole = (stream.trip.seed, epoch), self._assembler.whole
-        self._fed = cutting.first_number
+        self._fed, settings = cutting.first_number, resources.settings
+        self._keeps_slots = (
+            settings.ordered and not settings.max_wait and settings.on_error != "replace"
+        )
 
     @property
     def started(self) -> bool:
@@ -103,6 +106,12 @@ class StreamFeed(Feed):
 
     def accept(self, items: list[Item]) -> None:
         self._assembler.accept(items)
+
+    def slot_of(self, item: Item) -> tuple[int, int, int] | None:
+        if not self._keeps_slots:
+            return None
+        number, row = divmod(item.number - self._cutting.first_number, self._cutting.batch_size)
+        return number, self._cutting.batch_size, row
 
     def awaited(self) -> list[Item]:
         return self._assembler.awaited()

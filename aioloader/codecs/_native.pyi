@@ -1,0 +1,6 @@
+from typing import Any
+
+HAS_AVX2: bool
+
+def run(jobs: tuple[tuple[Any, ...], ...], avx2: bool = True, /) -> list[bool]: ...
+def jpeg_header(data: bytes, /) -> tuple[int, int, int, int, int, bool, int, int] | None: ...

@@ -1,0 +1,143 @@
+/* `aioloader.codecs._native`: jobs in, pixels out. codecs/native.py says what a job holds. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "native.h"
+
+typedef struct {
+    Py_buffer source, destination;
+    bool is_jpeg, done;
+    JpegCrop crop;
+    Image image;
+    Box box;
+    Filter filter;
+    Target target;
+} Job;
+
+static bool refuse(const char *message) {
+    PyErr_SetString(PyExc_ValueError, message);
+    return false;
+}
+
+static bool is_image(const Py_buffer *view) {
+    return view->ndim == 3 && view->shape[0] <= MAX_SIDE && view->shape[1] <= MAX_SIDE &&
+           (view->shape[2] == 1 || view->shape[2] == 3);
+}
+
+static bool parse_source(Job *job, PyObject *source, PyObject *crop) {
+    Py_buffer *view = &job->source;
+    if ((job->is_jpeg = crop != Py_None)) {
+        JpegCrop *to = &job->crop;
+        int to_the_end = 0;
+        if (!PyArg_Parse(crop, "(iiiiiiip)", &to->stored_height, &to->stored_width, &to->factor,
+                         &to->top, &to->bottom, &to->left, &to->right, &to_the_end))
+            return false;
+        to->to_the_end = to_the_end;
+        return PyObject_GetBuffer(source, view, PyBUF_SIMPLE) == 0;
+    }
+    if (PyObject_GetBuffer(source, view, PyBUF_RECORDS_RO)) return false;
+    if (!is_image(view) || strcmp(view->format, "B") ||
+        (view->shape[1] > 1 && view->strides[1] != view->shape[2]) ||
+        (view->shape[2] > 1 && view->strides[2] != 1))
+        return refuse("the source must be uint8 HWC of 1 or 3 channels, packed within each row");
+    job->image = (Image){view->buf, view->strides[0], (int)view->shape[0], (int)view->shape[1],
+                         (int)view->shape[2]};
+    return true;
+}
+
+static bool parse_target(Job *job, PyObject *destination, PyObject *affine) {
+    Py_buffer *view = &job->destination;
+    if (PyObject_GetBuffer(destination, view, PyBUF_RECORDS)) return false;
+    const char *format = view->format;
+    if (!is_image(view) || !format[0] || format[1] || !strchr("Bef", format[0]))
+        return refuse("the target must be HWC of 1 or 3 channels, and uint8, float16 or float32");
+    Target *to = &job->target;
+    *to = (Target){view->buf, view->strides[0], view->strides[1], view->strides[2],
+                   (int)view->shape[0], (int)view->shape[1], (int)view->shape[2],
+                   (ValueType)view->itemsize, {1, 1, 1}, {0, 0, 0}};
+    return affine == Py_None || PyArg_Parse(affine, "(ffffff)", to->scale, to->scale + 1,
+                                            to->scale + 2, to->offset, to->offset + 1, to->offset + 2);
+}
+
+static bool parse_job(Job *job, PyObject *given) {
+    PyObject *source, *crop, *destination, *affine;
+    Box *box = &job->box;
+    int filter;
+    if (!PyTuple_Check(given)) return refuse("a job is a tuple");
+    if (!PyArg_ParseTuple(given, "OO(dddd)iOO", &source, &crop, &box->top, &box->left, &box->height,
+                          &box->width, &filter, &destination, &affine))
+        return false;
+    if (filter < 0 || filter >= FILTER_COUNT) return refuse("there is no such filter");
+    job->filter = (Filter)filter;
+    return parse_source(job, source, crop) && parse_target(job, destination, affine);
+}
+
+static void run_jobs(Job *jobs, Py_ssize_t count, bool avx2) {
+    Scratch scratch = {0};
+    for (Job *job = jobs; job < jobs + count; job++) {
+        bool has_pixels = !job->is_jpeg ||
+                          decode_jpeg_crop(job->source.buf, (size_t)job->source.len, &job->crop,
+                                           job->target.channels == 1, &scratch, &job->image);
+        job->done = has_pixels && resample(&job->image, job->box, job->filter, &job->target, avx2);
+    }
+    free(scratch.data);
+}
+
+static bool has_avx2;
+
+static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *given, *outcomes = NULL;
+    int avx2 = 1;
+    if (!PyArg_ParseTuple(arguments, "O!|p", &PyTuple_Type, &given, &avx2)) return NULL;
+    Py_ssize_t count = PyTuple_Size(given), parsed = 0;
+    Job *jobs = PyMem_Calloc((size_t)count + 1, sizeof(Job));
+    if (!jobs) return PyErr_NoMemory();
+    while (parsed < count && parse_job(jobs + parsed, PyTuple_GetItem(given, parsed))) parsed++;
+    if (parsed == count) {
+        Py_BEGIN_ALLOW_THREADS
+        run_jobs(jobs, count, avx2 && has_avx2);
+        Py_END_ALLOW_THREADS
+        outcomes = PyList_New(count);
+    }
+    for (Py_ssize_t place = 0; place < count; place++) {
+        PyBuffer_Release(&jobs[place].source);
+        PyBuffer_Release(&jobs[place].destination);
+        if (outcomes) PyList_SetItem(outcomes, place, PyBool_FromLong(jobs[place].done));
+    }
+    PyMem_Free(jobs);
+    return outcomes;
+}
+
+static PyObject *jpeg_header(PyObject *Py_UNUSED(module), PyObject *file) {
+    char *data;
+    Py_ssize_t size;
+    JpegHeader found;
+    if (PyBytes_AsStringAndSize(file, &data, &size)) return NULL;
+    if (!read_jpeg_header((const uint8_t *)data, (size_t)size, &found)) Py_RETURN_NONE;
+    return Py_BuildValue("iiiinNni", found.height, found.width, found.channels, found.orientation,
+                         (Py_ssize_t)found.height_offset, PyBool_FromLong(found.single_scan),
+                         (Py_ssize_t)found.scan_offset, found.restart_interval);
+}
+
+static int start(PyObject *module) {
+#if HAS_AVX2_CODE
+    has_avx2 = avx2_is_usable();
+#endif
+    return PyModule_AddObjectRef(module, "HAS_AVX2", has_avx2 ? Py_True : Py_False);
+}
+
+static PyMethodDef methods[] = {
+    {"run", run, METH_VARARGS, "Do a tuple of jobs without the GIL, and say which succeeded."},
+    {"jpeg_header", jpeg_header, METH_O, "An ordinary JPEG's header as a tuple, or None."},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)start}, {0, NULL}};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = methods, .m_slots = slots,
+};
+
+PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }
