@@ -62,6 +62,9 @@ static bool decode(j_decompress_ptr info, const JpegCrop *crop, bool grey, Scrat
     JDIMENSION left = (JDIMENSION)(crop->left > MARGIN ? crop->left - MARGIN : 0);
     JDIMENSION across = (JDIMENSION)(crop->right + MARGIN < width ? crop->right + MARGIN : width);
     across -= left;
+    /* Where chroma is both scaled and upsampled, libjpeg-turbo gets a crop's chroma width wrong. */
+    if (crop->factor > 1 && (info->max_h_samp_factor > 2 || info->max_v_samp_factor > 2))
+        left = 0, across = info->output_width;
     jpeg_crop_scanline(info, &left, &across); /* which widens it to the left, to a whole block */
 
     const size_t channels = (size_t)info->output_components, stride = across * channels;
