@@ -1,12 +1,16 @@
 """`Dataset`, and the lazy views that its methods return."""
 
 import asyncio
+import copy
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from aioloader import arguments
+from aioloader.caching.cache import FolderCache
+from aioloader.caching.origins import Origin
 from aioloader.datasets.batchable import Batchable
 from aioloader.datasets.indexed import Indexed
 from aioloader.datasets.lifecycle.subclassing import apply_rules, not_a_default
@@ -97,14 +101,28 @@ class Dataset(Indexed[T_co], Batchable):
         return [View(self, share) for share in shares(fractions, seed)]
 
     @not_a_default
-    def cache(self, max_bytes: int | str, *, deterministic: bool = False) -> "Dataset[T_co]":
-        """A view that keeps the most recently used samples in memory, up to `max_bytes`.
+    def cache(
+        self,
+        max_bytes: int | str,
+        *,
+        deterministic: bool = False,
+        folder: str | os.PathLike[str] | None = None,
+        key: str | None = None,
+    ) -> "Dataset[T_co]":
+        """A view that keeps up to `max_bytes` of samples, in memory or in `folder`.
 
         It keeps them as they are before the first step that may be random. Any function of yours
         may be, unless `deterministic` says that those without an `rng` parameter are not.
+
+        A folder holds decoded samples for all processes and later runs, and gives their arrays
+        read-only. It notices when files or built-in steps change. For a dataset or a function of
+        your own, give a `key`, and change it whenever they do.
         """
         max_bytes = arguments.byte_size("max_bytes", max_bytes)
-        return Cached(self, max_bytes, arguments.flag("deterministic", deterministic))
+        if folder is None and key is not None:
+            raise ValueError("key is for a cache that outlives the process: pass folder= too")
+        cache = SampleCache(max_bytes) if folder is None else FolderCache(folder, max_bytes, key)
+        return Cached(self, cache, arguments.flag("deterministic", deterministic))
 
     def cache_stats(self) -> CacheStats:
         """Of the last `cache` that this view goes through, or of those of its parts, together."""
@@ -123,6 +141,14 @@ class Dataset(Indexed[T_co], Batchable):
         from aioloader.streams.stream import stream_over
 
         return stream_over(self, shuffle, background)
+
+    def _has_versions(self) -> bool:
+        """Whether a folder cache can tell when its samples change, with no key from the user."""
+        return False
+
+    def _origin(self, vouched: bool) -> Origin | None:
+        """For a dataset over files, which is open. `vouched` says that the user gave a key."""
+        return None
 
     def _names_of_fields(self) -> list[Any]:
         sample: Any = self[0] if len(self) else {}
@@ -258,18 +284,24 @@ class View(Derived):
 
 
 class Cached(View):
-    """A view that keeps samples in memory."""
+    """A view that keeps samples in memory or in a folder."""
 
-    def __init__(self, parent: Dataset, max_bytes: int, deterministic: bool) -> None:
+    def __init__(
+        self, parent: Dataset, cache: SampleCache | FolderCache, deterministic: bool
+    ) -> None:
         super().__init__(parent)
-        self._cache, self._deterministic = SampleCache(max_bytes), deterministic
+        self._cache, self._deterministic = cache, deterministic
         self._own_routes = [
-            route.through(self._cache, number, deterministic)
+            route.through(cache, number, deterministic)
+            if isinstance(cache, SampleCache)
+            else route.through_folder(cache, number, deterministic)
             for number, route in enumerate(self._own_routes)
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Cached, (self._parents[0], self._cache.max_bytes, self._deterministic)
+        return Cached, (self._parents[0], copy.copy(self._cache), self._deterministic)
 
     def _known_outline(self) -> Outline:
-        return super()._known_outline().then(f"cache({self._cache.max_bytes:_})")
+        cache = self._cache
+        folder = f", folder={str(cache.folder)!r}" if isinstance(cache, FolderCache) else ""
+        return super()._known_outline().then(f"cache({cache.max_bytes:_}{folder})")

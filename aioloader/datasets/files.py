@@ -1,16 +1,21 @@
 """Datasets with a file for each sample, on any storage."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
+from aioloader.caching.keys import is_built_in
+from aioloader.caching.origins import LocalFiles, Origin, RemoteFiles, versions_read
 from aioloader.datasets.blocking import BlockingDataset
 from aioloader.datasets.context import ReadContext
 from aioloader.runtime import blocking, loops
 from aioloader.stages.readers import GetReader, Reader
 from aioloader.storage import local, locations
 from aioloader.storage.cache import DiskCache
+from aioloader.storage.interface import Info
 from aioloader.storage.options import Options
 from aioloader.storage.router import Storage
+from aioloader.storage.transport import Request
 
 Index = TypeVar("Index")
 
@@ -42,6 +47,22 @@ class FileDataset(BlockingDataset, Generic[Index]):
 
     def _sample_from(self, index: int, data: bytes) -> Any:
         raise NotImplementedError
+
+    def _description(self) -> object:
+        """For a folder cache: what tells this dataset from others, and how it reads a file."""
+        raise NotImplementedError
+
+    def _parts_of(self, index: int) -> tuple[Sequence[str], str]:
+        """For a folder cache: a sample's files, and text for whatever else it holds."""
+        raise NotImplementedError
+
+    def _has_versions(self) -> bool:
+        return is_built_in(self)
+
+    def _origin(self, vouched: bool) -> Origin:
+        if not self._files_are_remote:
+            return LocalFiles(self._description, len(self), self._parts_of)
+        return RemoteFiles(self._description, len(self), self._parts_of, self._stat_remote, vouched)
 
     async def open(self) -> None:
         if self._index is None:
@@ -80,4 +101,16 @@ class FileDataset(BlockingDataset, Generic[Index]):
         return self._sample_from(index, data)
 
     async def _read_remote(self, index: int) -> bytes:
-        return await self._file_storage.remote.read(self._location_of(index))
+        return await self._read_location(self._location_of(index))
+
+    async def _read_location(self, location: str) -> bytes:
+        data, info = await self._file_storage.remote.fetch(Request(location))
+        if (heard := versions_read.get()) is not None:
+            heard[location] = info._replace(size=len(data))
+        return data
+
+    async def _stat_remote(self, location: str) -> Info:
+        async def stat() -> Info:
+            return await self._file_storage.remote.stat(location)
+
+        return await loops.run_on(loops.background.loop, stat())

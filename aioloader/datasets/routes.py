@@ -4,6 +4,8 @@ import asyncio
 import itertools
 from typing import Any, NamedTuple
 
+from aioloader.caching.cache import FolderCache
+from aioloader.caching.reader import FolderLayer
 from aioloader.datasets.context import ReadContext
 from aioloader.datasets.lifecycle import guards
 from aioloader.datasets.sample_cache import CacheLayer, SampleCache
@@ -21,7 +23,7 @@ class Route(NamedTuple):
 
     source: Any
     chain: Chain
-    cache: CacheLayer | None = None
+    cache: CacheLayer | FolderLayer | None = None
     """A cache, which comes between the two."""
 
     def through(self, cache: SampleCache, number: int, deterministic: bool) -> "Route":
@@ -33,6 +35,18 @@ class Route(NamedTuple):
         kept = Chain(fixed).tail_start if decodes else 0
         before = Chain(steps[:kept]) if decodes else None
         layer = CacheLayer(cache, number, before, self.cache)
+        return Route(self.source, Chain(steps[kept:]), layer)
+
+    def through_folder(self, cache: FolderCache, number: int, deterministic: bool) -> "Route":
+        """It takes the place of earlier caches, whose samples may be older than their files."""
+        steps, layer = self.chain.steps, self.cache
+        while layer is not None:
+            steps = (*(layer.chain.steps if layer.chain else ()), *steps)
+            layer = layer.beneath if isinstance(layer, CacheLayer) else None
+        steps = Chain(steps).steps
+        fixed = list(itertools.takewhile(lambda step: step._repeats(deterministic), steps))
+        kept = Chain(fixed).tail_start
+        layer = FolderLayer(cache, number, Chain(steps[:kept]), self.source)
         return Route(self.source, Chain(steps[kept:]), layer)
 
     async def fetch(self, item: Item, finish: bool, draws: tuple[int, int, int]) -> Any:

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import cachetools
 
+from aioloader.caching.cache import FolderCache
+from aioloader.caching.reader import FolderLayer
 from aioloader.datasets.copies import charge_for, private_copy
 from aioloader.runtime import activity, loops
 from aioloader.runtime.lanes import aside
-from aioloader.runtime.threads import shared_pool
+from aioloader.runtime.threads import ThreadPool, shared_pool
 from aioloader.stages.decode_budget import DecodeBudget
 from aioloader.stages.finish import Finisher
 from aioloader.stages.item import Item
@@ -92,7 +94,7 @@ class SampleCache:
                 promise.set_result(entry)
 
 
-def total_stats(caches: Iterable[SampleCache]) -> CacheStats:
+def total_stats(caches: Iterable[SampleCache | FolderCache]) -> CacheStats:
     return CacheStats(*map(sum, zip(*(astuple(cache.stats()) for cache in caches), strict=True)))
 
 
@@ -103,10 +105,12 @@ class CacheLayer:
     cache: SampleCache
     number: int
     chain: Chain | None
-    beneath: "CacheLayer | None"
+    beneath: "CacheLayer | FolderLayer | None"
 
-    def reader(self, source: Reader, decoding: DecodeBudget | None) -> Reader:
-        inner = self.beneath.reader(source, decoding) if self.beneath else source
+    def reader(
+        self, source: Reader, decoding: DecodeBudget | None, workers: ThreadPool = shared_pool
+    ) -> Reader:
+        inner = self.beneath.reader(source, decoding, workers) if self.beneath else source
         return _CachedReader(inner, self, Finisher(decoding=decoding))
 
 

@@ -97,6 +97,9 @@ class CustomDataset(RecordDataset):
         """It takes its functions along, so another process needn't have registered them."""
         return _blank_dataset, (self._definition,), self.__getstate__()
 
+    def _has_versions(self) -> bool:
+        return False
+
     def _compression_of(self, head: bytes) -> contents.Compression | None:
         header = self._definition.header
         return None if header and head.startswith(header) else contents.compression_of(head)

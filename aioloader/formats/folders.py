@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 from aioloader import arguments
+from aioloader.caching.keys import describe
+from aioloader.caching.origins import options_of_samples
 from aioloader.codecs import audio, image
 from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
@@ -136,6 +138,17 @@ class ClassFolder(FileDataset[FolderIndex]):
             sample["label"] = found.labels[bisect.bisect_right(found.ends, index)]
         return sample
 
+    def _description(self) -> object:
+        first, options = min(self._listed_roots or [self.root]), self._saved_options
+        server = self._file_storage.server(first)
+        return [type(self).__name__, first, options_of_samples(options), server]
+
+    def _parts_of(self, index: int) -> tuple[Sequence[str], str]:
+        if (found := self._indexed()).rows is not None:
+            return files_in(row := found.rows[index]), describe(row)
+        label = found.labels[bisect.bisect_right(found.ends, index)] if found.labels else None
+        return (locations.join(found.start, found.paths[index]),), str(label)
+
     def _load(self, index: int) -> Any:
         if (rows := self._indexed().rows) is None:
             return super()._load(index)
@@ -148,7 +161,7 @@ class ClassFolder(FileDataset[FolderIndex]):
         places = list(map(str, files_in(row)))
 
         async def read() -> list[Any]:
-            reads = map(self._file_storage.remote.read, places)
+            reads = map(self._read_location, places)
             return await asyncio.gather(*reads, return_exceptions=True)
 
         found = dict(zip(places, await loops.run_on(loops.background.loop, read()), strict=True))

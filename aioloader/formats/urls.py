@@ -6,6 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from aioloader import arguments
+from aioloader.caching.keys import describe
+from aioloader.caching.origins import options_of_samples
 from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
 from aioloader.datasets.files import FileDataset
@@ -97,6 +99,16 @@ class UrlDataset(FileDataset[PathList]):
 
     def _location_of(self, index: int) -> str:
         return self._indexed()[index]
+
+    def _description(self) -> object:
+        """The least URL tells it from other lists, and seldom changes when the list does."""
+        first = vars(self).get("_pattern") or min(map(self._location_of, range(len(self))))
+        server = self._file_storage.server(self._location_of(0))
+        return ["UrlDataset", first, options_of_samples(self._saved_options), server]
+
+    def _parts_of(self, index: int) -> tuple[Sequence[str], str]:
+        rest = "" if self._labels is None else describe(self._labels[index])
+        return (self._location_of(index),), rest
 
     async def _read_remote(self, index: int) -> bytes:
         locations.check_remote(self._location_of(index))  # a list may not reach fsspec's schemes

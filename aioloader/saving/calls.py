@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aioloader import synthetic
+from aioloader.caching.cache import FolderCache
 from aioloader.codecs.tagged import to_tagged
 from aioloader.collate.padding import PadCollate
 from aioloader.datasets.base import Cached, Dataset, View
@@ -91,7 +92,6 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "slice": lambda dataset, bounds: _of(Dataset, dataset)[slice(*bounds)],
     "subset": lambda dataset, indices: _of(Dataset, dataset).subset(indices),
     "split": lambda dataset, **share: View(_of(Dataset, dataset), checked_share(**share)),
-    "cache": lambda dataset, **options: Dataset.cache(_of(Dataset, dataset), **options),
     "concat": lambda datasets, **options: concat([_of(Dataset, d) for d in datasets], **options),
 }
 
@@ -170,6 +170,8 @@ def _call_for_view(view: Any) -> Call:
     parent, selection = {"dataset": view._parents[0]}, view._selection
     if isinstance(view, Cached):
         options = {"max_bytes": view._cache.max_bytes, "deterministic": view._deterministic}
+        if isinstance(view._cache, FolderCache):  # the folder is for from_json's caller to choose
+            return Call("folder cache", parent | options | {"key": view._cache.key})
         return Call("cache", parent | options)
     if isinstance(selection, Slice):
         part = selection._part
@@ -203,8 +205,25 @@ def _registered(format: Any) -> Any:
     return FORMATS[format]
 
 
-def make(name: str, options: Any, storage_options: Mapping[str, Any] | None, cache: Any) -> Any:
+def _cached(in_folder: bool, options: dict[str, Any], folder: Any) -> Dataset:
+    if "folder" in options:
+        raise ValueError("it sets 'folder', which only from_json's caller may")
+    if in_folder and folder is None:
+        raise ValueError("it keeps samples in a folder. Say which, with cache_folder=")
+    dataset = _of(Dataset, options.pop("dataset", None))
+    return Dataset.cache(dataset, **options, folder=folder if in_folder else None)
+
+
+def make(
+    name: str,
+    options: Any,
+    storage_options: Mapping[str, Any] | None,
+    cache: Any,
+    cache_folder: Any,
+) -> Any:
     options = dict(_of(dict, options))
+    if name in ("cache", "folder cache"):
+        return _cached(name != "cache", options, cache_folder)
     if name in _MAKERS:
         return _MAKERS[name](**options)
     kind = (

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -77,11 +78,13 @@ def from_json(
     objects: Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
     cache: DiskCache | None = None,
+    cache_folder: str | os.PathLike[str] | None = None,
 ) -> Any:
     """What `to_json` was given. It imports nothing and reads no data.
 
     It calls only aioloader's own constructors, and the `al.Transform` classes in `objects`.
-    `storage_options` and `cache` go to each dataset over files.
+    `storage_options` and `cache` go to each dataset over files. `cache_folder` is the `folder` of
+    each `Dataset.cache` that had one: the text never says where to write.
     """
 
     def named(name: str) -> Any:
@@ -92,7 +95,7 @@ def from_json(
     def make(name: str, options: Any) -> Any:
         if saved["version"] == 1 and isinstance(options, dict):
             options = from_version_1(name, options)
-        return calls.make(name, options, storage_options, cache)
+        return calls.make(name, options, storage_options, cache, cache_folder)
 
     try:
         saved = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)

@@ -49,6 +49,9 @@ class Files:
         if self._keeper is not None:
             await loops.run_on(blocking.io.loop, self._storage.close())
 
+    def server(self, location: str) -> object:
+        return self._storage.server(location)
+
     def read(self, location: str) -> bytes:
         if locations.is_remote(location):
             return self.call(lambda storage: storage.read(location))
@@ -110,6 +113,10 @@ class File:
         """For a local file that a library reads by its path."""
         self.read_many([])
 
+    def is_as_opened(self) -> bool:
+        """As far as can be told with no request."""
+        return True
+
     def refuse_pointer(self) -> None:
         """Call it before complaining of the format."""
         if self.size < 1024 and self.read(0, len(_LFS_POINTER)) == _LFS_POINTER:
@@ -125,8 +132,13 @@ class _LocalFile(File):
         if not stat.S_ISREG(status.st_mode):  # a pipe could block for ever, and can't be reread
             raise StorageError(f"can't read {path}: it is not a regular file")
         super().__init__(path, status.st_size, local.info_from(status).version)
-        # Tools that keep the modification time, such as `cp -p`, can't keep these.
-        self.identity = f"{self.version}-{status.st_ctime_ns}-{status.st_ino}"
+        self.identity = local.identity_from(status)
+
+    def is_as_opened(self) -> bool:
+        try:
+            return local.identity_from(os.stat(self.location)) == self.identity
+        except OSError:
+            return False
 
     def read_many(self, ranges: Sequence[Range]) -> list[bytes]:
         blocking.checkpoint()

@@ -134,6 +134,11 @@ def info_from(status: os.stat_result) -> Info:
     return Info(status.st_size, f"{status.st_mtime_ns}-{status.st_size}")
 
 
+def identity_from(status: os.stat_result) -> str:
+    """Tools that keep the modification time, such as `cp -p`, can't keep the last two of these."""
+    return f"{status.st_mtime_ns}-{status.st_size}-{status.st_ctime_ns}-{status.st_ino}"
+
+
 def _read_range(path: str, start: int, stop: int | None, version: str | None) -> bytes:
     with translated("read", path), open(path, "rb") as file:
         status = os.fstat(file.fileno())

@@ -47,6 +47,12 @@ class Storage:
             self._remote = loop, CachedStore(options, cache) if cache else RemoteStore(options)
         return self._remote[1]
 
+    def server(self, location: str) -> object:
+        """What, besides a location, decides which bytes it gives. It may be secret."""
+        if not locations.is_remote(location):
+            return None
+        return [self.options.servers_of(location), self.cache is None or self.cache.validate]
+
     def _store(self, location: str) -> Store:
         return self.remote if locations.is_remote(location) else self._local
 

@@ -64,6 +64,10 @@ class Part:
         assert self.choice is not None
         return self.choice.fields
 
+    def reads_other_files(self) -> bool:
+        """Whether a sample that it has given came partly from elsewhere."""
+        return False
+
     def where(self, row: int) -> str:
         return f"{self.file.name}, sample {row}"
 

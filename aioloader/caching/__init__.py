@@ -1,0 +1,1 @@
+"""Decoded samples in memory-mapped files, for `Dataset.cache(folder=...)`."""
