@@ -9,8 +9,11 @@ from benchmarks import (
     accuracy,
     arrays,
     augmentation,
+    cached_photos,
     checkouts,
     formats,
+    gil,
+    harness,
     image_steps,
     ingestion,
     interpreter,
@@ -20,12 +23,15 @@ from benchmarks import (
     remote,
     scaling,
     scheduling,
+    small_operations,
 )
 
 WORKLOADS = {
     "photos": photos.throughput,
     "large-photos": photos.large_photos,
-    "gil": interpreter.gil_share,
+    "cached-photos": cached_photos.throughput,
+    "gil": gil.time_a_photo,
+    "small-operations": small_operations.beside_a_loader,
     "busy-consumer": interpreter.busy_consumer,
     "cores": interpreter.cores,
     "import": lambda _, rounds: interpreter.importing(rounds),
@@ -38,6 +44,7 @@ WORKLOADS = {
     "processes": lambda _, rounds: processes.pure_python(rounds),
     "overlap": scheduling.overlap,
     "http": remote.throughput,
+    "https": remote.over_tls,
     "http-floors": remote.floors,
     "stragglers": remote.stragglers,
     "faults": lambda folder, _: remote.faults(folder),
@@ -63,12 +70,20 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help=f"default: all of {', '.join(WORKLOADS)}")
     parser.add_argument("--photos", type=Path, help="class folders of JPEGs (default: generated)")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument(
+        "--peer",
+        action="append",
+        default=[],
+        help="on photos, from disk or the web, run only this peer, such as torch, or only this "
+        "setting, such as 'torch, 2 workers'. May be repeated (default: all)",
+    )
     options = parser.parse_args()
+    harness.PEERS[:] = options.peer
     if unknown := set(options.workloads) - WORKLOADS.keys():
         parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
 
     show = partial(print, flush=True)
-    show("| work | medians | result (range) | target | |\n|---|---|---|---|---|")
+    show("| work | medians | result (range) |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         if options.photos is None:
             write_photos(Path(scratch), 500)

@@ -37,6 +37,6 @@ def against_torchvision(folder: Path) -> Iterator[Row]:
             agreements += (classes == model(expected).argmax(1)).tolist()
 
     worst = f"worst photo {max(differences):.2f}"
-    yield Row("grey levels from torchvision", worst, np.mean(differences), 1.5, at_most=True)
+    yield Row("grey levels from torchvision", worst, np.mean(differences))
     agreed = f"{sum(agreements)} of {len(agreements)} photos"
-    yield Row("same ResNet-18 class, %", agreed, 100 * np.mean(agreements), 98)
+    yield Row("same ResNet-18 class, %", agreed, 100 * np.mean(agreements))

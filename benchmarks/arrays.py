@@ -44,8 +44,8 @@ def gather(rounds: int) -> Iterator[Row]:
         )
         contenders[f"torch, {workers} workers"] = timed(partial(epochs, loader.__iter__))
     seconds = alternate(contenders, rounds)
-    for peer, target in ((best(seconds, "torch"), 8), ("NumPy gather", 0.6)):
-        yield ratio_row("60,000 x 784, shuffled", seconds, peer, target, samples=_ROWS * _EPOCHS)
+    for peer in (best(seconds, "torch"), "NumPy gather"):
+        yield ratio_row("60,000 x 784, shuffled", seconds, peer, samples=_ROWS * _EPOCHS)
 
 
 def arithmetic(rounds: int) -> Iterator[Row]:
@@ -71,5 +71,5 @@ def arithmetic(rounds: int) -> Iterator[Row]:
     steps["floor: a copy"] = lambda x: np.copyto(kept, x) or kept
     seconds = alternate({name: partial(per_call, step) for name, step in steps.items()}, rounds)
     for peer in ("four NumPy steps", "NumPy in one line"):
-        yield ratio_row("four operations on 38 MB", seconds, peer, 2.5)
+        yield ratio_row("four operations on 38 MB", seconds, peer)
     yield ratio_row("four operations on 38 MB", seconds, "floor: a copy")

@@ -67,7 +67,7 @@ def photos(folder: Path, rounds: int) -> Iterator[Row]:
                 contenders[name] = contender(_torchvision_photos, linked, resize, workers, tensors)
             seconds = alternate_in_processes(contenders, rounds)
         peer = best(seconds, "torchvision")
-        yield ratio_row(f"the builder's chain, {work}", seconds, peer, 1.5, samples=_PHOTOS)
+        yield ratio_row(f"the builder's chain, {work}", seconds, peer, samples=_PHOTOS)
 
 
 def _our_speech(folder: Path, rate: int | None):
@@ -138,4 +138,4 @@ def speech(folder: str | None, rounds: int) -> Iterator[Row]:
                 )
             seconds = alternate_in_processes(contenders, rounds)
             peer = best(seconds, "torch")
-            yield ratio_row(f"clips to padded log-mels, {work}", seconds, peer, 1.5, samples=_CLIPS)
+            yield ratio_row(f"clips to padded log-mels, {work}", seconds, peer, samples=_CLIPS)

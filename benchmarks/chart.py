@@ -1,4 +1,4 @@
-"""Draws the README's chart from the first table of `docs/performance.md`."""
+"""Draws the README's chart from the first table under "Photos" in `docs/performance.md`."""
 
 import re
 from pathlib import Path
@@ -8,13 +8,14 @@ import matplotlib.pyplot as plt
 DOCS = Path(__file__).parent.parent / "docs"
 
 if __name__ == "__main__":
-    table = (DOCS / "performance.md").read_text().split("\n\n|")[1]
+    section = (DOCS / "performance.md").read_text().split("\n## Photos\n")[1]
+    table = section.split("\n\n|")[1].split("\n\n")[0]
     rows = re.findall(r"^\| (?!floor)([^|]+) \| ([\d,]+) \|", table, re.MULTILINE)
     names, rates = [name for name, _ in rows], [int(rate.replace(",", "")) for _, rate in rows]
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "aioloader"})
-    figure, axes = plt.subplots(figsize=(6.4, 2.4), layout="constrained")
-    bars = axes.barh(names, rates, color=["#2563eb"] + ["#9ca3af"] * (len(rows) - 1))
-    axes.bar_label(bars, padding=4)
+    figure, axes = plt.subplots(figsize=(6.4, 0.6 + 0.3 * len(rows)), layout="constrained")
+    colours = ["#2563eb" if name.startswith("aioloader") else "#9ca3af" for name in names]
+    axes.bar_label(axes.barh(names, rates, color=colours), fmt="{:,.0f}", padding=4)
     axes.set_title(
         "Photos a second on two cores: ImageNet's training recipe", fontsize=10, loc="left"
     )

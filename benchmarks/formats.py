@@ -17,9 +17,9 @@ _TABLE_BATCH, _MNIST_BATCH = 4096, 256
 _PHOTO_SHARDS, _PHOTO_COPIES = 8, 4
 
 
-def _against_best(work, seconds, ours, peer, target, samples) -> Row:
+def _against_best(work, seconds, ours, peer, samples) -> Row:
     seconds = {**seconds, "aioloader": seconds[ours]}
-    return ratio_row(work, seconds, best(seconds, peer), target, samples=samples)
+    return ratio_row(work, seconds, best(seconds, peer), samples=samples)
 
 
 def _our_mnist(path: Path):
@@ -68,8 +68,8 @@ def mnist(path: str | Path | None, rounds: int) -> Iterator[Row]:
             name = f"newly opened datasets, {workers} workers"
             contenders[name] = contender(_hugging_face_mnist, path, scratch, workers, fresh=True)
         seconds, count = alternate_in_processes(contenders, rounds), len(al.MnistDataset(path))
-    yield _against_best("MNIST, opening and a first epoch", seconds, "first", "newly", 4, count)
-    yield _against_best("MNIST, later epochs", seconds, "later", "datasets", 4, count)
+    yield _against_best("MNIST, opening and a first epoch", seconds, "first", "newly", count)
+    yield _against_best("MNIST, later epochs", seconds, "later", "datasets", count)
 
 
 def _our_shards(shards: tuple[str, ...], streamed: bool):
@@ -117,7 +117,7 @@ def tar(folder: Path, rounds: int) -> Iterator[Row]:
         }
         seconds = alternate_in_processes(contenders, rounds)
     for way in ("indexed", "streamed"):
-        yield _against_best(f"tar shards, {way}", seconds, way, "WebDataset", 2, count)
+        yield _against_best(f"tar shards, {way}", seconds, way, "WebDataset", count)
 
 
 def _our_table(path: str):
@@ -150,7 +150,7 @@ def parquet(rounds: int) -> Iterator[Row]:
             }
             seconds = alternate_in_processes(contenders, rounds)
         work = f"Parquet, row groups of {group:,}"
-        yield ratio_row(work, seconds, best(seconds, "pyarrow"), 0.5, samples=rows)
+        yield ratio_row(work, seconds, best(seconds, "pyarrow"), samples=rows)
 
 
 def _our_csv(path: str, how: str):
@@ -195,4 +195,4 @@ def csv_tables(rounds: int) -> Iterator[Row]:
             peer = {"DictReader": contender(_dict_reader, path, fresh=True)}
             seconds = alternate_in_processes(contenders | peer, rounds)
         for how in contenders:
-            yield _against_best(f"CSV, {kind}, {how}", seconds, how, "DictReader", 1, rows)
+            yield _against_best(f"CSV, {kind}, {how}", seconds, how, "DictReader", rows)

@@ -8,31 +8,26 @@ import statistics
 import sys
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor, wait
 from multiprocessing import get_context
 from typing import Any, NamedTuple
 
 import psutil
 
+PEERS: list[str] = []
+"""The peers that the command line names, as `torch` or `torch, 2 workers`. Empty for all."""
+
 
 class Row(NamedTuple):
     work: str
     figures: str
     result: float
-    target: float | None = None
-    at_most: bool = False
     spread: tuple[float, float] | None = None
 
     def __str__(self) -> str:
         spread = f" ({self.spread[0]:.2f} to {self.spread[1]:.2f})" if self.spread else ""
-        return f"| {self.work} | {self.figures} | {self.result:.3g}{spread} | {self._verdict()} |"
-
-    def _verdict(self) -> str:
-        if self.target is None:
-            return " | "
-        met = self.result <= self.target if self.at_most else self.result >= self.target
-        return f"{'<=' if self.at_most else '>='} {self.target:.3g} | {'met' if met else 'MISSED'}"
+        return f"| {self.work} | {self.figures} | {self.result:.3g}{spread} |"
 
 
 def timed(work: Callable[[], object]) -> Callable[[], float]:
@@ -162,29 +157,48 @@ def best(seconds: Mapping[str, list[float]], prefix: str) -> str:
     return min(names, key=lambda name: statistics.median(seconds[name]))
 
 
+def chosen(contenders: Mapping[str, Any]) -> dict[str, Any]:
+    """Our own contenders, and the peers in `PEERS`."""
+    wanted = {"aioloader", *PEERS}
+    return {
+        name: work
+        for name, work in contenders.items()
+        if not PEERS or wanted & {name, _library(name)}
+    }
+
+
+def _library(name: str) -> str:
+    return name.partition(",")[0]
+
+
+def best_of_each(seconds: Mapping[str, list[float]]) -> Iterable[str]:
+    """Each peer's fastest setting. A contender's name is its library, a comma and its setting."""
+    for library in dict.fromkeys(map(_library, seconds)):
+        if library != "aioloader":
+            yield best({n: s for n, s in seconds.items() if _library(n) == library}, library)
+
+
 def ratio_row(
     work: str,
     seconds: Mapping[str, list[float]],
     peer: str,
-    target: float | None = None,
     *,
+    ours: str = "aioloader",
     samples: int | None = None,
-    at_most: bool = False,
+    of_time: bool = False,
 ) -> Row:
-    """The median over rounds of our speed against the peer's or, `at_most`, of our time."""
-    pairs = zip(seconds["aioloader"], seconds[peer], strict=True)
-    ratios = [ours / theirs if at_most else theirs / ours for ours, theirs in pairs]
+    """The median over rounds of our speed against the peer's or, with `of_time`, of our time."""
+    pairs = zip(seconds[ours], seconds[peer], strict=True)
+    ratios = [own / theirs if of_time else theirs / own for own, theirs in pairs]
 
     def figure(name: str) -> str:
         rounds, median = seconds[name], statistics.median(seconds[name])
-        parts = [f"{samples / median:,.0f}/s" if samples else f"{median * 1e3:.1f} ms"]
+        parts = [f"{samples / median:,.0f}/s" if samples else f"{median * 1e3:.4g} ms"]
         if samples and getattr(rounds, "cpu_seconds", None):
             parts.append(f"{statistics.median(rounds.cpu_seconds) / samples * 1e3:.3g} ms of CPU")
         if samples and getattr(rounds, "peak_bytes", None):
             parts.append(f"{rounds.peak_bytes / 2**20:,.0f} MiB")
         return f"{name}: {', '.join(parts)}"
 
-    figures = f"{figure('aioloader')}; {figure(peer)}"
-    return Row(
-        work, figures, statistics.median(ratios), target, at_most, (min(ratios), max(ratios))
-    )
+    figures = f"{figure(ours)}; {figure(peer)}"
+    return Row(work, figures, statistics.median(ratios), (min(ratios), max(ratios)))

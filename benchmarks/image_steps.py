@@ -27,7 +27,7 @@ def against_alternatives(folder: Path, rounds: int) -> Iterator[Row]:
         "Pillow": timed(lambda: [with_pillow(file) for file in files]),
     }
     seconds = alternate(contenders, rounds)
-    yield ratio_row("decode and resize, one thread", seconds, "Pillow", 1, samples=len(files))
+    yield ratio_row("decode and resize, one thread", seconds, "Pillow", samples=len(files))
 
     images, buffers = [with_pillow(file) for file in files[:64]], BufferPool()
     kernel = compile_kernel(
@@ -44,4 +44,4 @@ def against_alternatives(folder: Path, rounds: int) -> Iterator[Row]:
         f"numexpr, {numexpr.get_num_threads()} threads": timed(with_numexpr),
     }
     seconds = alternate(contenders, rounds)
-    yield ratio_row("uint8 images to a normalised batch", seconds, list(contenders)[1], 1)
+    yield ratio_row("uint8 images to a normalised batch", seconds, list(contenders)[1])

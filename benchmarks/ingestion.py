@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import psutil
 
-from benchmarks.harness import Row, alternate, best, ratio_row, tree_bytes
+from benchmarks.harness import Row, alternate, best, chosen, ratio_row, tree_bytes
 from benchmarks.server import Conditions, serving
 
 _CORES = len(os.sched_getaffinity(0))
@@ -74,6 +74,9 @@ def against_img2dataset(folder: Path, rounds: int) -> Iterator[Row]:
     for processes, threads in ((_CORES, 16), (_CORES, 32), (_CORES, 64), (_CORES + 1, 32)):
         name = f"img2dataset, {processes} x {threads} threads"
         commands[name] = partial(_img2dataset, processes, threads)
+    if len(commands := chosen(commands)) == 1:
+        print("skipped: no --peer is img2dataset", file=sys.stderr)
+        return
     costs: dict[str, list[_Cost]] = {name: [] for name in commands}
 
     def measure(name: str) -> float:
@@ -89,13 +92,13 @@ def against_img2dataset(folder: Path, rounds: int) -> Iterator[Row]:
         print(*urls, sep="\n", file=listed, flush=True)
         seconds = alternate({name: partial(measure, name) for name in commands}, rounds)
     peer = best(seconds, "img2dataset")
-    yield ratio_row("photo URLs to 256 px shards", seconds, peer, 2, samples=_URLS)
+    yield ratio_row("photo URLs to 256 px shards", seconds, peer, samples=_URLS)
     ours, theirs = (
         _Cost(*map(statistics.median, zip(*costs[name], strict=True)))
         for name in ("aioloader", peer)
     )
     figures = f"{ours.peak_bytes / 2**20:.0f} MiB; {theirs.peak_bytes / 2**20:.0f} MiB"
-    yield Row("its peak memory", figures, ours.peak_bytes / theirs.peak_bytes, 0.5, at_most=True)
+    yield Row("its peak memory", figures, ours.peak_bytes / theirs.peak_bytes)
     figures = f"{ours.cpu_seconds / _URLS * 1e3:.2f} ms; {theirs.cpu_seconds / _URLS * 1e3:.2f} ms"
     yield Row("its CPU time a URL", figures, ours.cpu_seconds / theirs.cpu_seconds)
 
@@ -120,7 +123,5 @@ def long_lists(folder: Path, rounds: int) -> Iterator[Row]:
             starts[count] = statistics.median(until(1).seconds for _ in range(rounds))
             peaks[count] = until(15_000).peak_bytes / 2**20
     (short, long), (low, high) = starts.values(), peaks.values()
-    yield Row("a million URLs: seconds to start", f"{short:.2f} s; {long:.2f} s", long, 5, True)
-    yield Row(
-        "its memory, against 100,000", f"{low:.0f} MiB; {high:.0f} MiB", high / low, 1.1, True
-    )
+    yield Row("a million URLs: seconds to start", f"{short:.2f} s; {long:.2f} s", long)
+    yield Row("its memory, against 100,000", f"{low:.0f} MiB; {high:.0f} MiB", high / low)

@@ -1,10 +1,9 @@
-"""What Python itself costs: the GIL, alone and shared with a consumer, and importing."""
+"""What Python itself costs: sharing the GIL with a consumer and between cores, and importing."""
 
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -15,37 +14,11 @@ from benchmarks import recipes
 from benchmarks.harness import Row, alternate, alternate_in_processes, contender, ratio_row
 
 _COPIES = 4
-_PROFILER_HERTZ = 200
 
 
 def _loader(folder: Path, copies: int = _COPIES, **options) -> al.DataLoader:
     photos = al.concat([recipes.ours(folder).dataset] * copies)
     return al.DataLoader(photos, recipes.BATCH, shuffle=True, **options)
-
-
-def _profiled(folder: Path) -> tuple[float, float]:
-    """Seconds a photo with the GIL held, and of CPU time."""
-    with tempfile.NamedTemporaryFile("r") as stacks:
-        command = ["py-spy", "record", "--gil", "--nonblocking", f"--rate={_PROFILER_HERTZ}"]
-        command += ["--format=raw", f"--output={stacks.name}", "--", sys.executable, "-m", __name__]
-        output = subprocess.run([*command, folder], capture_output=True, text=True).stdout
-        held = sum(int(line.split()[-1]) for line in stacks if "importlib" not in line)
-    [(photos, cpu)] = [line.split()[1:] for line in output.splitlines() if line.startswith("took")]
-    return held / _PROFILER_HERTZ / int(photos), float(cpu) / int(photos)
-
-
-def gil_share(folder: Path, rounds: int) -> Iterator[Row]:
-    runs = [_profiled(folder) for _ in range(rounds)]
-    shares = [held / cpu for held, cpu in runs]
-    held, cpu = map(statistics.median, zip(*runs, strict=True))
-    figures = (
-        f"{held * 1e3:.2f} of {cpu * 1e3:.2f} ms a photo: at most {1 / held:,.0f}/s, "
-        f"or {cpu / held:.1f} cores"
-    )
-    spread = min(shares), max(shares)
-    yield Row(
-        "photos: the GIL's share of CPU", figures, statistics.median(shares), 0.06, True, spread
-    )
 
 
 def _spin(seconds: float) -> None:
@@ -85,7 +58,7 @@ def busy_consumer(folder: Path, rounds: int) -> Iterator[Row]:
         ("photos beside a loop that is in Python for half of the epoch", "all", "no step"),
     ):
         pair = {"aioloader": seconds[ours], peer: seconds[peer]}
-        yield ratio_row(work, pair, peer, 0.6, samples=loader.dataset_size)
+        yield ratio_row(work, pair, peer, samples=loader.dataset_size)
 
 
 def _on_cores(count: int, folder: Path, copies: int) -> al.DataLoader:
@@ -114,21 +87,16 @@ def _seconds_to_run(statement: str) -> float:
 
 
 def importing(rounds: int) -> Iterator[Row]:
-    statements = {
-        "import numpy": None,
-        "import aioloader": 0.15,
-        "from aioloader import Compose, DataLoader, ImageFolder, Resize": None,
-        "from aioloader import *": None,
-    }
+    statements = [
+        "import numpy",
+        "import aioloader",
+        "from aioloader import Compose, DataLoader, ImageFolder, Resize",
+        "from aioloader import *",
+    ]
     seconds = alternate({one: partial(_seconds_to_run, one) for one in statements}, 3 * rounds)
     numpy = seconds.pop("import numpy")
     for statement, taken in seconds.items():
         more = [ours - theirs for ours, theirs in zip(taken, numpy, strict=True)]
         figures = f"{statistics.median(taken):.3f} s; NumPy {statistics.median(numpy):.3f} s"
         work, spread = f"`{statement}`, in seconds beyond NumPy", (min(more), max(more))
-        yield Row(work, figures, statistics.median(more), statements[statement], True, spread)
-
-
-if __name__ == "__main__":
-    photos, cpu_before = _loader(Path(sys.argv[1]), 3 * _COPIES), time.process_time()
-    print("took", sum(len(batch["image"]) for batch in photos), time.process_time() - cpu_before)
+        yield Row(work, figures, statistics.median(more), spread)

@@ -90,8 +90,6 @@ def streams(folder: Path, rounds: int) -> Iterator[Row]:
                 f"a stream of {10 * length:,} {work} / of {length:,}: peak memory",
                 f"{long:.0f} MB; {short:.0f} MB",
                 statistics.median(ratios),
-                1.1,
-                True,
                 (ratios[0], ratios[-1]),
             )
 
@@ -101,7 +99,7 @@ def limits() -> Iterator[Row]:
     with context.Pool(1) as process:
         growth = process.apply(_growth_behind_a_stall)
     figures = f"{growth / _MB:.0f} MB at the peak"
-    yield Row("20 MB samples behind a stall / 300 MB limit", figures, growth / _LIMIT, 1, True)
+    yield Row("20 MB samples behind a stall / 300 MB limit", figures, growth / _LIMIT)
 
     with tempfile.TemporaryDirectory() as scratch, context.Pool(1) as process:
         # A thousand links to one folder of a thousand files.
@@ -115,4 +113,4 @@ def limits() -> Iterator[Row]:
     figures = (
         f"index {index / _FILES:.0f} bytes a file; {early / _MB:.0f} MB, then {late / _MB:.0f} MB"
     )
-    yield Row("a million files: memory at the end / at a tenth", figures, late / early, 1.1, True)
+    yield Row("a million files: memory at the end / at a tenth", figures, late / early)

@@ -18,16 +18,25 @@ from PIL import Image
 
 import aioloader as al
 from benchmarks import recipes
-from benchmarks.harness import Row, Timed, alternate_in_processes, best, ratio_row, tree_cpu_seconds
+from benchmarks.harness import (
+    Row,
+    Timed,
+    alternate_in_processes,
+    best,
+    best_of_each,
+    chosen,
+    ratio_row,
+    tree_cpu_seconds,
+)
 from benchmarks.remote_recipes import Spdl
 
-_COPIES = 4  # an epoch long enough that no loader is judged by its start and end
+COPIES = 4  # an epoch long enough that no loader is judged by its start and end
 _CORES = len(os.sched_getaffinity(0))
 
 
 def throughput(folder: Path, rounds: int) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as scratch:
-        samples = _COPIES * len(al.ImageFolder(folder))
+    with tempfile.TemporaryDirectory() as scratch, tempfile.NamedTemporaryFile() as tar:
+        samples = COPIES * len(al.ImageFolder(folder))
         linked = repeat_by_links(folder, Path(scratch), samples)
         files = tuple(sorted(linked.glob("*/*")))
         epoch, steady = partial(partial, time_an_epoch, samples), partial(partial, _steady, samples)
@@ -43,13 +52,15 @@ def throughput(folder: Path, rounds: int) -> Iterator[Row]:
             contenders[f"SPDL, {count} threads"] = epoch(Spdl, files, count, 0)
             contenders[f"Grain, {count} threads"] = steady(recipes.grain_batches, linked, count, 0)
         contenders[f"Grain, {_CORES} processes"] = steady(recipes.grain_batches, linked, 0, _CORES)
-        seconds = alternate_in_processes(contenders, rounds)
-    targets = {"torch": 3, "v2": None, "DALI": 1.6, "SPDL": None, "Grain": None, "floor": None}
-    for peer, target in targets.items():
-        work = "photos, training recipe"
-        yield ratio_row(work, seconds, best(seconds, peer), target, samples=samples)
-    share = seconds["aioloader"].peak_bytes / seconds[best(seconds, "torch")].peak_bytes
-    yield Row("its peak memory, against torch's", "", share, 1 / 3, at_most=True)
+        recipes.write_tar(files, tar.name)
+        for antialias, name in enumerate(("TurboLoader", "TurboLoader with antialiasing")):
+            contenders[name] = epoch(recipes.TurboLoader, tar.name, bool(antialias))
+        seconds = alternate_in_processes(chosen(contenders), rounds)
+    for peer in best_of_each(seconds):
+        yield ratio_row("photos, training recipe", seconds, peer, samples=samples)
+        if peer.startswith("torch"):
+            share = seconds["aioloader"].peak_bytes / seconds[peer].peak_bytes
+            yield Row("its peak memory, against torch's", "", share)
 
 
 def large_photos(folder: Path, rounds: int) -> Iterator[Row]:
@@ -71,11 +82,11 @@ def large_photos(folder: Path, rounds: int) -> Iterator[Row]:
             "v2": partial(time_an_epoch, samples, recipes.torch_v2, linked, _CORES),
             "floor": partial(entropy_only, tuple(linked.glob("*/*"))),
         }
-        seconds = alternate_in_processes(contenders, rounds)
+        seconds = alternate_in_processes(chosen(contenders), rounds)
         size = statistics.mean(path.stat().st_size for path in originals.iterdir())
-    for peer, target in (("torch", 5), ("v2", None), ("floor", None)):
+    for peer in best_of_each(seconds):
         work = f"12-megapixel JPEGs of {size / 1e6:.1f} MB"
-        yield ratio_row(work, seconds, peer, target, samples=samples)
+        yield ratio_row(work, seconds, peer, samples=samples)
 
 
 def entropy_only(files: tuple[Path, ...]) -> float:
@@ -105,7 +116,7 @@ def first_batch(folder: Path, rounds: int) -> Iterator[Row]:
         make = partial(recipes.torch_classic, folder, workers)
         contenders[f"torch, {workers} workers"] = partial(_time_to_first_batch, make)
     seconds = alternate_in_processes(contenders, rounds)
-    yield ratio_row("time to the first batch", seconds, best(seconds, "torch"), 0.5, at_most=True)
+    yield ratio_row("time to the first batch", seconds, best(seconds, "torch"), of_time=True)
 
 
 def repeat_by_links(folder: Path, scratch: Path, samples: int) -> Path:

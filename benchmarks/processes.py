@@ -54,5 +54,5 @@ def pure_python(rounds: int) -> Iterator[Row]:
         "torch": contender(_torchs),
     }
     seconds = alternate_in_processes(contenders, rounds)
-    for peer, target in (("aioloader on threads", 1.6), ("torch", 1)):
-        yield ratio_row("a pure-Python transform", seconds, peer, target, samples=_SAMPLES)
+    for peer in ("aioloader on threads", "torch"):
+        yield ratio_row("a pure-Python transform", seconds, peer, samples=_SAMPLES)

@@ -1,7 +1,9 @@
 """The ImageNet training recipe, as each library's own documentation writes it."""
 
+import itertools
 import random
-from collections.abc import Iterator
+import tarfile
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -110,6 +112,35 @@ def grain_batches(folder: Path, threads: int, processes: int) -> Iterator:
     if processes:
         batches = batches.mp_prefetch(grain.MultiprocessingOptions(num_workers=processes))
     return iter(batches)
+
+
+def write_tar(files: Sequence[Path], path: str) -> None:
+    with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT, dereference=True) as archive:
+        for number, file in enumerate(files):
+            archive.add(file, f"{number:08}.jpg")
+
+
+class TurboLoader:
+    """Its fused path, which reads one tar and gives no labels."""
+
+    def __init__(self, tar: str, antialias: bool) -> None:
+        import turboloader
+
+        self.epochs = itertools.count()
+        self.loader = turboloader.DataLoader(
+            tar,
+            BATCH,
+            shuffle=True,
+            image_size=224,
+            train_aug=True,
+            antialias=antialias,
+            transform=turboloader.ImageNetNormalize(),
+            output_format="pytorch",
+        )
+
+    def __iter__(self) -> Iterator:
+        self.loader.set_epoch(next(self.epochs))
+        return iter(self.loader)
 
 
 def dali_batches(folder: Path, threads: int) -> Iterator:

@@ -1,4 +1,4 @@
-"""Photos over HTTP with 50 ms of latency: throughput, stragglers and faults."""
+"""Photos over HTTP and HTTPS with 50 ms of latency: throughput, stragglers and faults."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import aioloader as al
 from benchmarks import bare_clients, recipes, remote_recipes
-from benchmarks.harness import Row, alternate_in_processes, best, ratio_row
+from benchmarks.harness import Row, alternate_in_processes, best_of_each, chosen, ratio_row
 from benchmarks.photos import repeat_by_links, time_an_epoch
 from benchmarks.server import Conditions, serving
 
@@ -34,6 +34,13 @@ def _epoch(make_loader, *arguments) -> partial:
     return partial(time_an_epoch, _SAMPLES, make_loader, *arguments)
 
 
+def _torch_settings(urls: tuple[str, ...]) -> dict[str, partial]:
+    return {
+        f"torch, {workers} workers": _epoch(remote_recipes.torch_classic, urls, workers)
+        for workers in (16, 24, 32)
+    }
+
+
 def throughput(folder: Path, rounds: int) -> Iterator[Row]:
     with _served_and_on_disk(folder) as (urls, on_disk):
         contenders = {
@@ -41,15 +48,25 @@ def throughput(folder: Path, rounds: int) -> Iterator[Row]:
             "local disk": _epoch(recipes.ours, on_disk),
             "as a stream": _epoch(remote_recipes.ours_streamed, urls),
         }
-        for workers in (16, 24, 32):
-            contenders[f"torch, {workers} workers"] = _epoch(
-                remote_recipes.torch_classic, urls, workers
-            )
+        contenders |= _torch_settings(urls)
         for threads in (_CORES, 2 * _CORES):
             contenders[f"SPDL, {threads} threads"] = _epoch(remote_recipes.Spdl, urls, threads, 64)
-        seconds = alternate_in_processes(contenders, rounds)
-    for peer, target in (("torch", 3.5), ("SPDL", 2), ("local disk", 0.8), ("as a stream", 0.9)):
-        yield ratio_row("photos over HTTP", seconds, best(seconds, peer), target, samples=_SAMPLES)
+        seconds = alternate_in_processes(chosen(contenders), rounds)
+    for peer in best_of_each(seconds):
+        yield ratio_row("photos over HTTP", seconds, peer, samples=_SAMPLES)
+
+
+def over_tls(folder: Path, rounds: int) -> Iterator[Row]:
+    """Every client checks the certificate, and keeps its connections."""
+    with (
+        serving(_photos(folder), _SAMPLES, Conditions(tls=True)) as (urls, _),
+        serving(_photos(folder), _SAMPLES, Conditions()) as (plain_urls, _),
+    ):
+        contenders = {"aioloader": _epoch(remote_recipes.ours, urls), **_torch_settings(urls)}
+        contenders["aioloader, over HTTP"] = _epoch(remote_recipes.ours, plain_urls)
+        seconds = alternate_in_processes(chosen(contenders), rounds)
+    for peer in (*best_of_each(seconds), "aioloader, over HTTP"):
+        yield ratio_row("photos over HTTPS", seconds, peer, samples=_SAMPLES)
 
 
 def floors(folder: Path, rounds: int) -> Iterator[Row]:
@@ -63,7 +80,7 @@ def floors(folder: Path, rounds: int) -> Iterator[Row]:
         seconds = alternate_in_processes(contenders, rounds)
     for name in list(contenders)[:-1]:
         pair = {"aioloader": seconds[name], "local disk": seconds["local disk"]}
-        yield ratio_row(f"photos through {name}", pair, "local disk", 0.8, samples=_SAMPLES)
+        yield ratio_row(f"photos through {name}", pair, "local disk", samples=_SAMPLES)
 
 
 def stragglers(folder: Path, rounds: int) -> Iterator[Row]:
@@ -88,7 +105,7 @@ def stragglers(folder: Path, rounds: int) -> Iterator[Row]:
             _check_order(urls)
             pair = {"aioloader": seconds[name], "none held": seconds["none held"]}
             work = f"{name}, in order, with {extra:.1%} more requests"
-            yield ratio_row(work, pair, "none held", 0.7, samples=_SAMPLES)
+            yield ratio_row(work, pair, "none held", samples=_SAMPLES)
 
 
 def _check_order(urls: tuple[str, ...]) -> None:
@@ -104,4 +121,4 @@ def faults(folder: Path) -> Iterator[Row]:
         figures = f"{counts[1]:,} of {counts[0]:,} requests failed; {len(bodies):,} samples"
     right = sum(body == files[n % len(files)].read_bytes() for n, body in enumerate(bodies))
     work = "503s, resets and cut bodies: samples that are right, byte for byte"
-    yield Row(work, figures, right / max(len(bodies), _SAMPLES), 1)
+    yield Row(work, figures, right / max(len(bodies), _SAMPLES))

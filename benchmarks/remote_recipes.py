@@ -32,7 +32,10 @@ class _TorchUrls:
 
     @cached_property
     def connection(self) -> http.client.HTTPConnection:
-        return http.client.HTTPConnection(urlsplit(self.urls[0]).netloc)
+        url = urlsplit(self.urls[0])
+        if url.scheme == "https":
+            return http.client.HTTPSConnection(url.netloc)
+        return http.client.HTTPConnection(url.netloc)
 
     def __len__(self) -> int:
         return len(self.urls)

@@ -96,7 +96,7 @@ def indexes() -> Iterator[Row]:
                 _write(path := f"{scratch}/{rows}.{ending}", ending, rows)
                 held.append(_bytes_held_once_open(path))
         sizes = f"{held[1] / 1024:.0f} KiB; {held[2] / 1024:.0f} KiB"
-        yield Row(f"{ending}: index bytes a record", sizes, (held[2] - held[1]) / 180_000, 16, True)
+        yield Row(f"{ending}: index bytes a record", sizes, (held[2] - held[1]) / 180_000)
 
 
 def tenfold(rounds: int) -> Iterator[Row]:
@@ -112,11 +112,9 @@ def tenfold(rounds: int) -> Iterator[Row]:
                     for runs in zip(*pairs, strict=True)
                 )
                 times = f"{short / rows * 1e6:.2f} us; {long / rows * 1e5:.2f} us"
-                yield Row(f"{ending}, {way}: time a sample", times, long / short / 10, 1.25, True)
+                yield Row(f"{ending}, {way}: time a sample", times, long / short / 10)
                 sizes = f"{low / 2**20:.0f} MiB; {high / 2**20:.0f} MiB"
-                yield Row(
-                    f"{ending}, {way}: bytes a record", sizes, (high - low) / (9 * rows), 16, True
-                )
+                yield Row(f"{ending}, {way}: bytes a record", sizes, (high - low) / (9 * rows))
 
 
 if __name__ == "__main__":

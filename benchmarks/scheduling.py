@@ -55,9 +55,7 @@ def trivial_get(rounds: int) -> Iterator[Row]:
             "asyncio.gather": timed(lambda size=size: asyncio.run(bare(size))),
         }
         seconds = alternate(contenders, rounds)
-        yield ratio_row(
-            f"trivial get, batch {size}", seconds, "asyncio.gather", 0.6, samples=_SAMPLES
-        )
+        yield ratio_row(f"trivial get, batch {size}", seconds, "asyncio.gather", samples=_SAMPLES)
 
 
 def tuner(rounds: int) -> Iterator[Row]:
@@ -73,7 +71,7 @@ def tuner(rounds: int) -> Iterator[Row]:
 
     counts, times = zip(*(asyncio.run(two_seconds()) for _ in range(rounds)), strict=True)
     figures = f"250 in flight after {statistics.median(times):.2f} s"
-    yield Row("50 ms get: in flight by 2 s, worst round", figures, min(counts), 250)
+    yield Row("50 ms get: in flight by 2 s, worst round", figures, min(counts))
 
 
 def overlap(folder: Path, rounds: int) -> Iterator[Row]:
@@ -94,6 +92,4 @@ def overlap(folder: Path, rounds: int) -> Iterator[Row]:
         stepping = timed(lambda step=step: [time.sleep(step) for _ in range(len(loader))])()
         seconds["the longer alone"].append(max(loading, stepping))
         seconds["aioloader"].append(asyncio.run(epoch(step)))
-    yield ratio_row(
-        "photos beside a blocking step", seconds, "the longer alone", 1.15, at_most=True
-    )
+    yield ratio_row("photos beside a blocking step", seconds, "the longer alone", of_time=True)

@@ -3,10 +3,14 @@
 import asyncio
 import contextlib
 import multiprocessing
+import os
 import random
+import ssl
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 
 class Conditions(NamedTuple):
@@ -16,6 +20,7 @@ class Conditions(NamedTuple):
     held_every_time: bool = False
     """The same URLs are held on each request, so that asking again is no use."""
     failing_share: float = 0.0
+    tls: bool = False
 
 
 class _Connection(asyncio.Protocol):
@@ -61,14 +66,20 @@ class _Connection(asyncio.Protocol):
             self.transport.close()
 
 
-def _serve(files: list[Path], conditions: Conditions, counts, port) -> None:
+def _serve(
+    files: list[Path], conditions: Conditions, certificate: str | None, counts, port
+) -> None:
+    tls = None
+    if certificate:
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        tls.load_cert_chain(certificate)
     head = b'HTTP/1.1 200 OK\r\nContent-Length: %d\r\nETag: "1"\r\n\r\n'
     replies = [head % len(body) + body for body in map(Path.read_bytes, files)]
 
     async def run() -> None:
         given = replies, conditions, random.Random(0), counts
         server = await asyncio.get_running_loop().create_server(
-            lambda: _Connection(*given), "127.0.0.1", 0, backlog=2048
+            lambda: _Connection(*given), "127.0.0.1", 0, backlog=2048, ssl=tls
         )
         port.send(server.sockets[0].getsockname()[1])
         await server.serve_forever()
@@ -77,15 +88,30 @@ def _serve(files: list[Path], conditions: Conditions, counts, port) -> None:
 
 
 @contextlib.contextmanager
+def _trusted_certificate() -> Iterator[str]:
+    """The file of a new key and certificate, which processes that start meanwhile will trust."""
+    import trustme
+
+    with tempfile.TemporaryDirectory() as scratch:
+        authority, trusted, own = trustme.CA(), f"{scratch}/ca.pem", f"{scratch}/server.pem"
+        authority.cert_pem.write_to_path(trusted)
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own)
+        with mock.patch.dict(os.environ, SSL_CERT_FILE=trusted):
+            yield own
+
+
+@contextlib.contextmanager
 def serving(files: list[Path], samples: int, conditions: Conditions) -> Iterator[tuple]:
     """Gives URLs that go round the files, and a live count of requests and of faults."""
     context = multiprocessing.get_context("spawn")
     counts, (ours, theirs) = context.RawArray("q", 2), context.Pipe()
-    process = context.Process(target=_serve, args=(files, conditions, counts, theirs), daemon=True)
-    process.start()
-    try:
-        port = ours.recv()
-        yield tuple(f"http://127.0.0.1:{port}/{number}.jpg" for number in range(samples)), counts
-    finally:
-        process.kill()
-        process.join()
+    with _trusted_certificate() if conditions.tls else contextlib.nullcontext() as certificate:
+        given = files, conditions, certificate, counts, theirs
+        process = context.Process(target=_serve, args=given, daemon=True)
+        process.start()
+        try:
+            site = f"{'https' if conditions.tls else 'http'}://127.0.0.1:{ours.recv()}"
+            yield tuple(f"{site}/{number}.jpg" for number in range(samples)), counts
+        finally:
+            process.kill()
+            process.join()
