@@ -121,7 +121,12 @@ def write_tar(files: Sequence[Path], path: str) -> None:
 
 
 class TurboLoader:
-    """Its fused path, which reads one tar and gives no labels."""
+    """Its fused path, which reads one tar on a thread for each core, and gives no labels.
+
+    It does less than the others. It uses libjpeg's fast DCT, and antialiases only on request. It
+    shrinks as it decodes until the whole photo, not the crop, barely covers 224 pixels, so crops of
+    large photos lose detail.
+    """
 
     def __init__(self, tar: str, antialias: bool) -> None:
         import turboloader
@@ -140,7 +145,9 @@ class TurboLoader:
 
     def __iter__(self) -> Iterator:
         self.loader.set_epoch(next(self.epochs))
-        return iter(self.loader)
+        for images, about in self.loader:
+            assert not about["decode_failures"], "it gave black images for files that it can't read"
+            yield images, about
 
 
 def dali_batches(folder: Path, threads: int) -> Iterator:
