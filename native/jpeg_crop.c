@@ -46,6 +46,14 @@ static bool read_rows(j_decompress_ptr info, JDIMENSION end, uint8_t *to, size_t
     return true;
 }
 
+/* Whether a progressive file ended before it had given every bit of every coefficient. */
+static bool lacks_scans(j_decompress_ptr info) {
+    for (int component = 0; info->coef_bits && component < info->num_components; component++)
+        for (int place = 0; place < DCTSIZE2; place++)
+            if (info->coef_bits[component][place]) return true;
+    return false;
+}
+
 static bool decode(j_decompress_ptr info, const JpegCrop *crop, bool grey, Scratch *scratch,
                    Image *image) {
     if (jpeg_read_header(info, TRUE) != JPEG_HEADER_OK || info->data_precision != 8 ||
@@ -62,8 +70,10 @@ static bool decode(j_decompress_ptr info, const JpegCrop *crop, bool grey, Scrat
     JDIMENSION left = (JDIMENSION)(crop->left > MARGIN ? crop->left - MARGIN : 0);
     JDIMENSION across = (JDIMENSION)(crop->right + MARGIN < width ? crop->right + MARGIN : width);
     across -= left;
-    /* Where chroma is both scaled and upsampled, libjpeg-turbo gets a crop's chroma width wrong. */
-    if (crop->factor > 1 && (info->max_h_samp_factor > 2 || info->max_v_samp_factor > 2))
+    /* Where chroma is both scaled and upsampled, libjpeg-turbo gets a crop's chroma width wrong.
+       Where scans are lacking, it smooths each block with its neighbours, but not past a crop. */
+    if ((crop->factor > 1 && (info->max_h_samp_factor > 2 || info->max_v_samp_factor > 2)) ||
+        lacks_scans(info))
         left = 0, across = info->output_width;
     jpeg_crop_scanline(info, &left, &across); /* which widens it to the left, to a whole block */
 

@@ -78,6 +78,16 @@ def test_a_cropped_decode_equals_that_crop_of_a_whole_one(
     check_crop(file, size, data.draw)
 
 
+@pytest.mark.parametrize("scans", [1, 2, 5])
+def test_so_it_does_where_a_progressive_file_lacks_its_last_scans(scans):
+    parts = encode(picture(96, 128), progressive=True).split(b"\xff\xda")
+    file = b"\xff\xda".join(parts[: scans + 1]) + b"\xff\xd9"
+    whole = decoded(file, (96, 128), 1, (0, 96, 0, 128), 3)
+    for left in range(0, 100, 5):
+        crop = decoded(file, (96, 128), 1, (35, 70, left, left + 20), 3)
+        np.testing.assert_array_equal(crop, whole[35:70, left : left + 20])
+
+
 @pytest.mark.skipif(not shutil.which("cjpeg"), reason="cjpeg is not installed")
 @settings(max_examples=120)
 @given(
