@@ -115,7 +115,8 @@ static PyObject *jpeg_header(PyObject *Py_UNUSED(module), PyObject *file) {
     Py_ssize_t size;
     JpegHeader found;
     if (PyBytes_AsStringAndSize(file, &data, &size)) return NULL;
-    if (!read_jpeg_header((const uint8_t *)data, (size_t)size, &found)) Py_RETURN_NONE;
+    /* From 3.12's headers, Py_RETURN_NONE takes no reference, though the wheel runs on 3.11 too. */
+    if (!read_jpeg_header((const uint8_t *)data, (size_t)size, &found)) return Py_NewRef(Py_None);
     return Py_BuildValue("iiiinNni", found.height, found.width, found.channels, found.orientation,
                          (Py_ssize_t)found.height_offset, PyBool_FromLong(found.single_scan),
                          (Py_ssize_t)found.scan_offset, found.restart_interval);
