@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import aioloader as al
 from aioloader.cli import sources
 from aioloader.cli.photos import write_photos
+from aioloader.codecs import native
 from aioloader.pipeline.stats import Stats
 from aioloader.runtime import loops
 
@@ -58,11 +60,27 @@ def _profile(source: str, options: argparse.Namespace) -> None:
             raise
         print("The samples differ in shape, so they are batched as lists.", file=sys.stderr)
         stats = _epoch(dataset, options, list)
+    path, advice = _image_path()
     if options.json:
         figures = {**dataclasses.asdict(stats), "samples_per_second": stats.samples_per_second}
-        print(json.dumps(figures, indent=2))
+        print(json.dumps(figures | {"image_path": path, "image_path_advice": advice}, indent=2))
     else:
         print(stats)
+        print(f"image path: {path}" + (f". {advice}" if advice else ""))
+
+
+def _image_path() -> tuple[str, str | None]:
+    """Which code decodes and resizes images, and how to get the faster one if it isn't that."""
+    if native.extension is not None:
+        return "native", None
+    if os.environ.get("AIOLOADER_NATIVE") == "0":
+        return "python", "AIOLOADER_NATIVE=0 turns the faster native path off. Unset it."
+    return "python", (
+        "The faster native path was not built, or can't load. Install a C compiler and the headers "
+        "of Python and libjpeg-turbo (apt install gcc python3-dev libjpeg-dev, or brew install "
+        "jpeg-turbo). Then install aioloader again with AIOLOADER_REQUIRE_NATIVE=1 set, and pip's "
+        "--force-reinstall --no-deps --no-cache-dir."
+    )
 
 
 def _with_recipe(dataset: al.Dataset) -> al.Dataset:
