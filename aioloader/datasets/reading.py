@@ -58,7 +58,8 @@ class Reading:
         shares_caps: bool = False,
     ) -> None:
         settings, sources = resources.settings, dataset._distinct_sources()
-        self._dataset, self._routes = dataset, dataset._routes_to_sources()
+        self.dataset, self.prefetch = dataset, prefetch
+        self._routes = dataset._routes_to_sources()
         self.chain = self._routes[0].chain
         """The only one, if the dataset is columnar."""
         self._context = ReadContext(
@@ -90,7 +91,7 @@ class Reading:
         self.tuner = make_tuner(self.readers, settings.concurrency, caps)
 
     def items(self, indices: Indices, positions: Iterable[int], number: int = 0) -> list[Item]:
-        routes, located = self._dataset._locate_in_sources(indices)
+        routes, located = self.dataset._locate_in_sources(indices)
         if routes is None:
             origins: Iterable[Iterable[object]] = map(itertools.repeat, self._origins[0])
         else:
@@ -107,9 +108,6 @@ class Reading:
             item.stage, item.steps_done, item.size, item.encoded = "fetch", 0, 0, False
             item.value = item.rng = item.kernels = item.canvas = item.error = None
         return items
-
-    def source_indices(self, indices: Indices) -> Indices:
-        return self._dataset._locate_in_sources(indices)[1]
 
     def columnar(self) -> Columnar | None:
         """Set where one source's rows reach collate as they are, but for trailing arithmetic."""

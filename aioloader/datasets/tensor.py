@@ -63,19 +63,6 @@ class ArrayDataset(BlockingDataset):
 
         return Columnar(sum(array[:1].nbytes for array in columns), load, waits=False)
 
-    def _gather(self, indices: Indices, allocate: Allocate) -> Any:
-        """What collating these samples would give."""
-
-        def gather(array: Array) -> Array:
-            # `take` gives up the GIL however little it copies, and copies all of a strided array.
-            if array.ndim == 1 or not (array.flags.c_contiguous and array.flags.aligned):
-                return np.ascontiguousarray(array[indices])
-            batch = allocate((len(indices), *array.shape[1:]), array.dtype)
-            # The plan has checked the indices. The default mode would copy through a buffer.
-            return array.take(indices, axis=0, out=batch, mode="clip")
-
-        return self._each(gather)
-
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_columns": self._each(_by_reference_if_mapped)}
 
@@ -89,7 +76,15 @@ class _Rows(NamedTuple):
     indices: Indices
 
     def batch(self, allocate: Allocate) -> Any:
-        return self.source._gather(self.indices, allocate)
+        def gather(array: Array) -> Array:
+            # `take` gives up the GIL however little it copies, and copies all of a strided array.
+            if array.ndim == 1 or not (array.flags.c_contiguous and array.flags.aligned):
+                return np.ascontiguousarray(array[self.indices])
+            batch = allocate((len(self.indices), *array.shape[1:]), array.dtype)
+            # The plan has checked the indices. The default mode would copy through a buffer.
+            return array.take(self.indices, axis=0, out=batch, mode="clip")
+
+        return self.source._each(gather)
 
     def samples(self) -> list[Any]:
         return self.source._load_many(self.indices.tolist(), lambda: False)

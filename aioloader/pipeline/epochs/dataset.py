@@ -18,7 +18,6 @@ from aioloader.datasets.blocks.locality import (
 from aioloader.datasets.reading import Reading, fetch_loop, opened
 from aioloader.pipeline.epochs.base import Epochs
 from aioloader.pipeline.feeds.gathered import GatheredFeed
-from aioloader.pipeline.feeds.planned import PlannedBatches
 from aioloader.pipeline.feeds.samples import SampleFeed
 from aioloader.pipeline.run import Run
 from aioloader.runtime.buffers import BufferPool
@@ -113,14 +112,11 @@ class DatasetEpochs(Epochs):
                 )
                 epoch = plan.epoch if plan.announces_epoch else None
                 reading = Reading(dataset, resources, plan.seed, epoch, prefetch)
-                batches = PlannedBatches(
-                    dataset, plan, prefetch, run.progress, run.outbox.end_after
-                )
                 by_sample = settings.collate_fn or settings.timeout
                 if not by_sample and (columnar := reading.columnar()):
-                    await run.drive(GatheredFeed(batches, reading, columnar, resources))
+                    await run.drive(GatheredFeed(plan, reading, resources, run.outbox, columnar))
                 else:
-                    await run.drive(SampleFeed(batches, reading, resources))
+                    await run.drive(SampleFeed(plan, reading, resources, run.outbox))
 
         return Run(resources, buffers, fetch_loop(dataset, loop), feed)
 

@@ -4,24 +4,22 @@ from collections import deque
 from collections.abc import Callable
 
 from aioloader.datasets.reading import Reading
-from aioloader.pipeline.failures import ErrorPolicy
 from aioloader.pipeline.feeds.assembly import Assembler
-from aioloader.pipeline.feeds.base import Feed
-from aioloader.pipeline.feeds.planned import PlannedBatches
+from aioloader.pipeline.feeds.planned import PlannedFeed
+from aioloader.pipeline.outbox import Outbox
+from aioloader.sampling.plan import Plan
 from aioloader.stages.fetch import Fetcher
 from aioloader.stages.item import Item
 from aioloader.stages.resources import Resources
 
 
-class SampleFeed(Feed):
+class SampleFeed(PlannedFeed):
     """It is the fetch stage's `Demand`, and admits samples as far as the budget has room."""
 
-    def __init__(self, batches: PlannedBatches, reading: Reading, resources: Resources) -> None:
-        self._batches, self._reading, self._resources = batches, reading, resources
-        self._budget, self._meter = resources.budget, resources.meters.stages["fetch"]
-        policy = ErrorPolicy(resources.settings, batches.plan)
-        self._assembler = Assembler(resources.settings, policy, resources.budget)
-        self.seeds, self.whole = (batches.plan.seed, batches.plan.epoch), self._assembler.whole
+    def __init__(self, plan: Plan, reading: Reading, resources: Resources, outbox: Outbox) -> None:
+        super().__init__(plan, reading, resources, outbox)
+        self._assembler = Assembler(resources.settings, self._policy, resources.budget)
+        self.whole = self._assembler.whole
         self.arrived: Callable[[Item], None] = resources.budget.fetched
         self._one_reader = len(set(reading.readers)) == 1
         self._waiting: deque[Item] = deque()
@@ -43,9 +41,6 @@ class SampleFeed(Feed):
             self._meter.working.set(False)
             self._meter.held_back.set(False)
 
-    async def read_ahead(self) -> None:
-        await self._batches.read_ahead()
-
     def accept(self, items: list[Item]) -> None:
         self._retries += self._assembler.accept(items)
 
@@ -56,18 +51,19 @@ class SampleFeed(Feed):
         return self._assembler.awaited()
 
     def clear(self) -> None:
-        for holder in (self._batches, self._assembler, self._waiting, self._admitted):
+        super().clear()
+        for holder in (self._assembler, self._waiting, self._admitted):
             holder.clear()
 
     def finished(self) -> bool:
         """Substitutes may be asked for after the plan has run out."""
-        return self._batches.exhausted and self._assembler.count == self._batches.count
+        return self._exhausted and self._assembler.count == self._planned
 
     def ready(self) -> bool:
         if self._admitted or self._retries or self._retrying:
             return True
         number, room = self._needed
-        has_samples = bool(self._waiting) or self._batches.available
+        has_samples = bool(self._waiting) or self._has_steps
         return has_samples and self._budget.fetch_room(number) >= room
 
     def take(self) -> list[Item] | None:
@@ -95,7 +91,7 @@ class SampleFeed(Feed):
 
     def observe(self, fetching: bool) -> None:
         working = (fetching or self.ready()) and not self._budget.backed_up
-        drained = self._batches.exhausted and not self._waiting and not self._admitted
+        drained = self._exhausted and not self._waiting and not self._admitted
         self._meter.working.set(working)
         self._meter.held_back.set(not working and not drained)
         self._budget.fetch_seconds = self._reading.tuner.latency
@@ -122,8 +118,9 @@ class SampleFeed(Feed):
         return True
 
     def _plan_batch(self) -> bool:
-        if (batch := self._batches.next()) is None:
+        if not (batches := self._next_batches(1)):
             return False
+        (batch,) = batches
         batch.items = self._reading.items(batch.step.indices, batch.step.positions, batch.number)
         batch.missing = self._budget.batch_size = len(batch.items)
         self._waiting.extend(batch.items if self._one_reader else _by_reader(batch.items))
