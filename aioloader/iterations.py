@@ -8,16 +8,34 @@ from typing import Any
 from aioloader.errors import SampleError
 from aioloader.integrations import lightning
 from aioloader.outputs.base import Output
-from aioloader.pipeline.delivery import Delivery
+from aioloader.pipeline.delivery import Delivery, Listener
 from aioloader.pipeline.epochs.base import Epochs
 from aioloader.pipeline.failures import FAILURES_KEPT, FailureLog
-from aioloader.pipeline.listeners import EpochListener, Listener, ProgressListener
 from aioloader.pipeline.run import Run
 from aioloader.pipeline.stats import Stats, summarise
 from aioloader.runtime.buffers import BufferPool
 from aioloader.runtime.loops import Loop
 from aioloader.sampling.plan import Planner
+from aioloader.stages.item import Batch
 from aioloader.stages.settings import Settings
+
+
+class _ProgressBar(Listener):
+    def __init__(self, epochs: Epochs) -> None:
+        from tqdm.auto import tqdm
+
+        self._epochs, self._counted = epochs, False
+        # Driven by hand: wrapping the loader in tqdm would keep its iterator alive after `break`.
+        title = f"epoch {epochs.cursor.place.epoch}"
+        self._bar = tqdm(desc=title, initial=epochs.step, unit="batch")
+
+    def delivered(self, batch: Batch) -> None:
+        if not self._counted:  # the length is known only once the dataset is open
+            self._bar.total, self._counted = self._epochs.steps_if_known(), True
+        self._bar.update()
+
+    def stopped(self) -> None:
+        self._bar.close()
 
 
 class Iterations:
@@ -29,7 +47,7 @@ class Iterations:
         self.planner, self.settings = planner, settings
         self.failures: deque[SampleError] = deque(maxlen=FAILURES_KEPT)
         self._epochs = epochs
-        self._listener = ProgressListener if progress else EpochListener
+        self._progress = progress
         self._buffers = BufferPool(settings.node)
         self._delivery: Delivery | None = None
         self._runs: list[Run] = []
@@ -42,17 +60,19 @@ class Iterations:
         else:
             self._epochs.cursor.catch_up(trainer.epoch)
         place = self._epochs.cursor.begin()
-        listener: Listener = self._listener(self._epochs)
+        listeners: list[Listener] = [self._epochs]
+        if self._progress:
+            listeners.append(_ProgressBar(self._epochs))
         if trainer.reads_ahead:
-            listener = lightning.OneBehind(listener)
+            listeners = [lightning.OneBehind(listener) for listener in listeners]
         failures = FailureLog(self.settings.max_error_rate, self.failures, place.position > 0)
-        self._delivery = Delivery(self._begin(place, None, callers_loop), failures, listener)
+        self._delivery = Delivery(self._begin(place, None, callers_loop), failures, listeners)
         return self._delivery
 
     def begin_aside(self, place: Any, steps: int, callers_loop: Loop) -> Delivery:
         """A look at `steps` batches, in order, which leaves the loader's place alone."""
         run = self._begin(place, steps, callers_loop)
-        return Delivery(run, FailureLog(1.0, deque(maxlen=1), resumed=False), Listener())
+        return Delivery(run, FailureLog(1.0, deque(maxlen=1), resumed=False))
 
     def stats(self) -> Stats:
         return summarise(self._delivery.meters if self._delivery else None, self.settings)

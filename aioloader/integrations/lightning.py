@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
-from aioloader.pipeline.listeners import Listener
+from aioloader.pipeline.delivery import Listener
 from aioloader.stages.item import Batch
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")

@@ -2,14 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
 from anyio.lowlevel import checkpoint
 
 from aioloader.pipeline.failures import FailureLog
-from aioloader.pipeline.listeners import Listener
 from aioloader.pipeline.run import Run
 from aioloader.runtime import activity
 from aioloader.runtime.edge import on_asyncio
@@ -28,17 +27,29 @@ END: Any = object()
 _LEFT_OUT: Any = object()
 
 
+class Listener:
+    """Follows the batches as they are handed over, as a loader's place and a progress bar do."""
+
+    def delivered(self, batch: Batch) -> None: ...
+
+    def finished(self) -> None: ...
+
+    def failed_to_start(self) -> None: ...
+
+    def stopped(self) -> None: ...
+
+
 class Delivery:
     """Takes batches from a run's outbox, on the consumer's own thread."""
 
-    def __init__(self, run: Run, failures: FailureLog, listener: Listener) -> None:
+    def __init__(self, run: Run, failures: FailureLog, listeners: Sequence[Listener] = ()) -> None:
         self.run, self.meters = run, run.meters
         self._budget, self._outbox = run.budget, run.outbox
         self._failures = failures
-        self._listener = listener
+        self._listeners = listeners
         self._handed_over: float | None = None
         self._waiting_since: float | None = None
-        self._next_report = 0.0
+        self._next_report, self._patience = 0.0, min(_CHECK_SECONDS, STALL_SECONDS)
         self._over = False
         self.on_stop: Callable[[], object] = lambda: None
         self._suspend_after = 0.0
@@ -57,7 +68,7 @@ class Delivery:
                 await self._let_fetches_catch_up(step_seconds)
             while not self._outbox.ready():
                 self._note_waiting()
-                await on_asyncio(self._outbox.changed.wait(self._outbox.ready, self._patience()))
+                await on_asyncio(self._outbox.changed.wait(self._outbox.ready, self._patience))
             if (value := self._take()) is not _LEFT_OUT:
                 return value
         return END
@@ -67,7 +78,7 @@ class Delivery:
         while not self._over:
             while not self._outbox.ready():
                 self._note_waiting()
-                self._outbox.changed.block(self._outbox.ready, self._patience())
+                self._outbox.changed.block(self._outbox.ready, self._patience)
             if (value := self._take()) is not _LEFT_OUT:
                 return value
         return END
@@ -91,9 +102,6 @@ class Delivery:
         step_seconds = 0.0 if self._handed_over is None else now - self._handed_over
         self.meters.consumer_busy_seconds += step_seconds
         return step_seconds
-
-    def _patience(self) -> float:
-        return min(_CHECK_SECONDS, STALL_SECONDS)
 
     def _note_waiting(self) -> None:
         if not self._budget.consumer_waiting:
@@ -123,7 +131,8 @@ class Delivery:
             batch = self._outbox.take()
             if batch is None:
                 self._failures.finish()
-                self._listener.finished()
+                for listener in self._listeners:
+                    listener.finished()
                 self.stop()
                 return END
             now = perf_counter()
@@ -133,7 +142,8 @@ class Delivery:
             value = self._receive(batch) if batch.size else _LEFT_OUT
         except BaseException:
             if self.run.feed is None or not self.run.feed.started:
-                self._listener.failed_to_start()
+                for listener in self._listeners:
+                    listener.failed_to_start()
             self.stop()
             raise
         finally:
@@ -143,7 +153,8 @@ class Delivery:
             return value
         self.meters.handed_over(batch.size, self._waiting_since or now, now)
         self._handed_over, self._waiting_since = now, None
-        self._listener.delivered(batch)
+        for listener in self._listeners:
+            listener.delivered(batch)
         return value
 
     def _receive(self, batch: Batch) -> Any:
@@ -161,5 +172,6 @@ class Delivery:
             self._over = True
             self.run.stop()
             self._outbox.close()
-            self._listener.stopped()
+            for listener in self._listeners:
+                listener.stopped()
             self.on_stop()

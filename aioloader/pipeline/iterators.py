@@ -22,11 +22,10 @@ class _Batches:
         self._delivery: Delivery | None = None
         self._closed = False
 
-    def _begun(self, callers_loop: Callable[[], Loop]) -> Delivery:
-        if self._delivery is None:
-            self._delivery = self._begin(callers_loop())
-            # Left in place, it would keep an error alive, whose traceback may hold this iterator.
-            self._delivery.on_stop = weakref.finalize(self, self._delivery.stop).detach
+    def _start(self, callers_loop: Loop) -> Delivery:
+        self._delivery = self._begin(callers_loop)
+        # Left in place, it would keep an error alive, whose traceback may hold this iterator.
+        self._delivery.on_stop = weakref.finalize(self, self._delivery.stop).detach
         return self._delivery
 
     def close(self) -> None:
@@ -41,8 +40,10 @@ class AsyncBatches(_Batches):
         return self
 
     async def __anext__(self) -> Any:
+        if self._closed:
+            raise StopAsyncIteration
         try:
-            batch = END if self._closed else await self._begun(edge.current_loop).next()
+            batch = await (self._delivery or self._start(edge.current_loop())).next()
         except FALSE_ENDS as error:
             raise wrapped(error) from error
         finally:
@@ -67,8 +68,10 @@ class BlockingBatches(_Batches):
         return self
 
     def __next__(self) -> Any:
+        if self._closed:
+            raise StopIteration
         try:
-            batch = END if self._closed else self._begun(self._loop).next_blocking()
+            batch = (self._delivery or self._start(self._loop())).next_blocking()
         except FALSE_ENDS as error:
             raise wrapped(error) from error
         finally:

@@ -6,18 +6,18 @@ from typing import Any
 
 from aioloader.datasets.base import Dataset
 from aioloader.datasets.lifecycle.guards import Lease
+from aioloader.pipeline.delivery import Listener
 from aioloader.pipeline.run import Run
 from aioloader.runtime.buffers import BufferPool
 from aioloader.runtime.loops import Loop
 from aioloader.sampling.cursor import Cursor, next_batch
 from aioloader.sampling.plan import Planner
 from aioloader.sampling.set_epoch import EpochChoices
-from aioloader.stages.item import Batch
 from aioloader.stages.settings import Settings
 
 
-class Epochs(ABC):
-    """A loader's place in its data, and the runs that start from it.
+class Epochs(Listener, ABC):
+    """A loader's place in its data, and the runs that start from it. Deliveries move the place.
 
     It must not refer to the loader, whose finalizer calls `release_soon`.
     """
@@ -64,9 +64,12 @@ class Epochs(ABC):
     ) -> Run:
         """`loop` is the caller's. With `steps`, it is a look at so many, which moves nothing."""
 
-    @abstractmethod
-    def note_delivery(self, start: Any, count: int, batch: Batch) -> None:
-        """Move the cursor past the `count`-th batch of the iteration that began at `start`."""
+    def finished(self) -> None:
+        if not self.cursor.untouched:  # or `set_epoch` in the loop's last round would be undone
+            self.cursor.place = self.cursor.place.ended()
+
+    def failed_to_start(self) -> None:
+        self.cursor.undo_begin()
 
     @abstractmethod
     def replan(self, planner: Planner, settings: Settings) -> None:

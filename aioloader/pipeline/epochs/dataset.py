@@ -44,7 +44,7 @@ class DatasetEpochs(Epochs):
         self._dataset = dataset
         self._planner = planner
         self._loaded: State | None = None
-        self._has_run = False
+        self._latest_epoch: int | None = None
         self._planned_size: int | None = None
         self._recent_blocks: dict[int, RecentBlocks] = {}
 
@@ -56,7 +56,7 @@ class DatasetEpochs(Epochs):
         return -(-next_batch(self.cursor.place).position // self._planner.dealer.span)
 
     def save(self) -> dict[str, Any]:
-        if self._has_run and self._scan_is_unfinished():
+        if self._latest_epoch is not None and self._scan_is_unfinished():
             # As after Ctrl-C during a long scan, which must not be waited for.
             state = self._loaded or State(self._planner.seed, _ANY_ORDER, None, self.cursor.place)
             return state._replace(place=self.cursor.place).to_dict()
@@ -100,7 +100,8 @@ class DatasetEpochs(Epochs):
     def start(
         self, place: Place, steps: int | None, settings: Settings, buffers: BufferPool, loop: Loop
     ) -> Run:
-        self._has_run |= steps is None
+        if steps is None:
+            self._latest_epoch = place.epoch
         planner = self._planner_after(self._version_1_epoch)
         dataset, loaded = self._dataset, self._loaded
         resources = Resources(settings, loop, planner.dealer.batch_size)
@@ -120,9 +121,10 @@ class DatasetEpochs(Epochs):
 
         return Run(resources, buffers, fetch_loop(dataset, loop), feed)
 
-    def note_delivery(self, start: Place, count: int, batch: Batch) -> None:
+    def delivered(self, batch: Batch) -> None:
+        assert self._latest_epoch is not None
         step = batch.step
-        self.cursor.place = Place(start.epoch, step.end, step.last, step.checksum)
+        self.cursor.place = Place(self._latest_epoch, step.end, step.last, step.checksum)
 
     def replan(self, planner: Planner, settings: Settings) -> None:
         self._planner = planner

@@ -38,6 +38,8 @@ class StreamEpochs(Epochs):
         iterables = [node.users_iterable() for node in self._node.walk()]
         super().__init__(Cursor(first), self._node.datasets(), iterables)
         self._latest: tuple[Run, OpenStream] | None = None
+        self._reached = first
+        """By the latest run. `set_epoch` may have moved the cursor since."""
 
     def count_steps(self) -> int:
         if self._steps is None:
@@ -110,7 +112,7 @@ class StreamEpochs(Epochs):
 
         run = Run(stream.trip.resources, buffers, loops.background.loop, feed)
         if steps is None:
-            self._latest = run, stream
+            self._latest, self._reached = (run, stream), place
         return run
 
     def _begun_in_version_1(self, place: StreamPlace) -> bool:
@@ -132,11 +134,12 @@ class StreamEpochs(Epochs):
         self.stop_reading_ahead()
         return None
 
-    def note_delivery(self, start: StreamPlace, count: int, batch: Batch) -> None:
+    def delivered(self, batch: Batch) -> None:
         assert self._latest is not None
         end, last, spot = batch.step.end, batch.step.last, Bookmark(batch.mark)
-        place = start._replace(step=start.step + count, position=end, finished=last, spot=spot)
-        self.cursor.place = place
+        step = self._reached.step + 1
+        self._reached = self._reached._replace(step=step, position=end, finished=last, spot=spot)
+        self.cursor.place = self._reached
         self._latest[0].hands_on_resources = last and self._steps is not None
         add_tallies(batch.tallies)
 
