@@ -17,7 +17,7 @@ from aioloader.datasets.tensor import ArrayDataset, as_column
 from aioloader.display.outline import Outline
 from aioloader.runtime import loops
 from aioloader.runtime.lanes import aside, holding
-from aioloader.runtime.threads import ThreadPool
+from aioloader.runtime.threads import ThreadPool, within_cap
 from aioloader.stages.item import Item
 from aioloader.stages.readers import Reader, ThreadReader, WrappingReader
 
@@ -45,18 +45,18 @@ class Indexable(BlockingDataset):
 
     def __len__(self) -> int:
         """It too may use the object's connection, and so runs on the object's thread."""
-        if self._in_memory or not (access := self._foreign.length_access(self.max_concurrency)):
+        if self._in_memory or not (thread := self._foreign.length_thread(self.max_concurrency)):
             return len(self._samples)
         # A call in progress may be stuck, or be waiting for one of our loops.
         loop = loops.running_loop()
-        if self._length is None or not (access.thread.unfinished or (loop and loops.is_ours(loop))):
-            self._length = access.thread.call(len, self._samples)
+        if self._length is None or not (thread.unfinished or (loop and loops.is_ours(loop))):
+            self._length = thread.call(len, self._samples)
         return self._length
 
     async def _refresh_length(self, patient: bool) -> None:
-        access = None if self._in_memory else self._foreign.length_access(self.max_concurrency)
-        if access and (patient or self._length is None or not access.thread.unfinished):
-            self._length = await access.thread.run(len, self._samples)
+        thread = None if self._in_memory else self._foreign.length_thread(self.max_concurrency)
+        if thread and (patient or self._length is None or not thread.unfinished):
+            self._length = await thread.run(len, self._samples)
 
     def _load(self, index: int) -> Any:
         return self._samples[index]
@@ -73,7 +73,7 @@ class Indexable(BlockingDataset):
         context = context._replace(concurrency=self.max_concurrency or context.concurrency)
 
         def load(indices: list[int], abandoned: Callable[[], bool]) -> list[Any]:
-            with self._within_cap():
+            with within_cap(self, self.max_concurrency):
                 return self._foreign.load(indices, context, abandoned)
 
         reader = ThreadReader(load, context.pool or _waiting, context.timed)

@@ -1,7 +1,6 @@
 """The bases of the datasets that aioloader reads itself, with no `get` of a user's."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from aioloader.datasets.base import Dataset
 from aioloader.datasets.context import ReadContext
 from aioloader.datasets.lifecycle import guards
 from aioloader.runtime.light_work import LIGHT_SECONDS, LightWork
-from aioloader.runtime.threads import shared_pool
+from aioloader.runtime.threads import shared_pool, within_cap
 from aioloader.stages.item import Item
 from aioloader.stages.readers import InMemoryReader, Reader, ThreadReader
 
@@ -58,17 +57,11 @@ class BlockingDataset(BuiltinDataset):
             return InMemoryReader(self._load_many)
 
         def load(indices: list[int], abandoned: Callable[[], bool]) -> list[Any]:
-            with self._within_cap():
+            with within_cap(self, self.max_concurrency):
                 return self._load_many(indices, abandoned)
 
         light = LightWork(self._light_seconds)
         return ThreadReader(load, context.pool or shared_pool, context.timed, light)
-
-    def _within_cap(self) -> contextlib.AbstractContextManager[Any]:
-        """A read that was given up on still runs, so only the threads can keep the cap."""
-        if self.max_concurrency is None:
-            return contextlib.nullcontext()
-        return guards.lifecycle(self).thread_slots(self.max_concurrency)
 
     def _load_many(self, indices: Sequence[int], abandoned: Callable[[], bool]) -> list[Any]:
         samples: list[Any] = []

@@ -14,9 +14,9 @@ from aioloader import arguments
 from aioloader.datasets.base import Dataset, Derived
 from aioloader.datasets.context import ReadContext
 from aioloader.datasets.frames import rows_of
-from aioloader.datasets.own_thread import Access, access_to, new_thread
+from aioloader.datasets.own_thread import new_thread, thread_of
 from aioloader.runtime.fallbacks import count_fallback
-from aioloader.runtime.threads import ThreadPool
+from aioloader.runtime.threads import ThreadPool, within_cap
 from aioloader.runtime.user_errors import USER_ERRORS, as_failure
 from aioloader.sampling.set_epoch import announce_epoch, receivers
 from aioloader.transforms.copying import unshared
@@ -62,7 +62,7 @@ class _Part(NamedTuple):
     given: Any
     samples: Any
     """What is indexed: the same, or its rows."""
-    access: Access
+    thread: ThreadPool
 
     def cap(self, allowed: int | None) -> int | None:
         """The most calls at a time, or None for any number."""
@@ -90,8 +90,8 @@ class Foreign:
     def _part(self, obj: Any) -> _Part:
         if id(obj) not in self._parts:
             rows = rows_of(obj)
-            access = access_to(obj, self._thread)
-            self._parts[id(obj)] = _Part(obj, obj if rows is None else rows, access)
+            thread = thread_of(obj, self._thread)
+            self._parts[id(obj)] = _Part(obj, obj if rows is None else rows, thread)
         return self._parts[id(obj)]
 
     def runs_alone(self, allowed: int | None) -> bool:
@@ -99,13 +99,13 @@ class Foreign:
         return all(self._part(obj).cap(allowed) == 1 for obj in _innermost(self._samples))
 
     def busy_threads(self) -> set[ThreadPool]:
-        threads = {part.access.thread for part in self._parts.copy().values()}
+        threads = {part.thread for part in self._parts.copy().values()}
         return {thread for thread in threads if thread.unfinished}
 
-    def length_access(self, allowed: int | None) -> Access | None:
+    def length_thread(self, allowed: int | None) -> ThreadPool | None:
         """None where any thread may ask for the length. A wrapper knows its own."""
         part = self._parts.get(id(self._samples))
-        return part.access if part is not None and part.cap(allowed) == 1 else None
+        return part.thread if part is not None and part.cap(allowed) == 1 else None
 
     def load(
         self, indices: Sequence[int], context: ReadContext, abandoned: Callable[[], bool]
@@ -174,10 +174,10 @@ def _load_part(
         return _call(samples, indices, abandoned, unshared)  # it may refill one array
 
     if cap == 1:
-        return part.access.thread.call(load_alone)
+        return part.thread.call(load_alone)
     if any(True for _ in receivers(samples)):
-        part.access.thread.call(announce)
-    with contextlib.nullcontext() if cap is None else part.access.slots(cap):
+        part.thread.call(announce)
+    with within_cap(part.given, cap):
         return _call(samples, indices, abandoned, lambda sample: sample)
 
 

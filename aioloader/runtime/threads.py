@@ -177,8 +177,26 @@ shared_pool = ThreadPool("aioloader-shared", max_threads=32)
 """For blocking work that belongs to no stage."""
 
 
+_slots: "weakref.WeakValueDictionary[object, threading.Semaphore]" = weakref.WeakValueDictionary()
+_finding_slots = threading.Lock()
+
+
+def within_cap(target: object, cap: int | None) -> contextlib.AbstractContextManager[Any]:
+    """Lets `cap` threads in at a time, of all that call `target`.
+
+    A call that was given up on still runs, so only the threads can keep a cap.
+    """
+    if cap is None:
+        return contextlib.nullcontext()
+    with _finding_slots:  # an entry lasts while a thread holds or awaits one of its slots
+        return _slots.setdefault((id(target), cap), threading.Semaphore(cap))
+
+
 @activity.after_fork
 def _forget_the_parents_threads() -> None:
+    global _finding_slots
+    _finding_slots = threading.Lock()
+    _slots.clear()
     for pool in tuple(_pools):
         pool._reset()
 

@@ -99,7 +99,6 @@ class Lifecycle:
     def __init__(self, owner_id: int = 0) -> None:
         self.owner_id = owner_id
         self.session: Session | None = None
-        self._slots: dict[int, threading.Semaphore] = {}
         self._lock = threading.RLock()  # finalizers release, and they may interrupt a holder
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -109,9 +108,6 @@ class Lifecycle:
     def inside_hook(self) -> bool:
         """True within the dataset's own `open` or `close`, which must not wait for themselves."""
         return self in _inside_hooks.get()
-
-    def thread_slots(self, cap: int) -> threading.Semaphore:
-        return self._slots.setdefault(cap, threading.Semaphore(cap))
 
     def home(self, preferred: Loop) -> Loop:
         session = self.session
