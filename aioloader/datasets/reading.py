@@ -34,8 +34,8 @@ async def opened(
     lease = guards.Lease(sources)
     try:
         for source in sources:
-            await lease.hold(source, resources.callers_loop)
-            await lasting.hold(source, resources.callers_loop)
+            await guards.hold(source, lease.holder, resources.callers_loop)
+            await guards.hold(source, lasting.holder, resources.callers_loop)
             await source._refresh_length(patient=resources.settings.timeout is None)
         yield len(dataset)
     finally:

@@ -1,10 +1,9 @@
 """Waiting, from any thread or loop, for a condition that other threads make true."""
 
 import asyncio
-import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from aioloader.runtime import activity, loops
 
@@ -35,31 +34,26 @@ class Watch:
         loop = asyncio.get_running_loop()
         woken = loop.create_future()
         timer = None if timeout is None else loop.call_later(timeout, loops.resolve, woken)
+        wake = functools.partial(_wake, woken)
         try:
-            with self._registered(functools.partial(_wake, woken), condition):
-                if not condition():
-                    await woken
+            self._waiters[wake] = condition
+            if not condition():
+                await woken
         finally:
+            self._waiters.pop(wake, None)
             if timer is not None:
                 timer.cancel()
 
     def block(self, condition: Callable[[], object], timeout: float | None) -> None:
         """The blocking twin of `wait`."""
         woken = threading.Event()
-        with self._registered(woken.set, condition):
+        try:
+            self._waiters[woken.set] = condition
             if not condition():
                 with activity.resting():
                     woken.wait(timeout)
-
-    @contextlib.contextmanager
-    def _registered(
-        self, wake: Callable[[], None], condition: Callable[[], object]
-    ) -> Iterator[None]:
-        self._waiters[wake] = condition
-        try:
-            yield
         finally:
-            self._waiters.pop(wake, None)
+            self._waiters.pop(woken.set, None)
 
 
 def _wake(future: "asyncio.Future[None]") -> None:

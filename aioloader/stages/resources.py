@@ -113,8 +113,11 @@ class Resources:
             on_close()
         while self.on_close:
             self.on_close.pop()()
+        loops.call_soon(self._background, self._close_pools)
+
+    def _close_pools(self) -> None:
         for pool in self._pools:
-            loops.call_soon(self._background, pool.close)
+            pool.close()
 
     @property
     def idle(self) -> bool:

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from aioloader.datasets.lifecycle.opens import Hooks, Lifecycle
+from aioloader.datasets.lifecycle.opens import Lifecycle
 from aioloader.runtime import edge, loops
 from aioloader.runtime.loops import Loop
 
@@ -44,14 +44,16 @@ def _bind(method: Any, dataset: Any) -> Callable[..., Any]:
 
 def home_loop(dataset: Any, callers_loop: Loop) -> Loop:
     """Where the dataset is open, or else where it belongs."""
-    return lifecycle(dataset).home(loops.background.loop if dataset.background else callers_loop)
+    if (session := lifecycle(dataset).session) and session.in_use:
+        return session.loop
+    return loops.background.loop if dataset.background else callers_loop
 
 
 async def hold(dataset: Any, holder: object, callers_loop: Loop) -> None:
     """Keep the dataset open until `holder` releases it."""
     if dataset._has_hooks:
-        hooks = Hooks(unguarded(dataset, "open"), unguarded(dataset, "close"))
-        await lifecycle(dataset).hold(holder, home_loop(dataset, callers_loop), hooks)
+        hooks = unguarded(dataset, "open"), unguarded(dataset, "close")
+        await lifecycle(dataset).hold(holder, home_loop(dataset, callers_loop), *hooks)
 
 
 class Lease:
@@ -59,22 +61,19 @@ class Lease:
 
     def __init__(self, datasets: Sequence[Any]) -> None:
         self._datasets = datasets
-        self._holder = object()  # which refers to no dataset, so that it makes no cycle
+        self.holder = object()  # which refers to no dataset, so that it makes no cycle
 
     async def acquire(self, callers_loop: Loop) -> None:
         for dataset in self._datasets:
-            await self.hold(dataset, callers_loop)
-
-    async def hold(self, dataset: Any, callers_loop: Loop) -> None:
-        await hold(dataset, self._holder, callers_loop)
+            await hold(dataset, self.holder, callers_loop)
 
     async def release(self) -> None:
         releases = (lifecycle(dataset).release for dataset in self._datasets)
-        await loops.close_all(functools.partial(release, self._holder) for release in releases)
+        await loops.close_all(functools.partial(release, self.holder) for release in releases)
 
     def release_soon(self) -> None:
         for dataset in self._datasets:
-            lifecycle(dataset).release_soon(self._holder)
+            lifecycle(dataset).release_soon(self.holder)
 
 
 def is_open(dataset: Any) -> bool:
@@ -98,7 +97,7 @@ async def _close(dataset: Any, call: Callable[[], Any]) -> None:
     if state.session is None and not dataset._opens_itself:
         await open_on_first_need(dataset)  # what there is to close was made by `__init__`
     await state.release(_EXPLICIT, every=False)
-    if not state.held_by(_EXPLICIT):
+    if state.session is not None and _EXPLICIT not in state.session.holders:
         await state.release(_ON_FIRST_NEED)
 
 

@@ -6,7 +6,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 from aioloader.runtime import edge, loops
 from aioloader.runtime.loops import Loop
@@ -15,22 +15,18 @@ _inside_hooks: contextvars.ContextVar["frozenset[Lifecycle]"] = contextvars.Cont
     "inside_hooks", default=frozenset()
 )
 
-
-class Hooks(NamedTuple):
-    """A dataset's own `open` and `close`."""
-
-    open: Callable[[], Awaitable[None]]
-    close: Callable[[], Awaitable[None]]
+Hook: TypeAlias = Callable[[], Awaitable[None]]
+"""A dataset's own `open` or `close`."""
 
 
 class Session:
     """A dataset's stay on one loop. It is open while anyone holds it."""
 
-    def __init__(self, lifecycle: "Lifecycle", loop: Loop, hooks: Hooks) -> None:
+    def __init__(self, lifecycle: "Lifecycle", loop: Loop, on_open: Hook, on_close: Hook) -> None:
         self.loop = loop
         self.holders: Counter[Hashable] = Counter()
         self._lifecycle = lifecycle
-        self._hooks = hooks
+        self._on_open, self._on_close = on_open, on_close
         self._process = os.getpid()
         self._turn = asyncio.Lock()
         self._keeper: AsyncGenerator[None, None] | None = None
@@ -66,7 +62,7 @@ class Session:
 
         async def run_open() -> None:
             nonlocal opened
-            await self._run_hook(self._hooks.open)
+            await self._run_hook(self._on_open)
             opened = True  # on trio, it may succeed while this task is being cancelled
 
         with edge.users_task() as call:
@@ -76,9 +72,9 @@ class Session:
             finally:
                 self._keeper = None
                 if opened:
-                    await call(self._run_hook, self._hooks.close, cleanup=True)
+                    await call(self._run_hook, self._on_close, cleanup=True)
 
-    async def _run_hook(self, hook: Callable[[], Awaitable[None]]) -> None:
+    async def _run_hook(self, hook: Hook) -> None:
         token = _inside_hooks.set(_inside_hooks.get() | {self._lifecycle})
         try:
             await hook()
@@ -109,18 +105,11 @@ class Lifecycle:
         """True within the dataset's own `open` or `close`, which must not wait for themselves."""
         return self in _inside_hooks.get()
 
-    def home(self, preferred: Loop) -> Loop:
-        session = self.session
-        return session.loop if session and session.in_use else preferred
-
-    def held_by(self, holder: Hashable) -> bool:
-        return self.session is not None and holder in self.session.holders
-
-    async def hold(self, holder: Hashable, preferred: Loop, hooks: Hooks) -> None:
+    async def hold(self, holder: Hashable, preferred: Loop, on_open: Hook, on_close: Hook) -> None:
         """Add one hold, and open if need be."""
         with self._lock:
             if self.session is None or not self.session.in_use:
-                self.session = Session(self, preferred, hooks)
+                self.session = Session(self, preferred, on_open, on_close)
             session = self.session
             session.holders[holder] += 1
         try:
