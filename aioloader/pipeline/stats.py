@@ -1,17 +1,16 @@
 """Where an iteration's time went, and what to change."""
 
+import functools
 import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
-from typing import NamedTuple
 
 from aioloader.display import markup, plot
 from aioloader.display.figure import Figure
 from aioloader.display.trace import trace
 from aioloader.runtime.meters import Meters
-from aioloader.runtime.timeline import Recording
 from aioloader.stages.settings import Settings
 
 _CONSUMER_WAITS_LITTLE = 0.15
@@ -31,17 +30,10 @@ class StageStats:
     """Time held back because what follows was full."""
 
 
-class _Detail(NamedTuple):
-    recording: Recording
-    started: float
-    gathers: bool
-    fetching_seconds: float
-
-
 class _Detailed:
-    """A slot that is no dataclass field, so that `asdict`, equality and pickles leave it out."""
+    """Slots that are no dataclass fields, so that `asdict`, equality and pickles leave them out."""
 
-    __slots__ = ("_detail",)
+    __slots__ = ("_fetching_seconds", "_trace")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -80,13 +72,11 @@ class Stats(_Detailed):
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write what each thread did, as JSON for Perfetto. It has the latest 50,000 records."""
-        detail: _Detail | None = getattr(self, "_detail", None)
-        if detail is None:
+        if (events := getattr(self, "_trace", None)) is None:
             raise ValueError(
                 "a copy of stats has no trace: call save_trace on what loader.stats() returns"
             )
-        events = trace(detail.recording, detail.started, detail.gathers)
-        Path(path).expanduser().write_text(json.dumps(events, separators=(",", ":")), "utf-8")
+        Path(path).expanduser().write_text(json.dumps(events(), separators=(",", ":")), "utf-8")
 
     def _drawing(self) -> str:
         elapsed, bars = self.elapsed_seconds, []
@@ -94,8 +84,7 @@ class Stats(_Detailed):
             waits = stage.input_wait_seconds, stage.output_wait_seconds
             working = max(0.0, elapsed - sum(waits))
             if name == "fetch":  # it may have finished early, which neither wait counts
-                detail: _Detail | None = getattr(self, "_detail", None)
-                working = min(working, detail.fetching_seconds if detail else stage.busy_seconds)
+                working = min(working, getattr(self, "_fetching_seconds", stage.busy_seconds))
             seconds = (working, *waits) if stage.items or name == "fetch" else None
             bars.append(plot.Bar(name, seconds, name == self.bottleneck))
         waited = self.first_batch_seconds + self.consumer_wait_seconds if self.batches else elapsed
@@ -181,10 +170,9 @@ def summarise(meters: Meters | None, settings: Settings) -> Stats:
         fallbacks=dict(meters.fallbacks),
     )
     gathering = on_workers.get("fetch", 0.0) / settings.workers
-    detail = _Detail(
-        meters.recording(now), meters.started, meters.gathers, fetching * elapsed + gathering
-    )
-    object.__setattr__(stats, "_detail", detail)
+    events = functools.partial(trace, meters.recording(now), meters.started, meters.gathers)
+    object.__setattr__(stats, "_trace", events)
+    object.__setattr__(stats, "_fetching_seconds", fetching * elapsed + gathering)
     return stats
 
 
