@@ -150,3 +150,24 @@ def test_parent_and_child_both_go_on_reading_from_one_server(serve):
     """)
         == [str(sum(range(40)))] * 3
     )
+
+
+def test_a_child_is_not_held_to_the_cap_by_a_call_that_is_stuck_in_its_parent():
+    assert run_forking("""
+        parent, entered = os.getpid(), threading.Event()
+        class Stuck:
+            def __len__(self): return 4
+            def __getitem__(self, index):
+                if os.getpid() == parent:
+                    entered.set()
+                    threading.Event().wait()
+                return index
+        dataset = al.as_dataset(Stuck())
+        dataset.max_concurrency = 1
+        async def give_up():
+            call = asyncio.create_task(dataset.get(0))
+            await asyncio.to_thread(entered.wait)
+            call.cancel()
+        asyncio.run(give_up())
+        in_child(lambda: dataset[3])
+    """) == ["3"]
