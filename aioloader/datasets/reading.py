@@ -81,7 +81,9 @@ class Reading:
                 announce_epoch(source, epoch, unless_current=True)
         for source, _, cache in self._routes:
             if cache is not None and id(cache) not in made:
-                made[id(cache)] = cache.reader(made[id(source)], resources.decoding)
+                made[id(cache)] = cache.reader(
+                    made[id(source)], resources.decoding, resources.workers
+                )
         self.readers = [made[id(cache or source)] for source, _, cache in self._routes]
         self._origins = [
             (source._key_of_sample, chain, reader)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import aioloader as al
-from aioloader.codecs import decode as decoding
+from aioloader.codecs import image as decoding
 from aioloader.pipeline import delivery
 from aioloader.runtime import loops
 from tests.loops import all_tasks, on_every_loop, on_loops, run_on

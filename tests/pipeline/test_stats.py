@@ -4,7 +4,7 @@ import time
 import pytest
 
 import aioloader as al
-from aioloader.codecs import decode as decoding
+from aioloader.codecs import image as decoding
 from tests.support import Numbers
 
 
