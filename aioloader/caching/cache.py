@@ -70,9 +70,8 @@ class FolderCache:
             name = keys.recipe_name(origin.description(), steps, self.key)
             recipe = recipes_in(self.folder) / name
             made = Store(recipe, self.max_bytes, origin.files, self.warnings.disk_failed)
-            store = self._by_recipe.setdefault(name, made)
-            store.refresh()
-            self._stores[number] = store
+            store = self._stores[number] = self._by_recipe.setdefault(name, made)
+        store.refresh()
         return store
 
     def count(self, hits: int, misses: int) -> None:

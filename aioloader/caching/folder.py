@@ -12,7 +12,8 @@ VERSION = 1
 INDEX = "index"
 
 _RECIPE = re.compile(r"[0-9a-f]{32}")
-_PATIENCE_SECONDS = 5.0
+_PATIENCE_SECONDS = 10.0
+_COUNT_BYTES = 8
 
 
 def try_lock(descriptor: int, shared: bool = False) -> bool:
@@ -39,18 +40,17 @@ class LockedFolder:
     @property
     def used(self) -> int:
         """It is raised before each write, so a kill leaves it too high until the next `recount`."""
-        return int.from_bytes(os.pread(self._descriptor, 8, 0), "little")
+        return int.from_bytes(os.pread(self._descriptor, _COUNT_BYTES, 0), "little")
 
     def set_used(self, size: int) -> None:
-        os.pwrite(self._descriptor, min(size, 2**63).to_bytes(8, "little"), 0)
+        os.pwrite(self._descriptor, size.to_bytes(_COUNT_BYTES, "little"), 0)
 
     def recount(self) -> None:
-        self.set_used(sum(map(bytes_in, self._recipes())))
+        self.set_used(_COUNT_BYTES + sum(map(_bytes_in, self._recipes())))
 
-    def remove_unused(self, keep: Path, most: int) -> int:
+    def remove_unused(self, keep: Path, most: int) -> None:
         """Remove recipes that no process has open, the longest unused first, until the folder
-        holds at most `most` bytes. Gives how many went."""
-        removed = 0
+        holds at most `most` bytes."""
         for recipe in sorted(set(self._recipes()) - {keep}, key=_last_used):
             if self.used <= most:
                 break
@@ -58,8 +58,6 @@ class LockedFolder:
                 if try_lock(index.fileno()):
                     shutil.rmtree(recipe)
                     self.recount()
-                    removed += 1
-        return removed
 
     def _recipes(self) -> list[Path]:
         named = (path for path in self._root.iterdir() if _RECIPE.fullmatch(path.name))
@@ -91,7 +89,7 @@ def locked(root: Path) -> Iterator[LockedFolder]:
         os.close(descriptor)
 
 
-def bytes_in(recipe: Path) -> int:
+def _bytes_in(recipe: Path) -> int:
     return sum(path.lstat().st_size for path in recipe.iterdir())
 
 

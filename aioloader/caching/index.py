@@ -10,7 +10,7 @@ import mmap
 import os
 import struct
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,19 +42,22 @@ class Index:
 
     def __init__(self, recipe: Path) -> None:
         self._recipe, self._path = recipe, str(recipe / INDEX)
-        self._file: io.FileIO | None = None
+        self._descriptor: int | None = None
         self._maps: dict[int, memoryview] = {}
         self._earlier_maps: dict[int, weakref.WeakSet[mmap.mmap]] = {}
         self._forget()
 
     def __del__(self) -> None:
-        if self._file is not None:
-            self._file.close()
+        self._close()
+
+    def _close(self, close: Callable[[int], None] = os.close) -> None:  # `os` goes first at exit
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            close(descriptor)
 
     def _forget(self) -> None:
-        if self._file is not None:
-            self._file.close()
-        self._file, self._maps = None, {}
+        self._close()
+        self._maps = {}
         self.records: dict[bytes, bytes] = {}
         self.files: set[int] = set()
         self._checked: set[bytes] = set()
@@ -65,12 +68,12 @@ class Index:
         """Take in what other processes have added or removed."""
         try:
             status = os.stat(self._path)
-            if self._file is None or not os.path.samestat(status, os.fstat(self._file.fileno())):
+            if self._descriptor is None or not os.path.samestat(status, os.fstat(self._descriptor)):
                 self._forget()
-                self._file = io.FileIO(self._path)
-                status = os.fstat(self._file.fileno())
+                self._descriptor = os.open(self._path, os.O_RDONLY)
+                status = os.fstat(self._descriptor)
                 with contextlib.suppress(OSError):  # the folder may be read-only
-                    try_lock(self._file.fileno(), shared=True)  # says that the recipe is in use
+                    try_lock(self._descriptor, shared=True)  # says that the recipe is in use
                     os.utime(self._path)
         except (FileNotFoundError, NotADirectoryError):
             self._forget()
@@ -79,7 +82,7 @@ class Index:
             self._forget()
             self.refresh()
         elif status.st_size - self.end >= RECORD.size:
-            self.take_in(read_at(self._file.fileno(), self.end, status.st_size))
+            self.take_in(read_at(self._descriptor, self.end, status.st_size))
 
     def take_in(self, data: bytes) -> None:
         """A record that a kill cut short is left for the next writer to overwrite."""

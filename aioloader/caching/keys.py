@@ -1,11 +1,12 @@
 """What an entry is kept under: the recipe that made it, and the version of its file."""
 
+import enum
 import functools
 import hashlib
-import importlib.metadata
 import json
 import sys
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,21 +41,25 @@ def short_hash(text: str) -> int:
     return int.from_bytes(_digest(text, 8), "little")
 
 
-def describe(value: Any, vouched: bool = True) -> str:
-    """Text that is the same in every process, and differs wherever the value does.
+def describe(value: Any) -> str:
+    """Text for plain data that is the same in every process, and differs wherever it does."""
+    return json.dumps(to_tagged(value, _plain))
 
-    Nothing tells when a user's code has changed, so it is refused unless their key has `vouched`.
-    """
+
+def _plain(value: Any) -> Any:
+    return sorted(map(describe, value)) if isinstance(value, set | frozenset) else repr(value)
+
+
+def describe_steps(steps: Sequence[Transform], vouched: bool) -> str:
+    """Nothing tells when a user's code has changed, so it is refused unless their key `vouched`."""
 
     def other(part: Any) -> Any:
-        kind = type(part)
         if isinstance(part, Transform) and (vouched or is_built_in(part)):
             return to_tagged([part._name, part._options(), part._field, part._mask], other)
-        if isinstance(part, np.dtype | range):
-            return repr(part)
-        if isinstance(part, type) and part.__module__ in ("builtins", "numpy"):
-            return part.__name__
-        name = getattr(part, "__qualname__", kind.__qualname__)
+        is_type = isinstance(part, type) and part.__module__ in ("builtins", "numpy")
+        if is_type or isinstance(part, np.dtype | range | set | frozenset | enum.Enum | PurePath):
+            return _plain(part)
+        name = getattr(part, "__qualname__", type(part).__qualname__)
         if not vouched:
             raise ValueError(
                 f"a folder cache can't tell when {name} has changed. {KEY_ADVICE.format('that')}, "
@@ -64,7 +69,7 @@ def describe(value: Any, vouched: bool = True) -> str:
             return to_tagged([part.func, part.args, part.keywords], other)
         return name
 
-    return json.dumps(to_tagged(value, other))
+    return json.dumps(to_tagged(list(steps), other))
 
 
 def is_built_in(value: object) -> bool:
@@ -73,7 +78,8 @@ def is_built_in(value: object) -> bool:
 
 def recipe_name(source: object, steps: Sequence[Transform], key: str | None) -> str:
     """A hash of all that decides a sample besides its file. It blocks."""
-    return _digest(describe([source, list(steps), key, software()]), 16).hex()
+    recipe = [source, describe_steps(steps, key is not None), key, software()]
+    return _digest(describe(recipe), 16).hex()
 
 
 def software() -> list[object]:
@@ -84,6 +90,8 @@ def software() -> list[object]:
 
 @functools.cache
 def _version_of(library: str) -> str | None:
+    import importlib.metadata  # which takes a while
+
     try:
         return importlib.metadata.version(library)
     except importlib.metadata.PackageNotFoundError:

@@ -1,6 +1,7 @@
 """`Origin`: how a dataset tells the folder cache which version of which file a sample is from."""
 
 import asyncio
+import copy
 import os
 import time
 from abc import ABC, abstractmethod
@@ -56,8 +57,8 @@ class ByIndex(Origin):
         return [Identity("", self._length, index) for index in indices]
 
 
-class LocalFiles(Origin):
-    """`parts_of` gives a sample's files, and text for the rest of it, such as its label."""
+class SampleFiles(Origin):
+    """Files of its own for each sample. `parts_of` gives them, and text for its label and so on."""
 
     def __init__(
         self,
@@ -86,8 +87,8 @@ class LocalFiles(Origin):
             return None
 
 
-class RemoteFiles(LocalFiles):
-    """Its samples have the versions that the server was last heard to give, in `versions_read`."""
+class RemoteFiles(SampleFiles):
+    """Its samples have the versions that the server was last `heard` to give."""
 
     def __init__(
         self,
@@ -99,14 +100,21 @@ class RemoteFiles(LocalFiles):
     ) -> None:
         super().__init__(description, length, parts_of)
         self._stat, self._vouched = stat, vouched
+        self.heard: dict[str, Info] = {}
 
-    async def ask(self, index: int) -> dict[str, Info]:
+    def for_one_fetch(self) -> "RemoteFiles":
+        """A copy that has heard nothing, and hears of what the running task reads from now on."""
+        made = copy.copy(self)
+        made.heard = {}
+        versions_read.set(made.heard)
+        return made
+
+    async def ask(self, index: int) -> None:
         places = self._parts_of(index)[0]
-        return dict(zip(places, await asyncio.gather(*map(self._stat, places)), strict=True))
+        self.heard.update(zip(places, await asyncio.gather(*map(self._stat, places)), strict=True))
 
     def _identify(self, paths: Sequence[str], rest: str) -> Identity | None:
-        heard = versions_read.get() or {}
-        infos = [heard[path] for path in paths if path in heard]
+        infos = [self.heard[path] for path in paths if path in self.heard]
         known = all((i.version is not None or self._vouched) and not i.open_ended for i in infos)
         if len(infos) < len(paths) or not known:
             return None

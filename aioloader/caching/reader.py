@@ -46,7 +46,7 @@ class FolderLayer:
                     f"a folder cache can't tell when the samples of {self.source!r} have changed. "
                     + keys.KEY_ADVICE.format("the data or its code")
                 )
-            keys.describe(self.chain.steps, vouched=False)
+            keys.describe_steps(self.chain.steps, vouched=False)
 
     def reader(
         self, source: Reader, decoding: DecodeBudget | None, workers: ThreadPool = shared_pool
@@ -86,25 +86,22 @@ class _FolderReader(WrappingReader):
             async with aside(queueing=True):
                 await blocking.run(self._store)
         if isinstance(origin := self._origin, RemoteFiles):
-            await self._ask_for_versions(origin, items)
-        if misses := await blocking.run(self._look_up, items):
+            origin = origin.for_one_fetch()
+            for index in (item.source_index for item in items):
+                # A file that was never kept is not worth a request: its version comes with it.
+                if self._store().has_file(origin.name(index)):
+                    await origin.ask(index)
+        if misses := await blocking.run(self._look_up, origin, items):
             await self._read([item for item, _ in misses])
             async with aside(queueing=True):
-                await self._make_and_keep([miss for miss in misses if miss[0].error is None])
+                await self._make_and_keep(origin, [m for m in misses if m[0].error is None])
         versions_read.set(None)
 
-    async def _ask_for_versions(self, origin: RemoteFiles, items: Sequence[Item]) -> None:
-        """A file that was never kept is not worth a request: its version comes with its bytes."""
-        versions_read.set(heard := {})
-        for item in items:
-            if self._store().has_file(origin.name(item.source_index)):
-                heard.update(await origin.ask(item.source_index))
-
-    def _look_up(self, items: Sequence[Item]) -> list[_Miss]:
+    def _look_up(self, origin: Origin, items: Sequence[Item]) -> list[_Miss]:
         """Gives the hits their values, and returns the rest."""
         misses = []
         with self._light.alone_if_light(len(items)):
-            identities = self._origin.identify([item.source_index for item in items])
+            identities = origin.identify([item.source_index for item in items])
             found = self._store().find(identities)
             for item, identity, entry in zip(items, identities, found, strict=True):
                 if entry is None:
@@ -126,17 +123,19 @@ class _FolderReader(WrappingReader):
         if not self._chunked:
             self.size = self._inner.size
 
-    async def _make_and_keep(self, misses: list[_Miss]) -> None:
-        starts = range(0, len(misses), _DECODED_AT_ONCE)
-        jobs = [asyncio.create_task(self._make(misses[n : n + _DECODED_AT_ONCE])) for n in starts]
+    async def _make_and_keep(self, origin: Origin, misses: list[_Miss]) -> None:
+        chunks = (misses[n : n + _DECODED_AT_ONCE] for n in range(0, len(misses), _DECODED_AT_ONCE))
+        jobs = [asyncio.create_task(self._make(origin, chunk)) for chunk in chunks]
         await all_or_none(jobs)
         if made := [entry for job in jobs for entry in job.result()]:
             await blocking.run(self._store().add, made)
 
-    async def _make(self, misses: list[_Miss]) -> list[NewEntry]:
-        return await self._workers.run(self._make_blocking, misses, priority=PRIORITIES["decode"])
+    async def _make(self, origin: Origin, misses: list[_Miss]) -> list[NewEntry]:
+        return await self._workers.run(
+            self._make_blocking, origin, misses, priority=PRIORITIES["decode"]
+        )
 
-    def _make_blocking(self, misses: list[_Miss]) -> list[NewEntry]:
+    def _make_blocking(self, origin: Origin, misses: list[_Miss]) -> list[NewEntry]:
         # On stand-ins, since the items' own chains are the steps that come after the cache.
         finisher, chain = self._finisher, self._layer.chain
         stand_ins = [Item(0, 0, chain=chain, value=item.value) for item, _ in misses]
@@ -145,14 +144,14 @@ class _FolderReader(WrappingReader):
         deque(finisher.decode(finisher.sort(stand_ins)[0]), maxlen=0)
         deque(finisher.transform(finisher.sort(stand_ins)[1]), maxlen=0)
         # A file that changed while it was read has given the bytes of no one version.
-        afterwards = self._origin.identify([item.source_index for item, _ in misses])
+        afterwards = origin.identify([item.source_index for item, _ in misses])
         made = []
         for (item, before), after, done in zip(misses, afterwards, stand_ins, strict=True):
             if done.error is not None:
                 item.fail(done.error, done.stage)
                 continue
             entry = self._pack(item, done.value, after)
-            if entry and (before == after or isinstance(self._origin, RemoteFiles)):
+            if entry and (before == after or isinstance(origin, RemoteFiles)):
                 made.append(entry)
         return made
 

@@ -19,7 +19,7 @@ _SEGMENTS = 16
 _WORTH_KEEPING = 0.75
 """A full folder drops a segment in which no more than this share is still of use."""
 _REST_FACTOR = 50
-"""A search for room is followed by a rest of so many times its length."""
+"""A search for room that finds none is followed by a rest of so many times its length."""
 _REST_AFTER_ERROR_SECONDS = 60.0
 
 
@@ -55,10 +55,13 @@ class Store:
 
     def refresh(self) -> None:
         try:
-            with self._index_lock:
-                self.index.refresh()
+            self._catch_up()
         except OSError as error:
             self._on_error(error)
+
+    def _catch_up(self) -> None:
+        with self._index_lock:
+            self.index.refresh()
 
     def has_file(self, file: str) -> bool:
         return short_hash(file) in self.index.files
@@ -85,38 +88,40 @@ class Store:
             for (file, version, _), _, _ in entries:
                 self._versions[short_hash(file)] = short_hash(version)
             try:
+                search = time.monotonic() >= self._next_search
                 with locked(self._recipe.parent) as folder:
-                    self._add(folder, entries)
+                    left = self._add_what_fits(folder, entries)
+                if left and search:
+                    # Listing a million files would hold up the other ranks.
+                    self._files = self._files or set(map(short_hash, self._list_files()))
+                    with locked(self._recipe.parent) as folder:
+                        self._make_room(folder, sum(entry.cost for entry in left))
+                        self._add_what_fits(folder, left)
             except OSError as error:
                 self._next_write = time.monotonic() + _REST_AFTER_ERROR_SECONDS
                 self._counted = False
                 self._on_error(error)
 
-    def _add(self, folder: LockedFolder, entries: Sequence[NewEntry]) -> None:
-        with self._index_lock:
-            self.index.refresh()
-        if not self._counted:
+    def _add_what_fits(self, folder: LockedFolder, entries: Sequence[NewEntry]) -> list[NewEntry]:
+        """Gives those for which more room would help."""
+        self._catch_up()
+        if not (self._counted and folder.used):
             folder.recount()
             self._counted = True
-        known = self.index.records
-        by_key = {entry.data[:16]: entry for entry in entries if entry.cost <= self._max_bytes}
-        new = [entry for key, entry in by_key.items() if key not in known]
-        room, needed = self._max_bytes - folder.used, sum(entry.cost for entry in new)
-        if new and needed > room and (started := time.monotonic()) >= self._next_search:
-            used, before = folder.used, time.thread_time()
-            self._make_room(folder, self._max_bytes - needed)
-            if folder.used >= used:
-                self._next_search = started + _REST_FACTOR * (time.thread_time() - before)
-            room = self._max_bytes - folder.used
-        fitting = []
-        for entry in new:
+        room, fitting, left = self._max_bytes - folder.used, [], []
+        for key, entry in {entry.data[:16]: entry for entry in entries}.items():
+            if key in self.index.records or entry.cost > self._max_bytes:
+                continue
             if entry.cost <= room:
                 fitting.append(entry)
                 room -= entry.cost
+            else:
+                left.append(entry)
         if fitting:
             folder.set_used(self._max_bytes - room)
         while fitting:
             fitting = self._append(fitting)
+        return left
 
     def _append(self, entries: list[NewEntry]) -> list[NewEntry]:
         """As many as one segment takes. Gives the rest."""
@@ -131,8 +136,7 @@ class Store:
         pieces = [entry.data for entry in entries[: len(records)]]
         _write(segment_path(self._recipe, segment), start, pieces, undo=True)
         _write(self._recipe / INDEX, self.index.end, [b"".join(records)])
-        with self._index_lock:
-            self.index.refresh()
+        self._catch_up()
         return entries[len(records) :]
 
     def _open_segment(self) -> tuple[int, int]:
@@ -145,16 +149,19 @@ class Store:
         self._recipe.mkdir(exist_ok=True)
         return int.from_bytes(os.urandom(8)), 0  # so that no name is ever used twice
 
-    def _make_room(self, folder: LockedFolder, most: int) -> None:
+    def _make_room(self, folder: LockedFolder, needed: int) -> None:
         """Only what is of no use goes, so data that doesn't fit never evicts itself."""
+        used, most, started = folder.used, self._max_bytes - needed, time.thread_time()
         folder.recount()
-        if folder.used > most and self._recipe.is_dir():
+        if folder.used > most:
             self._drop_outdated()
             folder.recount()
         folder.remove_unused(self._recipe, most)
+        if folder.used >= used:
+            self._next_search = time.monotonic() + _REST_FACTOR * (time.thread_time() - started)
 
     def _drop_outdated(self) -> None:
-        self._files = self._files or set(map(short_hash, self._list_files()))
+        self._catch_up()
         with self._index_lock:
             records = list(self.index)
         useful = Counter[int]()
@@ -176,8 +183,7 @@ class Store:
             _write(draft, 0, [b"".join(kept)])
             draft.replace(self._recipe / INDEX)
             self.evictions += len(records) - len(kept)
-            with self._index_lock:
-                self.index.refresh()
+            self._catch_up()
 
 
 def _write(path: Path, start: int, pieces: list[bytes], undo: bool = False) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 from aioloader.caching.keys import is_built_in
-from aioloader.caching.origins import LocalFiles, Origin, RemoteFiles, versions_read
+from aioloader.caching.origins import Origin, RemoteFiles, SampleFiles, versions_read
 from aioloader.datasets.blocking import BlockingDataset
 from aioloader.datasets.context import ReadContext
 from aioloader.runtime import blocking, loops
@@ -61,7 +61,7 @@ class FileDataset(BlockingDataset, Generic[Index]):
 
     def _origin(self, vouched: bool) -> Origin:
         if not self._files_are_remote:
-            return LocalFiles(self._description, len(self), self._parts_of)
+            return SampleFiles(self._description, len(self), self._parts_of)
         return RemoteFiles(self._description, len(self), self._parts_of, self._stat_remote, vouched)
 
     async def open(self) -> None:
@@ -111,6 +111,6 @@ class FileDataset(BlockingDataset, Generic[Index]):
 
     async def _stat_remote(self, location: str) -> Info:
         async def stat() -> Info:
-            return await self._file_storage.remote.stat(location)
+            return await self._file_storage.remote.current(location)
 
         return await loops.run_on(loops.background.loop, stat())

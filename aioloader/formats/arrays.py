@@ -204,6 +204,9 @@ class _ArrayPart(Part):
         self.edges = even_edges(count, self._row_bytes, max(1, count) if whole else 1)
         self.direct = None if file.remote else Picked(self.pick)
 
+    def reading(self) -> object:
+        return self.choice, self._header  # which Megatron keeps in another file
+
     def block(self, number: int) -> Rows:
         header, (first, end) = self._header, self.edges[number : number + 2].tolist()
         if header.fortran and not self.file.remote:

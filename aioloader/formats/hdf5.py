@@ -111,6 +111,7 @@ class _Hdf5Part(Part):
             )
         if file.remote and (apart := [name for name, one in stored.items() if one.elsewhere]):
             raise ColumnError(f'{file.name} keeps "{apart[0]}" in another file: download them both')
+        self._elsewhere = any(one.elsewhere for one in stored.values())
         for name in (name for name, one in stored.items() if one.virtual):
             self._check_sources(name)
         count, row_bytes = lengths.pop(), sum(one.row_bytes for one in stored.values())
@@ -120,6 +121,9 @@ class _Hdf5Part(Part):
         self.columnar = not any(one.ragged for one in stored.values())
         if not (file.remote or any(one.chunks for one in stored.values())):
             self.direct = Picked(self.pick)
+
+    def reads_other_files(self) -> bool:
+        return self._elsewhere
 
     def _check_sources(self, name: str) -> None:
         what = f'the sources of "{name}"'

@@ -45,6 +45,9 @@ class Copies:
             self._copies.move_to_end(location)
         return self._copies.get(location)
 
+    def discard(self, location: str) -> None:
+        self._copies.pop(location, None)
+
     def add(self, location: str, copy: Copy) -> None:
         copies = self._copies
         while len(copies) >= _MOST_FILES or (

@@ -105,6 +105,13 @@ class RemoteStore:
         # Not HEAD, which a URL that was signed for GET refuses.
         return (await self.fetch(Request(location, 0, 1))).info
 
+    async def current(self, location: str) -> Info:
+        """As `stat`, but a copy from a host without ranges isn't kept to answer later requests."""
+        try:
+            return await self.stat(location)
+        finally:
+            self._copies.discard(location)
+
     async def read(
         self, location: str, start: int = 0, stop: int | None = None, version: str | None = None
     ) -> bytes:

@@ -191,6 +191,9 @@ class CsvRecords(TextRecords):
                 whole_file,
             )
 
+    def reading(self) -> object:
+        return super().reading(), self.kinds, self.declared
+
     def _cells(self, spans: Spans) -> Cells:
         return read_cells(spans.records(), self._dialect, self._width)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Unpack
@@ -65,6 +66,7 @@ class ParquetDataset(FormatDataset):
             self._root or locations.folder_of(file.location),
             self.image_mode,
             file.name,
+            threading.Event(),
         )
 
     def _open_part(self, file: File, first: Any) -> Part:
@@ -111,6 +113,12 @@ class ParquetPart(Part):
         self.edges = np.cumsum([0, *filter(None, parquet.row_counts)])
         self.nbytes = sum(self._columns.leaves.row_bytes.values()) * int(self.edges[-1])
         self.columnar = self._columns.columnar
+
+    def reading(self) -> object:
+        return self.choice, self._partitions
+
+    def reads_other_files(self) -> bool:
+        return self._media.has_read.is_set()
 
     def block(self, number: int) -> Table:
         table = self._parquet.read(self._groups[number], self._columns.leaves)

@@ -5,6 +5,7 @@ import json
 import os
 import posixpath
 import re
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -114,6 +115,8 @@ class Media(NamedTuple):
     root: str
     image_mode: str | None
     name: str
+    has_read: threading.Event
+    """Set once a struct has named another file in place of holding its bytes."""
 
     def mode_of(self, feature: Any) -> str | None:
         """The user's image mode or, under "auto", the feature's."""
@@ -176,4 +179,5 @@ class Media(NamedTuple):
                 f"{self.name} refers to {locations.shown(path)!r}, which is outside "
                 f"{locations.shown(self.root)}. Pass root=, the folder that holds such files"
             )
+        self.has_read.set()
         return self.files.read(locations.join(self.root, relative))

@@ -56,6 +56,9 @@ class UntypedRecords(Records):
         """Patterns of which one is found in any record that has a float under one of the names."""
         raise NotImplementedError
 
+    def reading(self) -> object:
+        return super().reading(), self.floats
+
     def parse(self, record: bytes) -> dict[Any, Any]:
         sample = self.decode(record)
         if self.floats:

@@ -31,6 +31,9 @@ class RecordPart(Part):
         """In a dataset's first part, the chosen fields that its first records all lack."""
         self._reader: _Reader | None = None
 
+    def reading(self) -> object:
+        return self.records.reading()
+
     def index(self) -> None:
         records, cache = self.records, IndexCache(self.file, self._recipe)
         if cached := cache.load():

@@ -81,6 +81,10 @@ class Records:
     def __init__(self, name: str, limits: Limits) -> None:
         self.name, self.limits = name, limits
 
+    def reading(self) -> object:
+        """As `Part.reading`."""
+        return self.choice, self.start
+
     def split(self, data: bytes, number: int, final: bool) -> Cut:
         """`data` starts at record `number`, or between it and the one before. With `final`, it
         runs to the end of the file, and what is left unused must have a `problem`."""

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 
-from aioloader.caching.keys import describe, is_built_in, short_hash
+from aioloader.caching.keys import is_built_in
 from aioloader.caching.origins import Origin, options_of_samples
 from aioloader.datasets.blocks.cache import Rows
 from aioloader.datasets.blocks.dataset import BlockDataset, Blocks
@@ -124,8 +124,7 @@ class FormatDataset(BlockDataset):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy opens the files again, which a cached index makes quick."""
-        state = {name: value for name, value in vars(self).items() if name != "_agreed_hash"}
-        return {**state, "_scan": blocking.SharedWork(), "_opened": None, "_cached": None}
+        return {**vars(self), "_scan": blocking.SharedWork(), "_opened": None, "_cached": None}
 
     def _saved_arguments(self) -> tuple[Any, dict[str, Any]]:
         """The source, with absolute paths, and the options that make this dataset again."""
@@ -139,16 +138,7 @@ class FormatDataset(BlockDataset):
         # One entry tells it from other datasets, and stays the same when more are listed.
         first, options = min(self._entries), options_of_samples(self._saved_options)
         description = [self._format, type(self).__name__, first, options, self._files.server(first)]
-        return PartsOrigin(description, parts, blocks.file_edges, self._agreed_hash, vouched)
-
-    @functools.cached_property
-    def _agreed_hash(self) -> str:
-        parts = self._open_blocking().parts
-        return str(short_hash(describe([self._agreed(parts), repr(self._partitions.kinds)])))
-
-    def _agreed(self, parts: Sequence[Any]) -> object:
-        """All that a file's samples take from the other files. By default, it may be anything."""
-        return [(part.file.location, part.file.size, part.file.identity) for part in parts]
+        return PartsOrigin(description, parts, blocks.file_edges, vouched)
 
     def _open_part(self, file: File, first: Any) -> Part:
         """`first` is the dataset's first part, or None if this is to be it."""

@@ -9,16 +9,13 @@ from aioloader.sample import Indices
 
 
 class PartsOrigin(Origin):
-    """`agreed` is what the files settle among them, such as the types of columns.
-
-    With `vouched`, the user's key stands for whatever has no version.
-    """
+    """With `vouched`, the user's key stands for whatever has no version."""
 
     def __init__(
-        self, description: object, parts: list[Part], edges: Indices, agreed: str, vouched: bool
+        self, description: object, parts: list[Part], edges: Indices, vouched: bool
     ) -> None:
         self._description, self._parts, self._edges = description, parts, edges
-        self._agreed, self._vouched = agreed, vouched
+        self._vouched = vouched
 
     def description(self) -> object:
         return self._description
@@ -40,4 +37,4 @@ class PartsOrigin(Origin):
         known = file.identity is not None and not part.reads_other_files()
         if not (known or self._vouched) or not file.is_as_opened():
             return None
-        return f"{file.size} {file.identity} {self._agreed}"
+        return f"{file.size} {file.identity} {part.reading_hash}"

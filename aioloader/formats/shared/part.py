@@ -1,11 +1,13 @@
 """One file of a dataset."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from aioloader.caching.keys import describe, short_hash
 from aioloader.datasets.blocks.cache import Rows
 from aioloader.formats.shared.projection import Choice
 from aioloader.runtime.buffers import Allocate
@@ -63,6 +65,17 @@ class Part:
     def fields(self) -> list[Any]:
         assert self.choice is not None
         return self.choice.fields
+
+    def reading(self) -> object:
+        """All that its samples depend on besides its bytes and the options, as plain data.
+
+        Other files may have a say in it, as they do in the names and types of columns.
+        """
+        return self.choice
+
+    @functools.cached_property
+    def reading_hash(self) -> int:
+        return short_hash(describe(self.reading()))
 
     def reads_other_files(self) -> bool:
         """Whether a sample that it has given came partly from elsewhere."""

@@ -60,6 +60,12 @@ class PartitionedPart(Part):
         names = dict.fromkeys([*self._part.fields(), *self._values])
         return self._asked.bind(names, self.file.name).fields
 
+    def reading(self) -> object:
+        return self._part.reading(), self._values
+
+    def reads_other_files(self) -> bool:
+        return self._part.reads_other_files()
+
     def where(self, row: int) -> str:
         return self._part.where(row)
 
