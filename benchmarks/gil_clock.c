@@ -11,7 +11,7 @@
 static pthread_cond_t *on_take, *on_drop;
 static __thread pthread_cond_t *last_signalled;
 static __thread long long taken_at;
-static long long held;
+static long long held, cost_of_reading;
 
 static long long thread_nanoseconds(void) {
     struct timespec now;
@@ -26,7 +26,7 @@ int pthread_cond_signal(pthread_cond_t *condition) {
     if (!real) real = dlsym(RTLD_NEXT, "pthread_cond_signal");
 
     last_signalled = condition;
-    if (condition == on_drop && taken_at) held += thread_nanoseconds() - taken_at;
+    if (condition == on_drop && taken_at) held += thread_nanoseconds() - taken_at - cost_of_reading;
     int result = real(condition);
     if (condition == on_take) taken_at = thread_nanoseconds();
     return result;
@@ -35,5 +35,12 @@ int pthread_cond_signal(pthread_cond_t *condition) {
 /* Call these once each, the first without the GIL and the second with it. */
 void learn_drop(void) { on_drop = last_signalled; }
 void learn_take(void) { on_take = last_signalled; }
+
+/* Each hold includes one reading of the clock, which is a system call. */
+__attribute__((constructor)) static void learn_cost(void) {
+    long long started = thread_nanoseconds();
+    for (int n = 1; n < 10000; n++) thread_nanoseconds();
+    cost_of_reading = (thread_nanoseconds() - started) / 10000;
+}
 
 long long nanoseconds_held(void) { return held; }
