@@ -122,6 +122,51 @@ static PyObject *jpeg_header(PyObject *Py_UNUSED(module), PyObject *file) {
                          (Py_ssize_t)found.scan_offset, found.restart_interval);
 }
 
+/* A larger file is read alone, so that a loader which stops need not wait for many such. */
+enum { LARGEST_FILE = 8 << 20 };
+
+typedef struct {
+    char *path, *into;
+    int64_t size;
+    PyObject *data;
+} File;
+
+/* Memory for a `bytes` needs the GIL, so the sizes are asked first and the files read second. */
+static PyObject *read_files(PyObject *Py_UNUSED(module), PyObject *paths) {
+    Py_ssize_t count = PyTuple_Size(paths), parsed = 0;
+    if (count < 0) return NULL;
+    File *files = PyMem_Calloc((size_t)count + 1, sizeof(File));
+    if (!files) return PyErr_NoMemory();
+    File *end = files + count;
+    while (parsed < count &&
+           !PyBytes_AsStringAndSize(PyTuple_GetItem(paths, parsed), &files[parsed].path, NULL))
+        parsed++;
+    PyObject *contents = parsed == count ? PyList_New(count) : NULL;
+    if (contents) {
+        Py_BEGIN_ALLOW_THREADS
+        for (File *file = files; file < end; file++) file->size = regular_file_size(file->path);
+        Py_END_ALLOW_THREADS
+        for (File *file = files; file < end; file++) {
+            if (file->size <= 0 || file->size > LARGEST_FILE) continue;
+            if ((file->data = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)file->size)))
+                file->into = PyBytes_AsString(file->data);
+            else
+                PyErr_Clear();
+        }
+        Py_BEGIN_ALLOW_THREADS
+        for (File *file = files; file < end; file++)
+            if (file->into && !read_whole_file(file->path, file->into, (size_t)file->size))
+                file->into = NULL;
+        Py_END_ALLOW_THREADS
+        for (File *file = files; file < end; file++) {
+            PyList_SetItem(contents, file - files, Py_NewRef(file->into ? file->data : Py_None));
+            Py_XDECREF(file->data);
+        }
+    }
+    PyMem_Free(files);
+    return contents;
+}
+
 static int start(PyObject *module) {
 #if HAS_AVX2_CODE
     has_avx2 = avx2_is_usable();
@@ -132,6 +177,7 @@ static int start(PyObject *module) {
 static PyMethodDef methods[] = {
     {"run", run, METH_VARARGS, "Do a tuple of jobs without the GIL, and say which succeeded."},
     {"jpeg_header", jpeg_header, METH_O, "An ordinary JPEG's header as a tuple, or None."},
+    {"read_files", read_files, METH_O, "For a tuple of paths as bytes, each file's bytes or None."},
     {NULL, NULL, 0, NULL},
 };
 

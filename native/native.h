@@ -1,4 +1,4 @@
-/* Decoding, resampling and storing pixels. Nothing declared here touches Python, so all of it runs
+/* Reading, decoding, resampling and storing. Nothing declared here touches Python, so all of it runs
    without the GIL, and links into the fuzzer. */
 #ifndef AIOLOADER_NATIVE_H
 #define AIOLOADER_NATIVE_H
@@ -74,6 +74,12 @@ typedef struct {
 /* Points `image` at the crop, within `scratch`. False at libjpeg's first error or warning. */
 bool decode_jpeg_crop(const uint8_t *data, size_t size, const JpegCrop *crop, bool grey,
                       Scratch *scratch, Image *image);
+
+/* -1 for anything but a regular file. */
+int64_t regular_file_size(const char *path);
+
+/* False unless the file still has this size, and one read gives all of it. */
+bool read_whole_file(const char *path, char *into, size_t size);
 
 /* For resample.c and avx2.c. */
 

@@ -89,8 +89,9 @@ class Jpeg(NamedTuple):
             height, width = self.orientation.size(height, width)
         shrink = min(box.height / height, box.width / width)
         factor = 1
-        if interpolation != "nearest" and min(self.height, self.width) >= _SMALLEST_SHORTENED:
-            factor = next((f for f in _DCT_FACTORS if shrink >= f * _LEAST_SHRINK_LEFT), 1)
+        may_shrink = shrink >= 2 * _LEAST_SHRINK_LEFT and interpolation != "nearest"
+        if may_shrink and min(self.height, self.width) >= _SMALLEST_SHORTENED:
+            factor = next(f for f in _DCT_FACTORS if shrink >= f * _LEAST_SHRINK_LEFT)
         rows, top, down = _span(source.top, source.height, box.top, box.height, height, factor)
         columns, left, across = _span(source.left, source.width, box.left, box.width, width, factor)
         return Cut(

@@ -62,3 +62,15 @@ def run(jobs: Sequence[Job]) -> None:
     """For jobs over pixels, which fail only for lack of memory."""
     if not all(attempt(jobs)):
         raise MemoryError("there is not enough memory to resample an image")
+
+
+def read_files(paths: Sequence[str]) -> list[bytes | None]:
+    """Each file's bytes, or None where it is to be read the usual way, as for an error's sake.
+
+    Python gives up the GIL four times for a file, and this twice for them all.
+    """
+    if extension is not None:
+        with contextlib.suppress(ValueError):  # a name that the system can't spell
+            contents: list[bytes | None] = extension.read_files(tuple(map(os.fsencode, paths)))
+            return contents
+    return [None] * len(paths)

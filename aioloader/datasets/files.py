@@ -1,11 +1,12 @@
 """Datasets with a file for each sample, on any storage."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from aioloader.caching.keys import is_built_in
 from aioloader.caching.origins import Origin, RemoteFiles, SampleFiles, versions_read
+from aioloader.codecs import native
 from aioloader.datasets.blocking import BlockingDataset
 from aioloader.datasets.context import ReadContext
 from aioloader.runtime import blocking, loops
@@ -95,6 +96,21 @@ class FileDataset(BlockingDataset, Generic[Index]):
 
     def _load(self, index: int) -> Any:
         return self._sample_from(index, local.read_file(self._location_of(index)))
+
+    def _has_a_file_each(self) -> bool:
+        return True
+
+    def _load_many(self, indices: Sequence[int], abandoned: Callable[[], bool]) -> list[Any]:
+        if not self._has_a_file_each():
+            return super()._load_many(indices, abandoned)
+        files = native.read_files([self._location_of(index) for index in indices])
+        samples = []
+        for index, data in zip(indices, files, strict=True):
+            if data is None:
+                samples += super()._load_many([index], abandoned)
+            else:
+                samples.append(self._sample_from(index, data))
+        return samples
 
     async def _load_remote(self, index: int) -> Any:
         data = await loops.run_on(loops.background.loop, self._read_remote(index))

@@ -149,6 +149,9 @@ class ClassFolder(FileDataset[FolderIndex]):
         label = found.labels[bisect.bisect_right(found.ends, index)] if found.labels else None
         return (locations.join(found.start, found.paths[index]),), str(label)
 
+    def _has_a_file_each(self) -> bool:
+        return self._indexed().rows is None
+
     def _load(self, index: int) -> Any:
         if (rows := self._indexed().rows) is None:
             return super()._load(index)

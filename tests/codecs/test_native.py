@@ -1,6 +1,7 @@
 """The C extension, against Pillow, NumPy and its own plain loops."""
 
 import io
+import os
 import shutil
 import subprocess
 
@@ -231,3 +232,19 @@ def test_the_header_is_the_one_that_python_and_pillow_read_also_after_damage(mon
     monkeypatch.setattr(native, "extension", None)
     assert found == list(map(jpeg.read_header, files))
     assert len({header and header.orientation for header in found}) == 9
+
+
+def test_files_are_read_whole_and_the_unusual_are_left_to_python(tmp_path):
+    contents = {"one": b"x", os.fsdecode(b"caf\xe9"): os.urandom(300_000), "empty": b""}
+    contents["large"] = bytes(9 << 20)
+    for name, data in contents.items():
+        (tmp_path / name).write_bytes(data)
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "link").symlink_to("one")
+    names = [*contents, "missing", "pipe", ".", "link"]
+    before = os.listdir("/dev/fd")
+    found = native.read_files([str(tmp_path / name) for name in names])
+    assert found == [*list(contents.values())[:2], None, None, None, None, None, b"x"]
+    assert os.listdir("/dev/fd") == before
+    assert native.read_files([f"{tmp_path}/one\0more"]) == [None]
+    assert native.read_files([]) == []
