@@ -21,6 +21,7 @@ from aioloader.stages.finish import Finisher
 from aioloader.stages.item import Item
 from aioloader.stages.pool import PRIORITIES
 from aioloader.stages.readers import Reader, ThreadReader, WrappingReader
+from aioloader.transforms.base import Combination, Transform
 from aioloader.transforms.chain import Chain
 
 _LOOKED_UP_AT_ONCE = 32
@@ -107,7 +108,7 @@ class _FolderReader(WrappingReader):
                 if entry is None:
                     misses.append((item, identity))
                 else:
-                    item.value = entries.unpack(entry)
+                    item.value = _sample_for(item, entry)
         self._cache.count(len(items) - len(misses), len(misses))
         return misses
 
@@ -159,7 +160,7 @@ class _FolderReader(WrappingReader):
         """The item gets what a hit would give, so that nothing after it can tell the two apart."""
         try:
             data = entries.pack(b"" if identity is None else identity.key, sample)
-            item.value = entries.unpack(memoryview(data))
+            item.value = _sample_for(item, memoryview(data))
         except (TypeError, ValueError, RecursionError) as error:
             item.value = sample
             advice = "It keeps NumPy arrays, numbers, text and bytes, in dicts, lists and tuples."
@@ -171,3 +172,16 @@ class _FolderReader(WrappingReader):
             self._cache.warnings.once("version", message)
             return None
         return NewEntry(identity, data, entries.checksum(data))
+
+
+def _sample_for(item: Item, entry: memoryview) -> Any:
+    """A view of the entry, or a copy where a user's step is to come, which may work in place."""
+    if any(map(_runs_users_code, item.chain.steps)):
+        entry = memoryview(bytearray(entry))
+    return entries.unpack(entry)
+
+
+def _runs_users_code(step: Transform) -> bool:
+    if isinstance(step, Combination):
+        return any(map(_runs_users_code, step.transforms))
+    return step._may_encode

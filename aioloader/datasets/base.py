@@ -114,9 +114,9 @@ class Dataset(Indexed[T_co], Batchable):
         It keeps them as they are before the first step that may be random. Any function of yours
         may be, unless `deterministic` says that those without an `rng` parameter are not.
 
-        A folder holds decoded samples for all processes and later runs, and gives their arrays
-        read-only. It notices when files or built-in steps change. For a dataset or a function of
-        your own, give a `key`, and change it whenever they do.
+        A folder holds decoded samples for all processes and later runs. It notices when files or
+        built-in steps change. For a dataset or a function of your own, give a `key`, and change it
+        whenever they do.
         """
         max_bytes = arguments.byte_size("max_bytes", max_bytes)
         if folder is None and key is not None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from aioloader.caching.cache import FolderCache
 from aioloader.caching.reader import FolderLayer
 from aioloader.datasets.context import ReadContext
+from aioloader.datasets.copies import private_copy
 from aioloader.datasets.lifecycle import guards
 from aioloader.datasets.sample_cache import CacheLayer, SampleCache
 from aioloader.runtime import loops
@@ -59,6 +60,8 @@ class Route(NamedTuple):
         else:  # others may wait for this fetch, so it must go on while the caller's loop is blocked
             home = guards.home_loop(self.source, context.callers_loop)
             await loops.run_on(home, self.cache.reader(reader, None).fetch([item]))
+            if isinstance(self.cache, FolderLayer):  # torch would write through a read-only array
+                item.value = private_copy(item.value)
         item.measure()
         if self.chain.steps or (finish and item.encoded):
             await shared_pool.run(Finisher(lambda _: sample_generator(*draws)).finish, [item])

@@ -170,11 +170,12 @@ for remount in (False, True):
 
 
 def test_held_samples_do_not_use_up_descriptors(tmp_path):
-    kept = filled(tmp_path, 60)
-    kept[0], (before := len(os.listdir("/dev/fd")))
-    held = [(kept[index], kept[index]) for index in range(60)]
+    kept = filled(tmp_path, 30)
+    kept[0]
+    before = len(os.listdir("/dev/fd"))
+    held = [everything(kept[n : n + 1]) + everything(kept[n : n + 1]) for n in range(30)]
     assert len(os.listdir("/dev/fd")) < before + 10
-    assert [hit[0] for _, hit in held] == list(range(1, 61))
+    assert [hit[0] for _, hit in held] == list(range(1, 31))
 
 
 def test_a_folder_of_version_1_gives_its_samples(tmp_path, monkeypatch):

@@ -86,16 +86,28 @@ def test_a_value_that_would_come_back_changed_is_passed_on_with_one_warning(tmp_
 def test_changing_a_sample_changes_nothing_that_is_kept(tmp_path):
     source = resized(write_photos(tmp_path))
     kept = source.cache("1MB", folder=tmp_path / "kept")
+
+    def blacken(sample):
+        sample["image"][...], sample["label"] = 0, 7
+        return sample
+
     for _ in range(2):  # a miss, then a hit
-        sample = kept[0]
+        [sample] = everything(kept[:1])
         with pytest.raises(ValueError, match="read-only"):
-            sample["image"][0] = 0
+            blacken(sample)
         with pytest.raises(ValueError, match="WRITEABLE"):
             sample["image"].flags.writeable = True
-        sample["label"] = 7
-        next(iter(kept.batch(1)))["image"][...] = 0
-    assert_same(kept[0], source[0])
-    assert np.shares_memory(kept[0]["image"], kept[0]["image"])
+        blacken(kept[1])
+        blacken(next(iter(kept[2:3].batch(1))))
+        for step in (blacken, al.RandomApply([blacken], p=1)):
+            assert everything(kept[3:4].transform(step))[0]["image"].max() == 0
+    assert_same(everything(kept), everything(source))
+
+
+def test_a_loader_reads_a_hit_where_it_lies(tmp_path):
+    kept = resized(write_photos(tmp_path)).cache("1MB", folder=tmp_path / "kept")
+    _, first, second = (everything(kept)[0]["image"] for _ in range(3))
+    assert np.shares_memory(first, second)
 
 
 def test_a_bad_file_fails_alone_and_is_not_kept(tmp_path):
