@@ -12,7 +12,7 @@ from aioloader.pipeline.failures import FailureLog
 from aioloader.pipeline.run import Run
 from aioloader.runtime import activity
 from aioloader.runtime.edge import on_asyncio
-from aioloader.runtime.loops import being_cancelled, running_loop
+from aioloader.runtime.loops import running_loop
 from aioloader.stages.item import Batch
 
 logger = logging.getLogger("aioloader")
@@ -58,11 +58,12 @@ class Delivery:
     async def next(self) -> Any:
         """The next batch, or END."""
         step_seconds, loop = self._begin_waiting(), running_loop()
+        task = loop and asyncio.current_task(loop)
         while not self._over:
             # Without a real suspension, Ctrl-C is never delivered. One gives up the GIL, though,
             # which for the smallest batches costs more than making them.
-            if loop is None or perf_counter() > self._suspend_after or being_cancelled():
-                await checkpoint()
+            if not task or task.cancelling() or perf_counter() > self._suspend_after:
+                await (asyncio.sleep(0) if loop else checkpoint())  # anyio's costs more
                 self._suspend_after = perf_counter() + _LONGEST_UNSUSPENDED_SECONDS
             if step_seconds > _LONG_STEP_SECONDS and loop in self.run.resources.loops_in_use():
                 await self._let_fetches_catch_up(step_seconds)

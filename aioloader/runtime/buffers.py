@@ -51,10 +51,11 @@ class BufferPool:
             return np.empty(shape, dtype)
         step = 1 << (size.bit_length() - 3)  # so that ragged batches share blocks
         size = -(-size // step) * step
-        # An epoch's short last batch fits in a block of the others.
-        fitting = (fit for fit, idle in self._idle.items() if idle and size <= fit <= 4 * size)
-        size = min(fitting, default=size)
-        idle = self._idle_blocks(size)
+        if not (idle := self._idle.get(size)):
+            # An epoch's short last batch fits in a block of the others.
+            fitting = (fit for fit, idle in self._idle.items() if idle and size <= fit <= 4 * size)
+            size = min(fitting, default=size)
+            idle = self._idle_blocks(size)
         try:
             block = idle.pop()
         except IndexError:

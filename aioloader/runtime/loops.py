@@ -107,14 +107,10 @@ def is_alive(loop: Loop) -> bool:
     return loop.is_running() or is_ours(loop) or loop in bridges
 
 
-def being_cancelled() -> bool:
+def is_own_cancellation(error: BaseException) -> bool:
     """Tells this task's own cancellation from a `CancelledError` that leaked from something."""
     task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
-
-
-def is_own_cancellation(error: BaseException) -> bool:
-    return isinstance(error, asyncio.CancelledError) and being_cancelled()
+    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
 
 
 def call_soon(loop: Loop, callback: Callable[..., object], *args: Any) -> None:
@@ -148,8 +144,9 @@ async def wait_for_future(future: "concurrent.futures.Future[Any]") -> None:
     future.add_done_callback(lambda _: call_soon(loop, resolve, done))
     try:
         await done
-    finally:
+    except BaseException:
         future.cancel()
+        raise
     if future.cancelled():
         raise asyncio.CancelledError
 

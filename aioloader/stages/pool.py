@@ -33,8 +33,8 @@ class PoolStage(Generic[T]):
     async def run(self, resources: Resources) -> None:
         workers, budget = resources.settings.workers, resources.budget
         meter, sizer = resources.meters.stages[self.name], ChunkSizer(_CHUNK_SECONDS[self.name])
-        # Twice the workers, so that a thread finds its next job without waiting for this loop.
-        slots, stopped = asyncio.Semaphore(2 * workers), False
+        tasks, lanes, idle_lanes = asyncio.TaskGroup(), 1, 1
+        stopped = False
 
         def chunk_size(waiting: int) -> int:
             size = sizer.share(waiting, workers)
@@ -50,18 +50,27 @@ class PoolStage(Generic[T]):
                 return perf_counter() - started
 
         async def process(chunk: list[T]) -> None:
+            nonlocal lanes, idle_lanes
+            idle_lanes -= 1
+            # Twice the workers, so that a thread finds its next job without waiting for this loop.
+            if not idle_lanes and lanes < 2 * workers:
+                lanes, idle_lanes = lanes + 1, 1
+                tasks.create_task(lane())
             with meter.working:
                 priority = PRIORITIES[self.name]
                 seconds = await resources.workers.run(work_through, chunk, priority=priority)
             sizer.record(len(chunk), seconds)
             await self.forward(chunk)
-            slots.release()
+            idle_lanes += 1
+
+        async def lane() -> None:
+            """One task serves many chunks, since a task for each would cost turns of the loop."""
+            while True:
+                await process(await self.queue.get(chunk_size))
 
         try:
-            async with asyncio.TaskGroup() as jobs:
-                while True:
-                    await slots.acquire()
-                    jobs.create_task(process(await self.queue.get(chunk_size)))
+            async with tasks:
+                await lane()
         finally:
             stopped = True
             self.queue.close()
