@@ -22,7 +22,7 @@ from aioloader.sample import Array, Path
 from aioloader.sampling.seeds import global_seed, sample_generator
 from aioloader.stages.canvas import Canvases
 from aioloader.stages.finish import Finisher, on_its_own
-from aioloader.stages.item import Batch, Item
+from aioloader.stages.item import Batch, Item, look_up_keys
 from aioloader.stages.pool import PoolStage
 from aioloader.stages.queue import Queue
 from aioloader.stages.resources import Resources
@@ -73,6 +73,8 @@ class Run:
         async def route(items: list[Item]) -> None:
             """An item visits only the stages that have something to do to it."""
             encoded, untransformed, finished = finisher.sort(items)
+            if failed := [item for item in finished if item.error and item.key_of]:
+                await resources.readers.run(look_up_keys, failed)
             if finished:
                 budget.park(finished)
                 feed.accept(finished)

@@ -129,6 +129,12 @@ class Batch:
     tallies: tuple[Tally, ...] = ()
 
 
+def look_up_keys(items: list[Item]) -> None:
+    """So that naming them later can't block: some formats read a sample's key from its file."""
+    for item in items:
+        item.key_of = {item.source_index: item.key}.get
+
+
 def add_tallies(tallies: tuple[Tally, ...]) -> None:
     for totals, place, amount in tallies:
         totals[place] += amount

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import aioloader as al
+from tests.files import tar_bytes
+from tests.loops import no_blocking_in_the_background
 from tests.support import Numbers, aepoch, encode, epoch, flat, picture, write_files
 
 
@@ -192,3 +194,13 @@ def test_a_value_whose_size_cannot_be_read_is_still_delivered():
         nbytes = property(lambda _: 1 / 0)
 
     assert len(next(iter(al.as_dataset([Sparse()]).transform(lambda s: s).batch(1)))) == 1
+
+
+@pytest.mark.parametrize("ending", ["png", "json"])  # one fails in decode, the other in fetch
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_failed_sample_is_named_without_blocking_the_background_loop(put, ending, streamed):
+    dataset = al.load(put("a.tar", tar_bytes([("good.txt", b"text"), (f"bad.{ending}", b"?")])))
+    loader = (dataset.stream() if streamed else dataset).batch(2, on_error="skip")
+    with no_blocking_in_the_background():
+        assert [batch["__key__"] for batch in loader] == [["good"]]
+    assert loader.failures[0].key.endswith('key "bad"')
