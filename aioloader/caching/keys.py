@@ -4,7 +4,6 @@ import enum
 import functools
 import hashlib
 import json
-import sys
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -15,6 +14,9 @@ from aioloader.codecs import native
 from aioloader.codecs.tagged import to_tagged
 from aioloader.transforms.base import Transform
 
+# Raise it with any change to what a format, a codec or a built-in step gives. It is not the
+# release's number, so that an upgrade which changes no sample keeps every cache.
+_RESULTS_VERSION = 1
 _LIBRARIES = ("numpy", "numexpr", "pillow", "simplejpeg", "cykooz.resizer", "soundfile", "soxr")
 
 KEY_ADVICE = 'Pass key="a name and version" to cache, and change it whenever {} changes'
@@ -84,8 +86,7 @@ def recipe_name(source: object, steps: Sequence[Transform], key: str | None) -> 
 
 def software() -> list[object]:
     """Each way of decoding and resizing rounds a little differently."""
-    ours = sys.modules["aioloader"].__version__
-    return [ours, native.extension is not None, *map(_version_of, _LIBRARIES)]
+    return [_RESULTS_VERSION, native.extension is not None, *map(_version_of, _LIBRARIES)]
 
 
 @functools.cache

@@ -38,9 +38,9 @@ class Cut(NamedTuple):
     """A window in stored pixels: decode at `1 / factor`, slice, and resample `box` of the slice."""
 
     factor: int
-    rows: slice
-    columns: slice
-    box: Box
+    edges: tuple[int, int, int, int]
+    """Top, bottom, left and right."""
+    box: tuple[float, float, float, float]
     height: int
     width: int
     interpolation: str
@@ -48,14 +48,16 @@ class Cut(NamedTuple):
 
 def _span(
     source_start: float, source_size: float, start: float, size: float, pixels: int, factor: int
-) -> tuple[slice, float, float]:
+) -> tuple[int, int, float, float]:
     """Along one axis: the decoded pixels to keep, and the box's start and size among them."""
+    if factor == 1 and start == source_start and size == source_size:  # a crop and then a resize
+        return int(start), int(start + size), 0, size
     # The widest filter reads three output pixels past the box, but never past the source.
     reach = 3 * max(factor, size / pixels)
     first = int(max(source_start, start - reach) // factor)
     end = math.ceil(min(source_start + source_size, start + size + reach) / factor)
     offset = max(0, start / factor - first)
-    return slice(first, end), offset, min(size / factor, end - first - offset)
+    return first, end, offset, min(size / factor, end - first - offset)
 
 
 class Jpeg(NamedTuple):
@@ -92,26 +94,26 @@ class Jpeg(NamedTuple):
         may_shrink = shrink >= 2 * _LEAST_SHRINK_LEFT and interpolation != "nearest"
         if may_shrink and min(self.height, self.width) >= _SMALLEST_SHORTENED:
             factor = next(f for f in _DCT_FACTORS if shrink >= f * _LEAST_SHRINK_LEFT)
-        rows, top, down = _span(source.top, source.height, box.top, box.height, height, factor)
-        columns, left, across = _span(source.left, source.width, box.left, box.width, width, factor)
-        return Cut(
-            factor, rows, columns, Box(top, left, down, across), height, width, interpolation
+        top, bottom, y, down = _span(source.top, source.height, box.top, box.height, height, factor)
+        left, right, x, across = _span(
+            source.left, source.width, box.left, box.width, width, factor
         )
+        edges = top, bottom, left, right
+        return Cut(factor, edges, (y, x, down, across), height, width, interpolation)
 
     def decode_cut(self, mode: str | None, cut: Cut) -> Array | None:
         """As `decode`, for a window. Only the small result is turned upright."""
-        factor, rows, columns, box, height, width, interpolation = cut
-        pixels = self._decode_rows(mode, rows.stop * factor, factor)
+        factor, (top, bottom, left, right), box, height, width, interpolation = cut
+        pixels = self._decode_rows(mode, bottom * factor, factor)
         if pixels is None:
             return None
-        pixels = resize(pixels[rows, columns], height, width, interpolation, box)
+        pixels = resize(pixels[top:bottom, left:right], height, width, interpolation, Box(*box))
         return self.orientation.upright(pixels)
 
     def job(self, cut: Cut, target: Array, affine: native.ChannelAffine | None) -> native.Job:
         """As `decode_cut`, for the extension. `target` has the stored orientation."""
-        factor, rows, columns, box, _, _, interpolation = cut
-        to_the_end = not self._can_stop_after(rows.stop * factor + 2 * factor)
-        edges = rows.start, rows.stop, columns.start, columns.stop
+        factor, edges, box, _, _, interpolation = cut
+        to_the_end = not self._can_stop_after(edges[1] * factor + 2 * factor)
         crop = self.height, self.width, factor, *edges, to_the_end
         return native.Job(self.data, crop, box, INTERPOLATIONS.index(interpolation), target, affine)
 
