@@ -136,7 +136,7 @@ class RandomCrop(Geometric):
         widths = (left + across, top + down, right + across, bottom + down)
         pad = Margin(*widths, self.fill, self.padding_mode)
         height, width = pad.size_after(height, width)
-        y, x = rng.random(2).tolist()
+        y, x = rng.random(), rng.random()
         top, left = int(y * (height - self.size[0] + 1)), int(x * (width - self.size[1] + 1))
         crop = Crop(top, left, *self.size)
         return [pad, crop] if any(widths) else [crop]
@@ -165,8 +165,9 @@ class RandomResizedCrop(Geometric):
 
     def _draw_crop(self, height: int, width: int, rng: Any) -> Crop:
         (least, most), (narrowest, widest) = self.scale, self.ratio
+        draw = rng.random  # one at a time, since NumPy gives up the GIL to fill an array
         for _ in range(_CROP_ATTEMPTS):
-            share, shape, y, x = rng.random(4).tolist()
+            share, shape, y, x = draw(), draw(), draw(), draw()
             area = height * width * (least + share * (most - least))
             ratio = narrowest * (widest / narrowest) ** shape
             rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))

@@ -5,6 +5,7 @@ Where `ToTensor` and arithmetic follow directly, the same pass does those too.
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -36,13 +37,21 @@ class Plan(NamedTuple):
     finish: Callable[[bool], tuple[Any, int]]
 
 
-class _Destination(NamedTuple):
-    """`result` goes into the sample, and `pixels` is the same memory as HWC."""
+@dataclass(slots=True)
+class _Draft:
+    """A sample whose `moves` are drawn, for the first `done` steps.
 
-    result: Array
-    pixels: Array
+    A job writes `result`, which then lacks the `later` moves. With a `kernel`, it lacks nothing.
+    """
+
+    sample: Any
+    path: Path
+    moves: Sequence[Move]
+    done: int
+    more_to_decode: bool = False
+    later: Sequence[Move] = ()
+    result: Any = None
     kernel: Kernel | None = None
-    affine: native.ChannelAffine | None = None
 
 
 class Head:
@@ -63,39 +72,27 @@ class Head:
         height, width = jpeg.upright_size
         moves, done = self._draw(height, width, rng)
         window, rest = leading_window(moves, height, width)
-        _, more_to_decode = measure(replace_at(sample, path, None))
-
-        def with_image(image: Array, done: int) -> tuple[Any, int]:
-            decoded = replace_at(sample, path, image)
-            return decode_sample(decoded) if more_to_decode else decoded, self._before + done
-
-        def in_python() -> Array:
-            image = jpeg.decode_cut(encoded.mode, jpeg.locate(window)) if window else None
-            if image is None:
-                count_fallback("fused decoding")
-                return apply_moves(decode_image(encoded), moves)
-            return apply_moves(image, rest)
-
-        if native.extension is None or encoded.mode == "RGBA":
-            return Plan(None, lambda _: with_image(self._kept(in_python()), done))
-
-        cut = jpeg.locate(window := window or _whole(height, width))
+        window = window or _whole(height, width)
         channels = len(encoded.mode) if encoded.mode else jpeg.channels
-        down, across, later = _leading_flips(rest)
-        is_all = not later and done == len(self.steps) and not more_to_decode
-        to = self._destination(sample, path, window, channels, place if is_all else None)
-        target = jpeg.orientation.stored(to.pixels[::down, ::across])
+        sample = replace_at(sample, path, _blank(window.height, window.width, channels))
+        draft, job = _Draft(sample, path, moves, done, measure(sample)[1]), None
+        if native.extension is not None and encoded.mode != "RGBA":
+            target, affine = self._target(draft, rest, (*window[2:4], channels), place)
+            job = jpeg.job(jpeg.locate(window), jpeg.orientation.stored(target), affine)
+        return Plan(job, functools.partial(self._finish_jpeg, draft, encoded, jpeg))
 
-        def finish(was_done: bool) -> tuple[Any, int]:
-            if was_done:
-                return with_image(*self._after(to, later, done))
-            count_fallback("native decoding")
-            if to.kernel is None:
-                return with_image(self._kept(in_python()), done)
-            to.result[...] = to.kernel.stack([in_python()], np.empty)[0]  # so the batch stays whole
-            return with_image(*self._after(to, later, done))
-
-        return Plan(jpeg.job(cut, target, to.affine), finish)
+    def _finish_jpeg(
+        self, draft: _Draft, encoded: EncodedImage, jpeg: Jpeg, was_done: bool
+    ) -> tuple[Any, int]:
+        if not was_done:
+            if draft.result is not None:
+                count_fallback("native decoding")
+            image = _decode_in_python(encoded, jpeg, draft.moves)
+            if draft.kernel is None:
+                draft.result, draft.later = self._kept(image), ()
+            else:  # so that the batch stays whole
+                draft.result[...] = draft.kernel.stack([image], np.empty)[0]
+        return self._finished(draft)
 
     def plan_pixels(
         self, sample: Any, path: Path, image: Array, rng: Rng, place: Place | None
@@ -104,26 +101,21 @@ class Head:
         height, width, channels = image.shape
         moves, done = self._draw(height, width, rng)
         window, rest = leading_window(moves, height, width, stop_at_scale=True)
-        (top, left, rows, columns), *_ = window = window or _whole(height, width)
-        down, across, later = _leading_flips(rest)
-        is_all = not later and done == len(self.steps)
-        to = self._destination(sample, path, window, channels, place if is_all else None)
+        (top, left, rows, columns), _, height, width, filter = window or _whole(height, width)
+        draft = _Draft(replace_at(sample, path, _blank(height, width, channels)), path, moves, done)
         job = native.Job(
             image[int(top) : int(top + rows), int(left) : int(left + columns)],
             None,
             (0, 0, rows, columns),
-            INTERPOLATIONS.index(window.interpolation),
-            to.pixels[::down, ::across],
-            to.affine,
+            INTERPOLATIONS.index(filter),
+            *self._target(draft, rest, (height, width, channels), place),
         )
+        return Plan(job, functools.partial(self._finish_pixels, draft, job))
 
-        def finish(was_done: bool) -> tuple[Any, int]:
-            if not was_done:
-                native.run([job])
-            result, steps = self._after(to, later, done)
-            return replace_at(sample, path, result), self._before + steps
-
-        return Plan(job, finish)
+    def _finish_pixels(self, draft: _Draft, job: native.Job, was_done: bool) -> tuple[Any, int]:
+        if not was_done:
+            native.run([job])
+        return self._finished(draft)
 
     def _draw(self, height: int, width: int, rng: Rng) -> tuple[list[Move], int]:
         moves: list[Move] = []
@@ -137,24 +129,29 @@ class Head:
             moves += drawn
         return moves, len(self.steps)
 
-    def _destination(
-        self, sample: Any, path: Path, window: Window, channels: int, place: Place | None
-    ) -> _Destination:
-        shape = window.height, window.width, channels
-        if place is not None and self._tail is not None:
-            kernels = self._tail.kernels_for(replace_at(sample, path, _blank(shape))) or {}
-            if len(kernels) == 1 and (kernel := kernels.get(path)) and kernel.channel_affine:
-                result = place(kernel, path)
-                return _Destination(
-                    result, result.transpose(1, 2, 0), kernel, kernel.channel_affine
-                )
-        pixels = np.empty(shape, np.uint8)
-        return _Destination(pixels, pixels)
+    def _target(
+        self, draft: _Draft, rest: Sequence[Move], shape: tuple[int, ...], place: Place | None
+    ) -> tuple[Array, native.ChannelAffine | None]:
+        """Gives the draft its memory. A job writes to this view, which does the first flips."""
+        down, across, draft.later = _leading_flips(rest)
+        is_all = not draft.later and draft.done == len(self.steps) and not draft.more_to_decode
+        if is_all and place is not None and self._tail is not None:
+            kernels = self._tail.kernels_for(draft.sample) or {}
+            if len(kernels) == 1 and (kernel := kernels.get(draft.path)) and kernel.channel_affine:
+                draft.result, draft.kernel = place(kernel, draft.path), kernel
+                pixels, affine = draft.result.transpose(1, 2, 0), kernel.channel_affine
+                return pixels if down == across == 1 else pixels[::down, ::across], affine
+        draft.result = np.empty(shape, np.uint8)
+        return draft.result[::down, ::across], None
 
-    def _after(self, to: _Destination, later: Sequence[Move], done: int) -> tuple[Array, int]:
-        if to.kernel is not None and self._tail is not None:
-            return to.result, done + len(self._tail)
-        return self._kept(apply_moves(to.result, later)) if later else to.result, done
+    def _finished(self, draft: _Draft) -> tuple[Any, int]:
+        image, done = draft.result, self._before + draft.done
+        if draft.kernel is not None and self._tail is not None:
+            done += len(self._tail)
+        elif draft.later:
+            image = self._kept(apply_moves(image, draft.later))
+        sample = replace_at(draft.sample, draft.path, image)
+        return decode_sample(sample) if draft.more_to_decode else sample, done
 
     def _kept(self, image: Array) -> Array:
         """ToTensor copies anyway, so a view will do, unless it would keep a whole photo alive."""
@@ -162,9 +159,18 @@ class Head:
         return image if self._tail is not None and fills_its_buffer else own_copy(image)
 
 
+def _decode_in_python(encoded: EncodedImage, jpeg: Jpeg, moves: Sequence[Move]) -> Array:
+    window, rest = leading_window(moves, *jpeg.upright_size)
+    image = jpeg.decode_cut(encoded.mode, jpeg.locate(window)) if window else None
+    if image is None:
+        count_fallback("fused decoding")
+        return apply_moves(decode_image(encoded), moves)
+    return apply_moves(image, rest)
+
+
 @functools.lru_cache(256)
-def _blank(shape: tuple[int, int, int]) -> Array:
-    """Stands for an image that is yet to be decoded."""
+def _blank(*shape: int) -> Array:
+    """Stands for an image that is yet to be made."""
     return np.broadcast_to(np.uint8(0), shape)
 
 
