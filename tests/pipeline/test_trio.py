@@ -1,5 +1,6 @@
 """What is special to a caller on trio. The tests of every loop cover the rest."""
 
+import asyncio
 import contextlib
 import itertools
 import os
@@ -232,3 +233,32 @@ async def test_background_code_sees_asyncio():
     assert sniffio.current_async_library() == "trio"
     with pytest.raises(RuntimeError, match=r"async for.*background = True"):
         epoch(Served().batch(1))
+
+
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_a_close_that_begins_as_the_loop_ends_is_waited_for(loop, caplog):
+    closing, steps = asyncio.Event(), []
+
+    class SlowToClose(Numbers):
+        async def close(self):
+            closing.set()
+            await asyncio.sleep(0.05)
+            steps.append("closed")
+
+    async def use(started):
+        batches = aiter(SlowToClose(6).batch(2))
+        await anext(batches)
+        started.set()
+        try:
+            await asyncio.Event().wait()
+        finally:  # when the loop has already cancelled all the tasks that it knew of
+            del batches
+            await closing.wait()
+
+    async def main():
+        steps.append(asyncio.create_task(use(started := asyncio.Event())))
+        await started.wait()
+
+    run_on(loop, main)
+    assert steps[1:] == ["closed"]
+    assert not caplog.records

@@ -29,7 +29,7 @@ class Session:
         self._on_open, self._on_close = on_open, on_close
         self._process = os.getpid()
         self._turn = asyncio.Lock()
-        self._keeper: AsyncGenerator[None, None] | None = None
+        self._keeper: tuple[AsyncGenerator[Hook, None], Hook] | None = None
 
     @property
     def _alive(self) -> bool:
@@ -50,29 +50,38 @@ class Session:
         async with self._turn:
             if self.holders and self._keeper is None:
                 keeper = self._stay_open()
-                await anext(keeper)
-                self._keeper = keeper
+                self._keeper = keeper, await anext(keeper)
             elif not self.holders and self._keeper is not None:
-                await self._keeper.aclose()
+                keeper, close = self._keeper
+                try:
+                    await close()  # outside the generator, so that a loop that ends waits for it
+                finally:
+                    if not keeper.ag_running:  # type: ignore[attr-defined]
+                        await keeper.aclose()
 
-    async def _stay_open(self) -> AsyncGenerator[None, None]:
+    async def _stay_open(self) -> AsyncGenerator[Hook, None]:
         # asyncio finishes suspended generators when their loop ends or they are collected. So
         # `close` runs, and on the right loop, even if nobody asks, with no task left waiting.
-        opened = False
+        opened, closing = False, asyncio.Lock()
 
         async def run_open() -> None:
             nonlocal opened
             await self._run_hook(self._on_open)
             opened = True  # on trio, it may succeed while this task is being cancelled
 
+        async def close() -> None:
+            nonlocal opened
+            async with closing:
+                if opened:
+                    opened, self._keeper = False, None
+                    await call(self._run_hook, self._on_close, cleanup=True)
+
         with edge.users_task() as call:
             try:
                 await call(run_open)
-                yield
+                yield close
             finally:
-                self._keeper = None
-                if opened:
-                    await call(self._run_hook, self._on_close, cleanup=True)
+                await close()
 
     async def _run_hook(self, hook: Hook) -> None:
         token = _inside_hooks.set(_inside_hooks.get() | {self._lifecycle})
