@@ -1,9 +1,11 @@
 import argparse
 import asyncio
 import contextlib
+import ctypes
 import faulthandler
 import itertools
 import logging
+import platform
 import statistics
 import sys
 import time
@@ -13,7 +15,8 @@ from benchmarks.soak.run import HANG_SECONDS, Usage, soak, usage
 
 _READINGS = 20
 # Idle threads linger for 10 s, and malloc keeps some of what was freed.
-_MOST_GROWTH = Usage(mebibytes=30, threads=8, descriptors=4, children=0)
+_M_ARENA_MAX = -8
+_MOST_GROWTH = Usage(mebibytes=15, threads=8, descriptors=4, children=0)
 
 
 async def run(seconds: float, first_seed: int) -> list[Usage]:
@@ -33,12 +36,19 @@ async def run(seconds: float, first_seed: int) -> list[Usage]:
     return readings
 
 
+def _use_one_malloc_arena() -> None:
+    """glibc keeps freed memory in each thread's arena, which can mimic a leak or hide one."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak")
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--seed", type=int, default=0, help="of the first scenario")
     parser.add_argument("--uvloop", action="store_true")
     options = parser.parse_args()
+    _use_one_malloc_arena()
     logging.getLogger("aioloader").setLevel(logging.ERROR)
     runner = __import__("uvloop") if options.uvloop else asyncio
     readings = runner.run(run(60 * options.minutes, options.seed))
