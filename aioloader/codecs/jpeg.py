@@ -82,6 +82,11 @@ class Jpeg(NamedTuple):
         pixels = self._decode_rows(mode, self.height, factor=1)
         return None if pixels is None else self.orientation.upright(pixels)
 
+    def can_resample(self, window: Window) -> bool:
+        """Along a reversed axis, `nearest` would take the other pixel wherever two are as near."""
+        is_reversed = self.orientation.flip_rows or self.orientation.flip_columns
+        return window.interpolation != "nearest" or not is_reversed
+
     def locate(self, window: Window) -> Cut:
         """The least that a window needs decoded."""
         source, box, height, width, interpolation = window

@@ -49,6 +49,8 @@ class Collator:
 
     allocate: Allocate = np.empty
     stackers: Mapping[Path, Stacker] = field(default_factory=dict)
+    keeps_channels_last: bool = False
+    """Images of the shape CHW in HWC memory then give a batch in NHWC memory."""
 
     def collate(self, values: Sequence[Any], path: Path = ()) -> Any:
         if not values:
@@ -93,15 +95,18 @@ class Collator:
         if all(array.dtype.kind in "SU" for array in arrays):  # their dtypes differ by length
             return np.stack(arrays)
         require_one_dtype(arrays, path)
+        if self.keeps_channels_last and any(map(_is_channels_last, arrays)):
+            pixels = [array.transpose(1, 2, 0) for array in arrays]
+            batch = self.allocate((len(pixels), *pixels[0].shape), pixels[0].dtype)
+            return stack_into(batch, pixels).transpose(0, 3, 1, 2)
         return stack_into(self.allocate((len(arrays), *arrays[0].shape), arrays[0].dtype), arrays)
 
 
-def stack_channels_last(path: Path, images: Sequence[Any], allocate: Allocate) -> Any:
-    """CHW images as a batch of the shape NCHW, in NHWC memory."""
-    if not all(isinstance(image, np.ndarray) and image.ndim == 3 for image in images):
-        return Collator(allocate).collate(images, path)
-    pixels = [image.transpose(1, 2, 0) for image in images]
-    return Collator(allocate).collate(pixels, path).transpose(0, 3, 1, 2)
+def _is_channels_last(array: Array) -> bool:
+    """Whether it has the shape CHW in HWC memory, and that makes a difference."""
+    if array.ndim != 3 or array.flags.c_contiguous:
+        return False
+    return array.transpose(1, 2, 0).flags.c_contiguous
 
 
 def columns_of(samples: Sequence[Mapping[Any, Any]], path: Path) -> dict[Any, list[Any]]:

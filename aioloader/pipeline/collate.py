@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
 
-from aioloader.collate.default import Collator, MismatchError, Stacker, stack_channels_last
+from aioloader.collate.default import Collator, MismatchError, Stacker
 from aioloader.errors import SampleError, describe
 from aioloader.pipeline.outbox import Outbox
 from aioloader.runtime.buffers import Allocate
@@ -107,12 +107,10 @@ class BatchMaker:
                 finish_sample(item.value, item.kernels or {}, self._allocate) for item in items
             ]
         stackers = {path: self._stacker(kernel) for path, kernel in (kernels or {}).items()}
-        canvas, step = items[0].canvas, items[0].chain.channels_last
+        canvas = items[0].canvas
         if canvas is not None and (filled := _filled(canvas, items)) is not None:
             stackers[canvas.path] = lambda *_: filled
-        elif step is not None and (path := step._find(samples[0])) not in stackers:
-            stackers[path] = functools.partial(stack_channels_last, path)
-        return Collator(self._allocate, stackers).collate(samples)
+        return Collator(self._allocate, stackers, items[0].chain.channels_last).collate(samples)
 
     def _stacker(self, kernel: Kernel) -> Stacker:
         if self._leaves_bytes and kernel.byte_affine and kernel.is_plain:

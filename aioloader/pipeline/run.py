@@ -110,6 +110,8 @@ class Run:
 
         def place_for(item: Item) -> Place | None:
             def row_of_batch(kernel: Kernel, path: Path) -> Array:
+                if size * kernel.result_bytes > settings.memory_limit:  # a stream may end sooner
+                    return on_its_own(kernel, path)
                 item.canvas = canvases.of_batch(number, size, kernel, path)
                 return item.canvas.rows[row]
 

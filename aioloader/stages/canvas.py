@@ -33,7 +33,8 @@ class Canvases:
         self._open: weakref.WeakValueDictionary[Hashable, Canvas] = weakref.WeakValueDictionary()
 
     def of_batch(self, number: int, size: int, kernel: Kernel, path: Path) -> Canvas:
-        key = number, kernel, path
+        # Each source of a `concat` or a mix has a kernel of its own, and they must share the batch.
+        key = number, path, kernel.shape, kernel.dtype, kernel.float16, kernel.channels_last
         with self._lock:
             if (canvas := self._open.get(key)) is None:
                 canvas = self._open[key] = Canvas(kernel, path, size, self._allocate)

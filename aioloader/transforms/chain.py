@@ -20,7 +20,7 @@ from aioloader.runtime.user_errors import USER_ERRORS, as_failure
 from aioloader.sample import Path, replace_at, value_at
 from aioloader.transforms.arranging import KeepEncoded
 from aioloader.transforms.audio import leading_trim
-from aioloader.transforms.base import Rng, Transform
+from aioloader.transforms.base import Combination, Rng, Transform
 from aioloader.transforms.elementwise import Elementwise, ToTensor
 from aioloader.transforms.geometry import Geometric
 from aioloader.transforms.head import Head, Place, Plan
@@ -67,10 +67,7 @@ class Chain:
         tail_after = self.tail if feeds_tail else None
         self._head = Head(geometric, self._arranged, tail_after) if geometric else None
         self.has_head = bool(geometric)
-        self.channels_last = next(
-            (step for step in steps if isinstance(step, ToTensor) and step.channels_last), None
-        )
-        """The step, if any, whose field must be stacked in NHWC memory."""
+        self.channels_last = any(map(_asks_for_channels_last, steps))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"steps": self.steps}  # other threads may be filling the tail's cache
@@ -189,6 +186,12 @@ def _outcome(work: Callable[..., Any], *given: Any) -> Any:
         return work(*given)
     except USER_ERRORS as error:
         return as_failure(error)
+
+
+def _asks_for_channels_last(step: Transform) -> bool:
+    if isinstance(step, Combination):
+        return any(map(_asks_for_channels_last, step.transforms))
+    return isinstance(step, ToTensor) and step.channels_last
 
 
 def _joins_tail(step: Transform) -> bool:

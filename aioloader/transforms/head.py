@@ -4,6 +4,7 @@ Where `ToTensor` and arithmetic follow directly, the same pass does those too.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -20,7 +21,7 @@ from aioloader.sample import Array, Path, measure, replace_at
 from aioloader.transforms.base import Rng
 from aioloader.transforms.geometry import Geometric
 from aioloader.transforms.kernel import Kernel
-from aioloader.transforms.moves import Flip, Mirror, Move, apply_moves, leading_window
+from aioloader.transforms.moves import Crop, Flip, Mirror, Move, apply_moves, leading_window
 from aioloader.transforms.tail import Tail
 
 Place: TypeAlias = Callable[[Kernel, Path], Array]
@@ -71,7 +72,7 @@ class Head:
     ) -> Plan:
         height, width = jpeg.upright_size
         moves, done = self._draw(height, width, rng)
-        window, rest = leading_window(moves, height, width)
+        window, rest = _window_of(jpeg, moves)
         window = window or _whole(height, width)
         channels = len(encoded.mode) if encoded.mode else jpeg.channels
         sample = replace_at(sample, path, _blank(window.height, window.width, channels))
@@ -159,8 +160,16 @@ class Head:
         return image if self._tail is not None and fills_its_buffer else own_copy(image)
 
 
-def _decode_in_python(encoded: EncodedImage, jpeg: Jpeg, moves: Sequence[Move]) -> Array:
+def _window_of(jpeg: Jpeg, moves: Sequence[Move]) -> tuple[Window | None, Sequence[Move]]:
     window, rest = leading_window(moves, *jpeg.upright_size)
+    if window is None or jpeg.can_resample(window):
+        return window, rest
+    crops = list(itertools.takewhile(lambda move: isinstance(move, Crop), moves))
+    return leading_window(crops, *jpeg.upright_size)[0], moves[len(crops) :]
+
+
+def _decode_in_python(encoded: EncodedImage, jpeg: Jpeg, moves: Sequence[Move]) -> Array:
+    window, rest = _window_of(jpeg, moves)
     image = jpeg.decode_cut(encoded.mode, jpeg.locate(window)) if window else None
     if image is None:
         count_fallback("fused decoding")

@@ -75,8 +75,8 @@ class _Mixing(Transform):
 def _blend(values: Array, share: float) -> Array:
     mixed = np.roll(values, 1, axis=0)
     mixed *= 1 - share
-    for row, own in zip(mixed.reshape(len(values), -1), values, strict=True):
-        row += own.ravel() * share
+    for row in range(len(values)):
+        mixed[row] += values[row] * share
     return mixed
 
 
@@ -92,7 +92,7 @@ class MixUp(_Mixing):
     def _mix(self, batch: Any, path: Path, share: float, rng: Any) -> tuple[Any, float]:
         values = value_at(batch, path)
         array, dtype = as_numbers(values.samples if isinstance(values, Audio) else values, self)
-        mixed: Any = _blend(array.astype(dtype, "C", copy=False), share)
+        mixed: Any = _blend(array.astype(dtype, copy=False), share)
         mixed = Audio(mixed, values.sample_rate) if isinstance(values, Audio) else mixed
         if isinstance(batch, Mapping) and (name := f"{path[0]}_lengths") in batch:
             batch = {**batch, name: np.maximum(batch[name], np.roll(batch[name], 1))}

@@ -92,7 +92,7 @@ class RandomErasing(Transform):
         )
 
     def _change(self, value: Any, rng: Any) -> Any:
-        image = in_either_layout(value, self).copy()
+        image = in_either_layout(value, self).copy("K")
         planar = has_fewest_channels_first(image.shape)
         pixels = image.transpose(1, 2, 0) if planar else np.atleast_3d(image)
         hole = self._draw_hole(pixels, rng) if rng.random() < self.p else None

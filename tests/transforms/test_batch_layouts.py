@@ -123,3 +123,46 @@ def test_a_crop_of_a_turned_photo_is_that_crop_of_the_upright_one(orientation):
         found = steps(al.EncodedImage(file), np.random.default_rng(seed))
         expected = al.Compose(steps.transforms, fuse=False)(upright, np.random.default_rng(seed))
         np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("crops", [[], [al.CenterCrop(64)]])
+def test_nearest_picks_the_same_pixels_of_a_turned_photo_as_pillow(orientation, crops):
+    file = encode(picture(96, 96), orientation=orientation)
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(file)))
+    upright = upright.crop((16, 16, 80, 80)) if crops else upright
+    found = al.Compose([*crops, al.Resize(16, "nearest")])(al.EncodedImage(file))
+    np.testing.assert_array_equal(found, upright.resize((16, 16), Image.Resampling.NEAREST))
+
+
+@pytest.mark.skipif(native.extension is None, reason="the extension is not in use")
+@pytest.mark.parametrize("mixed", [False, True])
+def test_several_sources_are_decoded_into_one_batch(mixed):
+    head, steps = recipe()
+    parts = [dataset([encode(pixels)] * 4) for pixels in PIXELS[:3]]
+
+    def loader(steps, fuse):
+        joined = al.mix(parts, seed=0) if mixed else al.concat(parts)
+        options = {"steps_per_epoch": 2} if mixed else {"shuffle": True}
+        return joined.transform(al.Compose(steps, fuse)).batch(6, **options)
+
+    check(fused := loader(steps, True), loader(head, False))
+    assert "decoding into the batch" not in fused.stats().fallbacks
+
+
+def test_a_short_stream_needs_no_memory_for_the_rest_of_a_huge_batch():
+    [batch] = dataset(files()).stream().transform(al.Compose(recipe()[1])).batch(10**8)
+    assert batch["image"].shape == (11, 3, 80, 80)
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_channels_last_outlasts_steps_that_rename_or_add_fields_and_mixing(fuse):
+    def views(sample):
+        image = sample["image"]
+        return {"a": image, "b": -image, "flat": image.ravel(), "label": sample["label"]}
+
+    steps = al.Compose([*recipe(channels_last=True)[1], views], fuse)
+    mixup = al.MixUp(num_classes=11).on("a")
+    batch = next(iter(dataset(files()).transform(steps).batch(4, batch_transform=mixup)))
+    assert all(batch[name].transpose(0, 2, 3, 1).flags.c_contiguous for name in "ab")
+    np.testing.assert_array_equal(-batch["b"].reshape(4, -1), batch["flat"])
