@@ -57,12 +57,15 @@ class Delivery:
 
     async def next(self) -> Any:
         """The next batch, or END."""
+        # A cancelled wait has suspended already, and a timeout of 0 would cancel every further one.
+        is_retry = self._waiting_since is not None
         step_seconds, loop = self._begin_waiting(), running_loop()
         task = loop and asyncio.current_task(loop)
         while not self._over:
             # Without a real suspension, Ctrl-C is never delivered. One gives up the GIL, though,
             # which for the smallest batches costs more than making them.
-            if not task or task.cancelling() or perf_counter() > self._suspend_after:
+            overdue = not is_retry and perf_counter() > self._suspend_after
+            if not task or task.cancelling() or overdue:
                 await (asyncio.sleep(0) if loop else checkpoint())  # anyio's costs more
                 self._suspend_after = perf_counter() + _LONGEST_UNSUSPENDED_SECONDS
             if step_seconds > _LONG_STEP_SECONDS and loop in self.run.resources.loops_in_use():
@@ -72,6 +75,7 @@ class Delivery:
                 await on_asyncio(self._outbox.changed.wait(self._outbox.ready, self._patience))
             if (value := self._take()) is not _LEFT_OUT:
                 return value
+            is_retry = False
         return END
 
     def next_blocking(self) -> Any:

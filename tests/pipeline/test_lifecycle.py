@@ -140,6 +140,18 @@ async def race_with_batches(timeout):
     assert seen == list(range(300))
 
 
+async def test_polling_with_a_timeout_of_zero_gets_the_batches():
+    batches, seen = aiter(al.DataLoader(range(5))), []
+    for _ in range(2000):
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0):
+                seen += (await anext(batches)).tolist()
+        if len(seen) == 5:
+            break
+        await asyncio.sleep(0.003)
+    assert seen == list(range(5))
+
+
 @on_every_loop
 async def test_break_cancels_the_waiting_gets():
     dataset = Numbers(100, stuck=range(4, 100))
