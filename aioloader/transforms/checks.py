@@ -9,6 +9,8 @@ import numpy as np
 from aioloader import arguments
 from aioloader.codecs.resize import INTERPOLATIONS
 
+_PILLOWS_FILTERS = dict(enumerate(("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")))
+
 
 def is_sequence(value: Any) -> bool:
     if isinstance(value, np.ndarray):
@@ -16,7 +18,7 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str | bytes)
 
 
-def lengths(name: str, value: Any, counts: tuple[int, ...], minimum: int) -> tuple[int, ...]:
+def lengths(name: str, value: Any, counts: tuple[int, ...], minimum: int | None) -> tuple[int, ...]:
     values = value if is_sequence(value) else [value]
     if len(values) not in counts:
         allowed = " or ".join(map(str, counts))
@@ -62,16 +64,20 @@ def around(
 
 
 def interpolation(
-    value: Any, antialias: bool = True, allowed: Collection[str] = INTERPOLATIONS
+    value: Any, antialias: bool | None = True, allowed: Collection[str] = INTERPOLATIONS
 ) -> str:
-    if antialias is not True:
+    """For torchvision too, an `antialias` of None means that Pillow's images are antialiased."""
+    if antialias is not True and antialias is not None:
         raise ValueError(f"resizing is always antialiased, so antialias can't be {antialias!r}")
-    name = getattr(value, "name", value)  # torchvision's and Pillow's enums
-    return arguments.choice("interpolation", str(name).lower(), allowed)
+    if type(value) is int:
+        value = _PILLOWS_FILTERS.get(value, value)
+    name = str(getattr(value, "name", value)).lower()  # torchvision's and Pillow's enums
+    name = "nearest" if name in ("nearest_exact", "nearest-exact") else name
+    return arguments.choice("interpolation", name, allowed)
 
 
-def padding(value: Any) -> tuple[int, int, int, int]:
-    left, top, right, bottom = (lengths("padding", value, (1, 2, 4), minimum=0) * 4)[:4]
+def padding(value: Any, minimum: int | None = 0) -> tuple[int, int, int, int]:
+    left, top, right, bottom = (lengths("padding", value, (1, 2, 4), minimum) * 4)[:4]
     return left, top, right, bottom
 
 
@@ -83,5 +89,5 @@ def padding_mode(value: Any) -> str:
 
 
 def fill(value: Any, name: str = "fill") -> tuple[float, ...]:
-    levels = value if is_sequence(value) and len(value) else [value]
+    levels = value if is_sequence(value) and len(value) else [0 if value is None else value]
     return tuple(arguments.number(name, level) for level in levels)

@@ -154,15 +154,20 @@ class Expression(Elementwise):
 
 
 class Normalize(Elementwise):
-    """`(x - mean) / std`, with one number for all of `x` or one for each entry along `axis`."""
+    """`(x - mean) / std`, with one number for all of `x` or one for each entry along `axis`.
 
-    def __init__(self, mean: ArrayLike, std: ArrayLike, axis: int = 0) -> None:
-        self._mean, self._std = numbers("mean", mean), numbers("std", std)
-        self.mean, self.std = (
-            tuple(values.tolist()) if values.ndim else float(values)
-            for values in (self._mean, self._std)
-        )
-        self.axis = arguments.integer("axis", axis)
+    `inplace` is torchvision's, and changes nothing: no step alters its input.
+    """
+
+    def __init__(
+        self, mean: ArrayLike, std: ArrayLike, axis: int = 0, *, inplace: bool = False
+    ) -> None:
+        given = numbers("mean", mean), numbers("std", std)
+        self.mean, self.std = (tuple(v.tolist()) if v.ndim else float(v) for v in given)
+        self._mean, self._std = (v.reshape(()) if v.shape == (1,) else v for v in given)
+        arguments.flag("inplace", inplace)
+        # torchvision's third argument is `inplace`.
+        self.axis = 0 if isinstance(axis, bool) else arguments.integer("axis", axis)
         shapes = {self._mean.shape, self._std.shape} - {()}
         if len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
             raise ValueError(

@@ -62,15 +62,20 @@ def _moved(image: Array, moves: Sequence[Move]) -> Array:
 
 
 class Resize(Geometric):
-    """Scale to `(height, width)`, or the shorter side to `size`. `max_size` caps the longer."""
+    """Scale to `(height, width)`, or the shorter side to `size`. `max_size` caps the longer.
+
+    With a `size` of None, the longer side becomes `max_size`.
+    """
 
     def __init__(
         self,
-        size: int | Sequence[int],
+        size: int | Sequence[int] | None,
         interpolation: Any = "bilinear",
         max_size: int | None = None,
-        antialias: bool = True,
+        antialias: bool | None = True,
     ) -> None:
+        if size is None and max_size is not None:
+            size = max_size = arguments.integer("max_size", max_size, minimum=1)
         lengths = checks.lengths("size", size, (1, 2), minimum=1)
         self.size = lengths[0] if len(lengths) == 1 else checks.size(lengths)
         self.interpolation = checks.interpolation(interpolation, antialias)
@@ -115,7 +120,7 @@ class RandomCrop(Geometric):
         size: int | Sequence[int],
         padding: int | Sequence[int] | None = None,
         pad_if_needed: bool = False,
-        fill: float | tuple[float, ...] = 0,
+        fill: float | tuple[float, ...] | None = 0,
         padding_mode: str = "constant",
     ) -> None:
         self.size = checks.size(size)
@@ -153,10 +158,10 @@ class RandomResizedCrop(Geometric):
         scale: tuple[float, float] = (0.08, 1.0),
         ratio: tuple[float, float] = (3 / 4, 4 / 3),
         interpolation: Any = "bilinear",
-        antialias: bool = True,
+        antialias: bool | None = True,
     ) -> None:
         self.size = checks.size(size)
-        self.scale = checks.bounds("scale", scale)
+        self.scale = checks.interval("scale", scale, least=0)
         self.ratio = checks.bounds("ratio", ratio)
         self.interpolation = checks.interpolation(interpolation, antialias)
 
@@ -204,20 +209,27 @@ class RandomVerticalFlip(Geometric):
 
 
 class Pad(Geometric):
-    """Add a border. `padding` is one width, (x, y) or (left, top, right, bottom)."""
+    """Add a border of one width, (x, y) or (left, top, right, bottom). A negative one cuts."""
 
     def __init__(
         self,
         padding: int | Sequence[int],
-        fill: float | tuple[float, ...] = 0,
+        fill: float | tuple[float, ...] | None = 0,
         padding_mode: str = "constant",
     ) -> None:
-        self.padding = checks.padding(padding)
+        self.padding = checks.padding(padding, minimum=None)
         self.fill = checks.fill(fill)
         self.padding_mode = checks.padding_mode(padding_mode)
 
     def _draw(self, height: int, width: int, rng: Any) -> list[Move]:
-        return [Margin(*self.padding, self.fill, self.padding_mode)]
+        left, top, right, bottom = (max(0, side) for side in self.padding)
+        margin = Margin(left, top, right, bottom, self.fill, self.padding_mode)
+        if min(self.padding) >= 0:
+            return [margin]
+        left, top, right, bottom = (max(0, -side) for side in self.padding)
+        if top + bottom >= height or left + right >= width:
+            raise ValueError(f"Pad{self.padding} leaves nothing of an image of {(height, width)}")
+        return [Crop(top, left, height - top - bottom, width - left - right), margin]
 
 
 class RandomRotation(Geometric):
@@ -234,7 +246,7 @@ class RandomRotation(Geometric):
         interpolation: Any = "nearest",
         expand: bool = False,
         center: Sequence[float] | None = None,
-        fill: float | tuple[float, ...] = 0,
+        fill: float | tuple[float, ...] | None = 0,
     ) -> None:
         self.degrees = checks.around("degrees", degrees, 0)
         self.interpolation = checks.interpolation(interpolation, allowed=WARP_INTERPOLATIONS)

@@ -20,8 +20,15 @@ class _Mixing(Transform):
     _random = True
 
     def __init__(
-        self, alpha: float = 1.0, num_classes: int | None = None, label: Hashable | None = None
+        self,
+        alpha: float = 1.0,
+        num_classes: int | None = None,
+        label: Hashable | None = None,
+        *,
+        labels_getter: str = "default",
     ) -> None:
+        if labels_getter != "default":
+            raise ValueError("in place of labels_getter, name the labels' field with label=")
         self.alpha = arguments.positive("alpha", arguments.finite("alpha", alpha))
         if num_classes is not None:
             num_classes = arguments.integer("num_classes", num_classes, minimum=1)

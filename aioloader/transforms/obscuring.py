@@ -70,7 +70,7 @@ class RandomErasing(Transform):
     """With probability `p`, overwrite a rectangle. It goes before or after `ToTensor`.
 
     `value` is a level, one for each channel, or "random": normal noise in a float image, and
-    uniform noise in any other.
+    uniform noise in any other. `inplace` is torchvision's, and changes nothing.
     """
 
     _kind, _random = IMAGE, True
@@ -81,7 +81,9 @@ class RandomErasing(Transform):
         scale: tuple[float, float] = (0.02, 0.33),
         ratio: tuple[float, float] = (0.3, 3.3),
         value: float | Sequence[float] | Literal["random"] = 0,
+        inplace: bool = False,
     ) -> None:
+        arguments.flag("inplace", inplace)
         self.p = arguments.fraction("p", p)
         self.scale = checks.interval("scale", scale, 0, 1)
         self.ratio = checks.bounds("ratio", ratio)

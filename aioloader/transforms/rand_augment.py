@@ -48,7 +48,7 @@ class RandAugment(MovesMasks):
                 f"not {magnitude}"
             )
         self.interpolation = checks.interpolation(interpolation, allowed=WARP_INTERPOLATIONS)
-        self.fill = checks.fill(0 if fill is None else fill)
+        self.fill = checks.fill(fill)
 
     def _apply(self, sample: Any, rng: Any) -> Any:
         path = self._find(sample)
