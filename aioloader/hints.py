@@ -39,7 +39,7 @@ class LoaderOptions(TypedDict, total=False):
     drop_last: bool
     sampler: Iterable[int] | None
     batch_sampler: Iterable[Iterable[int]] | None
-    collate_fn: Callable[[list[Any]], Any] | None
+    collate_fn: Callable[..., Any] | None
     batch_transform: Callable[..., Any] | None
     num_workers: int | None
     concurrency: int | None

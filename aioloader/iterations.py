@@ -6,7 +6,6 @@ from collections import deque
 from typing import Any
 
 from aioloader.errors import SampleError
-from aioloader.integrations import lightning
 from aioloader.outputs.base import Output
 from aioloader.pipeline.delivery import Delivery, Listener
 from aioloader.pipeline.epochs.base import Epochs
@@ -18,6 +17,7 @@ from aioloader.runtime.loops import Loop
 from aioloader.sampling.plan import Planner
 from aioloader.stages.item import Batch
 from aioloader.stages.settings import Settings
+from aioloader.trainers import Orders
 
 
 class _ProgressBar(Listener):
@@ -38,6 +38,32 @@ class _ProgressBar(Listener):
         self._bar.close()
 
 
+class _OneBehind(Listener):
+    """For a consumer that always holds a batch which it has not begun to use."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._unused: Batch | None = None
+
+    def delivered(self, batch: Batch) -> None:
+        self._pass_on()
+        self._unused = batch
+
+    def finished(self) -> None:
+        self._pass_on()
+        self._listener.finished()
+
+    def _pass_on(self) -> None:
+        if self._unused is not None:
+            self._listener.delivered(self._unused)
+
+    def failed_to_start(self) -> None:
+        self._listener.failed_to_start()
+
+    def stopped(self) -> None:
+        self._listener.stopped()
+
+
 class Iterations:
     """Starts and stops runs, and holds what lasts from one to the next."""
 
@@ -53,18 +79,17 @@ class Iterations:
         self._runs: list[Run] = []
         self._warned_of_break = False
 
-    def begin_epoch(self, callers_loop: Loop) -> Delivery:
-        trainer = lightning.calling_trainer()
-        if trainer.epoch is None:
+    def begin_epoch(self, callers_loop: Loop, orders: Orders | None) -> Delivery:
+        if orders is None:
             self._warn_of_break()
         else:
-            self._epochs.cursor.catch_up(trainer.epoch)
+            self._epochs.cursor.catch_up(orders.epoch)
         place = self._epochs.cursor.begin()
         listeners: list[Listener] = [self._epochs]
         if self._progress:
             listeners.append(_ProgressBar(self._epochs))
-        if trainer.reads_ahead:
-            listeners = [lightning.OneBehind(listener) for listener in listeners]
+        if orders is not None and orders.reads_ahead:
+            listeners = list(map(_OneBehind, listeners))
         failures = FailureLog(self.settings.max_error_rate, self.failures, place.position > 0)
         self._delivery = Delivery(self._begin(place, None, callers_loop), failures, listeners)
         return self._delivery

@@ -7,10 +7,9 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self
 
-from aioloader import arguments
+from aioloader import arguments, trainers
 from aioloader.datasets.adapter import as_dataset
 from aioloader.errors import SampleError
-from aioloader.integrations import lightning
 from aioloader.iterations import Iterations
 from aioloader.outputs.choice import choose_output
 from aioloader.pipeline.delivery import END, Delivery
@@ -51,13 +50,13 @@ class DataLoader:
         drop_last: Leave out a last step that is short.
         sampler: The indices of an epoch, over all ranks, in place of `shuffle`.
         batch_sampler: The same as lists, one for each batch, in place of `batch_size` too.
-        collate_fn: Makes a batch from a list of samples, in place of `default_collate`.
+        collate_fn: `fn(samples)` or `fn(samples, rng)` makes a batch, in place of the default.
         batch_transform: `fn(batch)` or `fn(batch, rng)`, run after collation.
         num_workers: Threads that decode, transform and collate. By default, the usable cores.
         concurrency: Fetches in flight. By default it is tuned as the loader runs.
         prefetch: Finished batches to hold ready.
         memory_limit: The bytes that may be read ahead, as a number or as text.
-        executor: "process" runs transforms in worker processes, which helps pure Python.
+        executor: "process" runs your own Python in worker processes, out of the GIL's way.
         ordered: False fills batches as samples finish, and gives up determinism and resume.
         timeout: The seconds that one fetch may take.
         max_wait: For a stream, the seconds after which a short batch is handed over.
@@ -83,7 +82,7 @@ class DataLoader:
         drop_last: bool = False,
         sampler: Iterable[int] | None = None,
         batch_sampler: Iterable[Iterable[int]] | None = None,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
+        collate_fn: Callable[..., Any] | None = None,
         batch_transform: Callable[..., Any] | None = None,
         num_workers: int | None = None,
         concurrency: int | None = None,
@@ -104,7 +103,7 @@ class DataLoader:
         numa_node: int | Literal["auto"] | None = None,
         progress: bool = False,
     ) -> None:
-        self._given = dataset
+        self._given, self._had_trainer = dataset, False
         if not isinstance(dataset, Stream):
             dataset = as_dataset(dataset)
             dataset._check_usable()
@@ -203,14 +202,14 @@ class DataLoader:
             self._require_order("saved")
             return self._epochs.save()
         except ValueError:
-            if lightning.is_checkpointing():
-                return dict(lightning.NO_STATE)
+            if self._had_trainer or trainers.trainer_of(self) is not None:
+                return dict(trainers.NO_STATE)
             raise
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration go on from `state`. This ends an iteration in progress."""
-        if state == lightning.NO_STATE:
-            warnings.warn("This loader had no state to save, so its epoch restarts.", stacklevel=2)
+        if state == trainers.NO_STATE:
+            warnings.warn(trainers.NO_STATE_WARNING, stacklevel=2)
             return
         self._require_order("resumed")
         self._follow_ranks()
@@ -282,8 +281,11 @@ class DataLoader:
 
     def _begin_epoch(self, callers_loop: Loop) -> Delivery:
         self._iterations.end()
+        trainer = trainers.trainer_of(self)
+        orders = None if trainer is None else trainer.begin(self)
+        self._had_trainer |= trainer is not None  # which may save a checkpoint after its fit
         self._follow_changes()
-        return self._iterations.begin_epoch(callers_loop)
+        return self._iterations.begin_epoch(callers_loop, orders)
 
     def _follow_changes(self) -> None:
         self._follow_ranks()

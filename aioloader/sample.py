@@ -23,7 +23,7 @@ MOST_PARKED = 16_384
 """Behind a stalled sample. Without it, tiny ones would be read without end."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # Lightning can't change the precision of a frozen one
 class Audio:
     """Decoded sound: float32 `samples` as channels x frames, with a leading axis in a batch."""
 

@@ -1,3 +1,4 @@
+import importlib
 import re
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 
 import aioloader as al
 from aioloader.cli.photos import write_photos
+from tests.test_public_interface import describe
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -15,10 +17,12 @@ EXAMPLES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*use of fork")
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_example_runs(name, tmp_path, monkeypatch):
-    if "torch" in EXAMPLES[name]:
-        pytest.importorskip("torch", reason="torch is not installed")
+    for library in ("torch", "torchvision"):
+        if library in EXAMPLES[name]:
+            pytest.importorskip(library, reason=f"{library} is not installed")
     write_photos(tmp_path / "photos", 2)
     monkeypatch.chdir(tmp_path)
     exec(compile(EXAMPLES[name], name, "exec"), {"__name__": "example"})
@@ -33,8 +37,18 @@ def test_the_reference_has_every_public_name_with_its_pinned_signature():
     pinned = (ROOT / "tests" / "public_interface.txt").read_text().splitlines()
     blocks = re.findall(r"```text\n(.*?)```", (ROOT / "docs" / "api.md").read_text(), re.DOTALL)
     listed = "".join(blocks).replace("\n    ", " ").splitlines()
+    listed = [line for line in listed if not line.startswith("al.torch.")]
     assert [line for line in listed if line not in pinned] == []
     assert {re.search(r"al\.(\w+)", line)[1] for line in listed} == set(al.__all__)
+
+
+def test_the_reference_has_the_signatures_of_the_names_that_need_torch(torch):
+    module = importlib.import_module("aioloader.torch")
+    reference = (ROOT / "docs" / "api.md").read_text().replace("\n    ", " ").splitlines()
+    listed = {line for line in reference if line.startswith("al.torch.")}
+    described = set(describe("al.torch", module, [torch.utils.data.DataLoader]))
+    assert described - listed == {"al.torch.DataLoader.__aiter__()"}
+    assert listed <= described
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

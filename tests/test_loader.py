@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import aioloader as al
-from tests.support import Numbers, aepoch, epoch, flat, plain, with_draw
+from tests.support import Numbers, aepoch, check_resume_at_every_step, epoch, flat, plain, with_draw
 
 
 async def test_the_training_recipe_runs_on_real_photos(data):
@@ -159,3 +159,14 @@ def test_a_bad_argument_raises_at_once_and_is_named(options):
 def test_what_is_not_a_dataset_is_refused(dataset):
     with pytest.raises(TypeError):
         al.DataLoader(dataset)
+
+
+@pytest.mark.parametrize("make", [al.as_dataset, al.Stream])
+def test_a_collate_fn_that_takes_rng_draws_by_seed_epoch_and_step(make):
+    def loader(**options):
+        draw = lambda samples, rng: rng.random(1)  # noqa: E731
+        return al.DataLoader(make(range(8)), 2, collate_fn=draw, **options)
+
+    draws = flat(check_resume_at_every_step(loader))
+    assert len(set(draws)) == 8
+    assert flat(epoch(loader(num_workers=1))) == draws[:4] != flat(epoch(loader(seed=1)))

@@ -36,26 +36,29 @@ class EncodedImage(Encoded):
         arguments.choice("mode", self.mode, IMAGE_MODES)
 
     def decode(self) -> Array:
-        return decode_image(self)
+        return self._whole()
 
     def decode_nbytes(self) -> int:
         return image_nbytes(self)
 
+    def _header(self) -> jpeg.Jpeg | None:
+        """Set for a JPEG that the fused path can take."""
+        header = jpeg.read_header(self.data)
+        if header is not None:
+            check_image_size(header.height, header.width)
+        return header
 
-def open_jpeg(encoded: EncodedImage) -> jpeg.Jpeg | None:
-    header = jpeg.read_header(encoded.data)
-    if header is not None:
-        check_image_size(header.height, header.width)
-    return header
+    def _whole(self) -> Array:
+        return decode_image(self)
 
 
 def decode_image(encoded: EncodedImage) -> Array:
     """The first frame, as a writable, contiguous array."""
-    header = open_jpeg(encoded)
+    header = encoded._header()
     pixels = header.decode(encoded.mode) if header else None
     if pixels is None and encoded.data.startswith(jpeg_damage.START):
         encoded = EncodedImage(jpeg_damage.checked(encoded.data), encoded.mode)
-        header = open_jpeg(encoded)
+        header = encoded._header()
         pixels = header.decode(encoded.mode) if header else None
     if pixels is None:
         pixels = _decode_with_pillow(encoded, header.orientation if header else None)
@@ -91,7 +94,7 @@ def image_nbytes(encoded: EncodedImage) -> int:
 
 def upright_size(encoded: EncodedImage) -> tuple[int, int]:
     """Height and width, from the header alone."""
-    if header := open_jpeg(encoded):
+    if header := encoded._header():
         return header.upright_size
     with pillow.opened(_for_pillow(encoded.data)) as image:
         # Pillow decodes all of a PNG to look for EXIF behind the pixels, and turns a TIFF itself.

@@ -12,6 +12,7 @@ from aioloader.datasets.blocking import BlockingDataset
 from aioloader.datasets.context import ReadContext
 from aioloader.datasets.foreign import Foreign
 from aioloader.datasets.frames import rows_of
+from aioloader.datasets.in_processes import ProcessReader
 from aioloader.datasets.outlines import stored_names
 from aioloader.datasets.tensor import ArrayDataset, as_column
 from aioloader.display.outline import Outline
@@ -70,6 +71,12 @@ class Indexable(BlockingDataset):
     def _own_reader(self, context: ReadContext) -> Reader:
         if self._in_memory:
             return super()._own_reader(context)
+        reader = self._thread_reader(context)
+        if context.processes is not None and self._foreign.runs_users_code():
+            return ProcessReader(self._foreign, reader, context)
+        return reader
+
+    def _thread_reader(self, context: ReadContext) -> Reader:
         context = context._replace(concurrency=self.max_concurrency or context.concurrency)
 
         def load(indices: list[int], abandoned: Callable[[], bool]) -> list[Any]:

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from aioloader.datasets.blocks.cache import RecentBlocks
 from aioloader.datasets.lifecycle import guards
@@ -14,6 +14,9 @@ from aioloader.runtime.threads import ThreadPool
 from aioloader.sample import Indices
 from aioloader.stages.readers import BulkReader, GetReader, Reader
 
+if TYPE_CHECKING:
+    from aioloader.runtime.processes.pool import Session
+
 
 class ReadContext(NamedTuple):
     """The defaults are those of a single `get`."""
@@ -21,7 +24,7 @@ class ReadContext(NamedTuple):
     callers_loop: loops.Loop
     pool: ThreadPool | None = None
     """For blocking reads."""
-    timed: bool = False
+    timeout: float | None = None
     concurrency: int | None = None
     seed: int = 0
     epoch: int | None = None
@@ -29,6 +32,13 @@ class ReadContext(NamedTuple):
     recent_blocks: RecentBlocks | None = None
     """Set where blocks will be wanted in some order."""
     node: NumaNode | None = None
+    processes: "Session | None" = None
+    branch: str = ""
+    """Tells apart the passes that a stream makes in one epoch."""
+
+    @property
+    def timed(self) -> bool:
+        return self.timeout is not None
 
 
 class Gatherable(Protocol):

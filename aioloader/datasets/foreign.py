@@ -25,10 +25,14 @@ _SUBSET, _CONCAT, _STACK = (
     f"torch.utils.data.dataset.{name}" for name in ("Subset", "ConcatDataset", "StackDataset")
 )
 # Exact classes, since a subclass may read in any way.
-_THREAD_SAFE = frozenset(
+_CONTAINERS = frozenset(
     {f"builtins.{name}" for name in ("list", "tuple", "range", "dict")}
     | {"collections.deque", "array.array", "numpy.ndarray", "numpy.memmap", "zarr.core.array.Array"}
-    | {"torch.Tensor", "torch.utils.data.dataset.TensorDataset", "datasets.arrow_dataset.Dataset"}
+    | {"torch.Tensor", "torch.utils.data.dataset.TensorDataset"}
+)
+_THREAD_SAFE = (
+    _CONTAINERS
+    | {"datasets.arrow_dataset.Dataset"}
     | {f"torchvision.datasets.mnist.{name}MNIST" for name in ("", "Fashion", "K", "E", "Q")}
     | {f"torchvision.datasets.cifar.CIFAR{classes}" for classes in (10, 100)}
 )
@@ -107,14 +111,49 @@ class Foreign:
         part = self._parts.get(id(self._samples))
         return part.thread if part is not None and part.cap(allowed) == 1 else None
 
+    def runs_users_code(self) -> bool:
+        """Whether copies in other processes would help. Our datasets belong to their loops."""
+        inside = [self._part(obj).samples for obj in _innermost(self._samples)]
+        ours = any(isinstance(obj, Dataset) for obj in inside)
+        return not ours and any(_kind(obj) not in _CONTAINERS for obj in inside)
+
+    def reads_in_bulk(self) -> bool:
+        return any(hasattr(type(obj), "__getitems__") for obj in _innermost(self._samples))
+
+    def own_cap(self) -> int | None:
+        """The lowest `max_concurrency` that the objects state."""
+        caps = (self._part(obj).cap(allowed=2) for obj in _innermost(self._samples))
+        return min(filter(None, caps), default=None)
+
+    def announce(self, epoch: int | None) -> None:
+        """It blocks."""
+        for part in map(self._part, _innermost(self._samples)) if epoch is not None else ():
+            if any(True for _ in receivers(part.samples)):
+                part.thread.call(announce_epoch, part.samples, epoch, True)
+
     def load(
         self, indices: Sequence[int], context: ReadContext, abandoned: Callable[[], bool]
     ) -> list[Any]:
         """A sample or an exception for each index, unless it is abandoned. It blocks."""
+        return self._load(
+            indices, lambda obj, wanted: _load_part(self._part(obj), wanted, context, abandoned)
+        )
 
+    def load_here(self, indices: Sequence[int]) -> list[Any]:
+        """As `load`, in a worker process."""
+        from aioloader.runtime.processes.pickling import portable
+
+        loaded = self._load(
+            indices, lambda obj, wanted: _call(obj, wanted, lambda: False, unshared)
+        )
+        return [portable(one) if isinstance(one, Exception) else one for one in loaded]
+
+    def _load(
+        self, indices: Sequence[int], load_part: Callable[[Any, Sequence[Any]], list[Any]]
+    ) -> list[Any]:
         def load(obj: Any, wanted: Sequence[Any]) -> list[Any]:
             if _kind(obj) not in (_SUBSET, _CONCAT, _STACK):
-                return _load_part(self._part(obj), wanted, context, abandoned)
+                return load_part(obj, wanted)
             try:
                 return _load_wrapped(obj, wanted, load)
             except (IndexError, KeyError) as error:  # one at a time, it lands on the right sample

@@ -45,7 +45,7 @@ async def opened(
 class Reading:
     """The readers of an open dataset, for one pass. Make it on the fetch loop.
 
-    `shares_caps` is for a stream, several of whose branches may read one source.
+    `branch` is that of a stream, several of whose branches may read one source.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Reading:
         seed: int,
         epoch: int | None,
         prefetch: Prefetch | None,
-        shares_caps: bool = False,
+        branch: tuple[int, ...] | None = None,
     ) -> None:
         settings, sources = resources.settings, dataset._distinct_sources()
         self.dataset, self.prefetch = dataset, prefetch
@@ -65,17 +65,19 @@ class Reading:
         self._context = ReadContext(
             resources.callers_loop,
             resources.readers,
-            settings.timeout is not None,
+            settings.timeout,
             settings.concurrency,
             seed,
             epoch,
             prefetch.recent if prefetch else None,
             settings.node,
+            resources.processes,
+            str(branch),
         )
         made: dict[int, Reader] = {}
         for source in sources:
             made[id(source)] = reader = source._reader(self._context)
-            if shares_caps and (cap := source.max_concurrency):
+            if branch is not None and (cap := source.max_concurrency):
                 made[id(source)] = CappedReader(reader, resources.slots_of(source, cap))
             if epoch is not None and source._users_object() is source:  # others on their threads
                 announce_epoch(source, epoch, unless_current=True)

@@ -1,76 +1,125 @@
-"""What a Lightning `Trainer` does with a loader and doesn't tell it.
+"""The callback that Lightning adds to every `Trainer`, through our entry point.
 
-It reads one batch ahead of an unsized loader, and checkpoints the loader's state as if that batch
-had been trained on. From a checkpoint at an epoch's end it loads no state at all. There is no hook
-for either, so this looks for its objects among the callers. It finds nothing if they are renamed.
+Lightning saves only rank 0's loader, reads a batch ahead of one that has no length, and loads no
+state at an epoch's end or once `estimated_stepping_batches` has been read. This makes up for those,
+and does nothing in a fit that has no loader of ours.
 """
 
-import sys
-from collections.abc import Iterator
-from types import FrameType
-from typing import Any, NamedTuple
+import contextlib
+import functools
+import importlib
+from collections.abc import Mapping
+from typing import Any
 
-from aioloader.pipeline.delivery import Listener
-from aioloader.stages.item import Batch
+from aioloader import trainers
 
-_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
-NO_STATE = {"version": 1, "kind": "none"}
-"""Stands in a checkpoint for a loader that can't be resumed."""
-
-
-class Trainer(NamedTuple):
-    epoch: int | None = None
-    """The epoch that it is training."""
-    reads_ahead: bool = False
+_KEY, _VERSION = "aioloader", 1
+_OURS = {"aioloader.loader", "aioloader.integrations.torch.loader"}
 
 
-def calling_trainer() -> Trainer:
-    """For the call that starts an iteration."""
-    if not any(package in sys.modules for package in _PACKAGES):
-        return Trainer()
-    callers = {type(caller).__name__: caller for caller in _lightning_callers()}
-    if "_PrefetchDataFetcher" not in callers or "_EvaluationLoop" in callers:
-        return Trainer()
-    fetcher, progress = callers["_PrefetchDataFetcher"], callers.get("_FitLoop")
-    for name in ("epoch_progress", "current", "processed"):
-        progress = getattr(progress, name, None)
-    return Trainer(progress, getattr(fetcher, "length", 0) is None)
+def callback() -> Any:
+    return _callback_class("lightning.pytorch")()
 
 
-def is_checkpointing() -> bool:
-    """It asks every loader for a state, and would lose its checkpoint to a refusal."""
-    return any(type(caller).__name__ == "CombinedLoader" for caller in _lightning_callers())
+def standalone_callback() -> Any:
+    return _callback_class("pytorch_lightning")()
 
 
-def _lightning_callers() -> Iterator[Any]:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        if frame.f_globals.get("__name__", "").startswith(_PACKAGES):
-            yield frame.f_locals.get("self")
-        frame = frame.f_back
+@functools.cache
+def _callback_class(package: str) -> type:
+    """The two packages have a `Callback` each, and neither accepts the other's."""
+    base = importlib.import_module(package).Callback
+    factory = callback if package == "lightning.pytorch" else standalone_callback
+    return type("AioloaderResume", (_Resume, base), {"__reduce__": lambda _: (factory, ())})
 
 
-class OneBehind(Listener):
-    """For a consumer that always holds a batch which it has not begun to use."""
+class _Resume:
+    def __init__(self) -> None:
+        self._trainer: Any = None
+        self._states: list[Any] = []
+        """From a checkpoint, for each loader that has a state. They hold until a step is taken."""
+        self._first_epoch, self._at_epochs_end = 0, False
 
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
-        self._unused: Batch | None = None
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        if stage == "fit":
+            self.teardown(trainer, pl_module, stage)
+            self._trainer = trainer
+            trainers.running.append(self)
 
-    def delivered(self, batch: Batch) -> None:
-        self._pass_on()
-        self._unused = batch
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        if stage == "fit":
+            _Resume.__init__(self)
+            trainers.running[:] = [other for other in trainers.running if other is not self]
 
-    def finished(self) -> None:
-        self._pass_on()
-        self._listener.finished()
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self.teardown(trainer, pl_module, "fit")
 
-    def _pass_on(self) -> None:
-        if self._unused is not None:
-            self._listener.delivered(self._unused)
+    def on_train_batch_start(self, *_: Any, **__: Any) -> None:
+        self._states = []
 
-    def failed_to_start(self) -> None:
-        self._listener.failed_to_start()
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        from torch import distributed
 
-    def stopped(self) -> None:
-        self._listener.stopped()
+        if trainer.world_size > 1 and any(map(_is_ours, _flattened(trainer.train_dataloader))):
+            ranks = [None] * trainer.world_size
+            if distributed.is_initialized():
+                distributed.all_gather_object(ranks, _fit_loop(checkpoint)["combined_loader"])
+                checkpoint[_KEY] = {"version": _VERSION, "ranks": ranks}
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if self._trainer is None or "loops" not in checkpoint:
+            return
+        gathered = checkpoint.get(_KEY, {"version": _VERSION, "ranks": []})
+        if gathered["version"] != _VERSION:
+            raise ValueError("the checkpoint's loader states are from a later aioloader")
+        if len(gathered["ranks"]) == trainer.world_size:
+            _fit_loop(checkpoint)["combined_loader"] = gathered["ranks"][trainer.global_rank]
+        self._states = list(_fit_loop(checkpoint).get("combined_loader", []))
+        epochs = checkpoint["loops"]["fit_loop"]["epoch_progress"]["current"]
+        self._first_epoch = epochs["processed"]
+        self._at_epochs_end = epochs["started"] == epochs["processed"]
+
+    def drives(self, loader: Any) -> bool:
+        return any(loader is one for one in _flattened(self._trainer.train_dataloader))
+
+    def begin(self, loader: Any) -> trainers.Orders:
+        loaders = _flattened(self._trainer.train_dataloader)
+        stateful = [id(one) for one in loaders if _has_state(one)]
+        if len(stateful) == len(self._states):
+            # A new epoch may have other data, for which the last one's state doesn't matter.
+            with contextlib.suppress(*[ValueError] * self._at_epochs_end):
+                state = self._states[stateful.index(id(loader))]
+                if not (self._at_epochs_end and state == trainers.NO_STATE):
+                    loader.load_state_dict(state)
+        epoch = max(self._first_epoch, self._trainer.current_epoch)
+        has_limit = isinstance(self._trainer.limit_train_batches, int)  # a float is a share
+        return trainers.Orders(epoch, not (has_limit or all(map(_has_length, loaders))))
+
+
+def _fit_loop(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    state: dict[str, Any] = checkpoint["loops"]["fit_loop"]["state_dict"]
+    return state
+
+
+def _flattened(loaders: Any) -> list[Any]:
+    """In Lightning's order. A list of batches is itself one loader, but holds none of ours."""
+    if isinstance(loaders, Mapping | list | tuple):
+        parts = loaders.values() if isinstance(loaders, Mapping) else loaders
+        return [loader for part in parts for loader in _flattened(part)]
+    return [loaders]
+
+
+def _is_ours(loader: Any) -> bool:
+    return any(kind.__module__ in _OURS for kind in type(loader).__mro__)
+
+
+def _has_state(loader: Any) -> bool:
+    return hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
+
+
+def _has_length(loader: Any) -> bool:
+    try:
+        len(loader)
+    except (TypeError, NotImplementedError):
+        return False
+    return True

@@ -36,6 +36,7 @@ class BatchMaker:
         settings, self._seeds, self._outbox = resources.settings, seeds, outbox
         self._budget, self._workers = resources.budget, resources.workers
         self._collate_fn = settings.collate_fn
+        self._collate_draws = settings.collate_fn is not None and takes_rng(settings.collate_fn)
         self._transform = settings.batch_transform and _with_generator(settings.batch_transform)
         # Either may work in place, and the samples may be the dataset's own.
         self._copies_samples = is_users(settings.collate_fn)
@@ -65,7 +66,7 @@ class BatchMaker:
                 batch.size, batch.value = len(batch.step.indices), self._finish(*gathered)
             elif items and batch.error is None:
                 batch.size = len(items)
-                batch.value = self._collate(items)
+                batch.value = self._collate(items, batch.step.positions[0])
             if batch.size and self._transform is not None:
                 place = *self._seeds, batch.step.positions[0]
                 if self._copies_lists:
@@ -93,12 +94,13 @@ class BatchMaker:
             value = replace_at(value, path, finished)
         return value
 
-    def _collate(self, items: list[Item]) -> Any:
+    def _collate(self, items: list[Item], position: int) -> Any:
         samples = [item.value for item in items]
         if self._collate_fn is not None:
-            return self._collate_fn(
-                list(map(unshared, samples)) if self._copies_samples else samples
-            )
+            samples = list(map(unshared, samples)) if self._copies_samples else samples
+            if self._collate_draws:
+                return self._collate_fn(samples, rng=generator("collate", *self._seeds, position))
+            return self._collate_fn(samples)
         kernels = items[0].kernels
         if any(item.kernels is not kernels for item in items):
             count_fallback("fused arithmetic", len(items))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
@@ -30,6 +31,9 @@ _LEFT_OUT: Any = object()
 class Listener:
     """Follows the batches as they are handed over, as a loader's place and a progress bar do."""
 
+    def taken(self, batch: Batch) -> None:
+        """Told first, and also of a batch that has failed or is left out."""
+
     def delivered(self, batch: Batch) -> None: ...
 
     def finished(self) -> None: ...
@@ -40,16 +44,28 @@ class Listener:
 
 
 class Delivery:
-    """Takes batches from a run's outbox, on the consumer's own thread."""
+    """Takes batches from a run's outbox, on the consumer's own thread.
 
-    def __init__(self, run: Run, failures: FailureLog, listeners: Sequence[Listener] = ()) -> None:
+    As in torch's loader, `timeout` limits one wait, and with `survives_errors` the consumer may go
+    on after a batch that raised.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        failures: FailureLog,
+        listeners: Sequence[Listener] = (),
+        timeout: float | None = None,
+        survives_errors: bool = False,
+    ) -> None:
+        self._timeout, self._survives_errors = timeout or math.inf, survives_errors
         self.run, self.meters = run, run.meters
         self._budget, self._outbox = run.budget, run.outbox
         self._failures = failures
         self._listeners = listeners
         self._handed_over: float | None = None
         self._waiting_since: float | None = None
-        self._next_report, self._patience = 0.0, min(_CHECK_SECONDS, STALL_SECONDS)
+        self._next_report, self._patience = 0.0, min(_CHECK_SECONDS, STALL_SECONDS, self._timeout)
         self._over = False
         self.on_stop: Callable[[], object] = lambda: None
         self._suspend_after = 0.0
@@ -105,7 +121,7 @@ class Delivery:
         self._waiting_since = now = perf_counter()
         self._next_report = now + STALL_SECONDS
         step_seconds = 0.0 if self._handed_over is None else now - self._handed_over
-        self.meters.consumer_busy_seconds += step_seconds
+        self.meters.asked(step_seconds)
         return step_seconds
 
     def _note_waiting(self) -> None:
@@ -114,9 +130,12 @@ class Delivery:
             self.run.progress.notify()
             return
         self.run.check_loops()
-        if (now := perf_counter()) >= self._next_report:
+        now = perf_counter()
+        if (waited := now - (self._waiting_since or now)) >= self._timeout:
+            self._waiting_since = now
+            raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
+        if now >= self._next_report:
             self._next_report = now + STALL_SECONDS
-            waited = now - (self._waiting_since or now)
             logger.warning("No batch for %.0f s. Waiting for %s.", waited, self._awaited())
 
     def _awaited(self) -> str:
@@ -132,6 +151,7 @@ class Delivery:
     def _take(self) -> Any:
         if self._over:
             return END
+        batch = None
         try:
             batch = self._outbox.take()
             if batch is None:
@@ -142,10 +162,15 @@ class Delivery:
                 return END
             now = perf_counter()
             self._budget.delivered(batch, now)
+            for listener in self._listeners:
+                listener.taken(batch)
             self.run.progress.notify()
             self._failures.record(batch)
             value = self._receive(batch) if batch.size else _LEFT_OUT
-        except BaseException:
+        except BaseException as error:
+            if self._survives_errors and batch is not None and error is batch.error:
+                self._waiting_since = self._handed_over = None
+                raise
             if self.run.feed is None or not self.run.feed.started:
                 for listener in self._listeners:
                     listener.failed_to_start()
@@ -170,6 +195,9 @@ class Delivery:
         if upcoming is not None and upcoming.size and upcoming.error is None:
             output.send(upcoming.value)
         return value
+
+    async def wait_closed(self) -> None:
+        await self.run.wait_closed()
 
     def stop(self) -> None:
         """End the iteration. A finalizer may call this on any thread."""

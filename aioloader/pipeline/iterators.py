@@ -6,23 +6,37 @@ a timeout around its `anext` would end the epoch.
 
 import weakref
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
-from aioloader.pipeline.delivery import END, Delivery
+from aioloader.pipeline.delivery import END
 from aioloader.runtime import edge
 from aioloader.runtime.loops import Loop
 from aioloader.runtime.user_errors import FALSE_ENDS, wrapped
 
 
+class Source(Protocol):
+    """What these need of a `Delivery`."""
+
+    on_stop: Callable[[], object]
+
+    async def next(self) -> Any: ...
+
+    def next_blocking(self) -> Any: ...
+
+    def stop(self) -> None: ...
+
+    async def wait_closed(self) -> None: ...
+
+
 class _Batches:
     """Does nothing until its first `next`, and stops its work when dropped."""
 
-    def __init__(self, begin: Callable[[Loop], Delivery]) -> None:
+    def __init__(self, begin: Callable[[Loop], Source]) -> None:
         self._begin = begin
-        self._delivery: Delivery | None = None
+        self._delivery: Source | None = None
         self._closed = False
 
-    def _start(self, callers_loop: Loop) -> Delivery:
+    def _start(self, callers_loop: Loop) -> Source:
         self._delivery = self._begin(callers_loop)
         # Left in place, it would keep an error alive, whose traceback may hold this iterator.
         self._delivery.on_stop = weakref.finalize(self, self._delivery.stop).detach
@@ -56,11 +70,11 @@ class AsyncBatches(_Batches):
         """Stop this iteration's work, and wait for it to end."""
         self.close()
         if self._delivery is not None:
-            await edge.on_asyncio(self._delivery.run.wait_closed())
+            await edge.on_asyncio(self._delivery.wait_closed())
 
 
 class BlockingBatches(_Batches):
-    def __init__(self, begin: Callable[[Loop], Delivery], loop: Callable[[], Loop]) -> None:
+    def __init__(self, begin: Callable[[Loop], Source], loop: Callable[[], Loop]) -> None:
         super().__init__(begin)
         self._loop = loop
 

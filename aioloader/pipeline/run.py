@@ -9,7 +9,6 @@ The background loop drives all that follows fetch.
 import asyncio
 import functools
 from collections.abc import Callable, Coroutine
-from time import perf_counter
 from typing import Any
 
 from aioloader.pipeline.collate import BatchMaker
@@ -99,10 +98,19 @@ class Run:
             async with asyncio.TaskGroup() as tasks:
                 for work in (route_fetched(), feed.read_ahead(), *(s(resources) for s in stages)):
                     tasks.create_task(work)
+                tasks.create_task(self._watch_gil())
                 await self._send_whole_batches(feed, to_collate)
         finally:
             fetched.close()
             feed.clear()
+
+    async def _watch_gil(self) -> None:
+        """It rests with the stages, so that a paused loader wakes nothing."""
+        probed = 0
+        while True:
+            await self.progress.until(lambda: self.budget.batches_delivered > probed)  # noqa: B023
+            await self.meters.gil.probe_while(self.meters.at_work)
+            probed = self.budget.batches_delivered
 
     def _finisher(self, feed: Feed) -> Finisher:
         (seed, epoch), settings = feed.seeds, self.resources.settings
@@ -167,7 +175,7 @@ class Run:
             self._end() if self.hands_on_resources else self.resources.close()
 
     def _end(self) -> None:
-        self.meters.ended = self.meters.ended or perf_counter()
+        self.meters.end()
         self.outbox.end_after(0, RuntimeError("the loader was closed"))
 
     async def wait_closed(self) -> None:

@@ -1,11 +1,13 @@
 """Where an iteration's time went, and what to change."""
 
+import dataclasses
 import functools
 import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 from aioloader.display import markup, plot
 from aioloader.display.figure import Figure
@@ -16,6 +18,8 @@ from aioloader.stages.settings import Settings
 _CONSUMER_WAITS_LITTLE = 0.15
 _WORKERS_SATURATED = 0.75
 _LOOP_BLOCKED_OFTEN = 0.2
+_GIL_HELD_OFTEN = 0.3
+_GIL_JUDGED_FROM_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +60,12 @@ class Stats(_Detailed):
     """The limit on fetches in flight, as tuned or as given."""
     fallbacks: dict[str, int] = field(default_factory=dict)
     """For each fast path, how many samples it had to leave to a slower one."""
+    gil_seconds: float = 0.0
+    """About how long the loader's threads held the GIL during your steps."""
+    translated: bool = False
+    """Whether `aioloader.torch.DataLoader` ran torchvision's dataset on the fused path."""
+    translation: str = ""
+    """The same as a sentence, with the reason."""
 
     @property
     def samples_per_second(self) -> float:
@@ -77,6 +87,12 @@ class Stats(_Detailed):
                 "a copy of stats has no trace: call save_trace on what loader.stats() returns"
             )
         Path(path).expanduser().write_text(json.dumps(events(), separators=(",", ":")), "utf-8")
+
+    def _with(self, **changes: Any) -> "Stats":
+        changed = dataclasses.replace(self, **changes)
+        for name in _Detailed.__slots__:
+            object.__setattr__(changed, name, getattr(self, name))
+        return changed
 
     def _drawing(self) -> str:
         elapsed, bars = self.elapsed_seconds, []
@@ -106,8 +122,9 @@ class Stats(_Detailed):
             seconds = stage.busy_seconds, stage.input_wait_seconds, stage.output_wait_seconds
             rows.append([markup.escaped(name), f"{stage.items:,}", *(f"{s:.2f}" for s in seconds)])
         verdict = f"<b>bottleneck: {markup.escaped(self.bottleneck)}.</b>"
+        translation = self.translation and f"<div>{markup.escaped(self.translation)}</div>"
         return markup.block(
-            f"<div>{self._headline()}</div>{markup.table(rows, numeric=True)}"
+            f"<div>{self._headline()}</div>{markup.table(rows, numeric=True)}{translation}"
             f"<div>{verdict} {markup.escaped(self.advice)}</div>"
         )
 
@@ -122,6 +139,7 @@ class Stats(_Detailed):
             for name, stage in self.stages.items()
         )
         lines += (f"fell back from {path}: {n:,} samples" for path, n in self.fallbacks.items())
+        lines += [self.translation] if self.translation else []
         return "\n".join([*lines, f"bottleneck: {self.bottleneck}. {self.advice}"])
 
 
@@ -146,7 +164,11 @@ def summarise(meters: Meters | None, settings: Settings) -> Stats:
     load = sum(on_workers.values()) / (settings.workers * elapsed) if elapsed else 0.0
     fetching = meters.stages["fetch"].working.seconds(now) / elapsed if elapsed else 0.0
     busy = meters.consumer_busy_seconds
-    if not elapsed or (
+    gil = min(meters.gil.seconds, busy)
+    holds_gil = gil > max(_GIL_HELD_OFTEN * busy, _GIL_JUDGED_FROM_SECONDS)
+    if holds_gil:  # which makes the step look slow, and the loader quick enough
+        bottleneck = "fetch" if fetching >= load else max(on_workers, key=on_workers.__getitem__)
+    elif not elapsed or (
         meters.consumer_wait_seconds < _CONSUMER_WAITS_LITTLE * busy and (meters.batches > 1)
     ):
         bottleneck = "consumer"
@@ -155,10 +177,11 @@ def summarise(meters: Meters | None, settings: Settings) -> Stats:
     else:
         bottleneck = max(on_workers, key=on_workers.__getitem__)
 
+    advice = _advise(bottleneck, meters, settings, elapsed, load)
     stats = Stats(
         stages=stages,
         bottleneck=bottleneck,
-        advice=_advise(bottleneck, meters, settings, elapsed, load),
+        advice=_advise_on_gil(gil / busy, bottleneck, meters, settings) if holds_gil else advice,
         samples=meters.samples,
         batches=meters.batches,
         failures=meters.failures,
@@ -168,6 +191,7 @@ def summarise(meters: Meters | None, settings: Settings) -> Stats:
         workers=settings.workers,
         concurrency=settings.workers if meters.gathers else meters.concurrency,
         fallbacks=dict(meters.fallbacks),
+        gil_seconds=gil,
     )
     gathering = on_workers.get("fetch", 0.0) / settings.workers
     events = functools.partial(trace, meters.recording(now), meters.started, meters.gathers)
@@ -194,6 +218,21 @@ def _advise(
         "collate": "use larger batches, or do less in collate_fn and batch_transform",
     }[bottleneck]
     return f"The workers were {load:.0%} busy: raise num_workers if cores are free, or {remedy}."
+
+
+def _advise_on_gil(share: float, stage: str, meters: Meters, settings: Settings) -> str:
+    if stage == "collate":
+        remedy = "move the Python in collate_fn or batch_transform to .transform(), in processes"
+    elif settings.processes is None:
+        remedy = 'pass executor="process", which runs __getitem__ and transforms in other processes'
+    elif meters.fallbacks["worker processes"]:
+        remedy = "let the dataset be pickled, by opening its files on first use"
+    else:
+        remedy = "move the Python in get, read or decode to .transform()"
+    return (
+        f"The loader's threads held the GIL for {share:.0%} of your steps' time, and a step waits "
+        f"for it after each call into torch: {remedy}."
+    )
 
 
 def _advise_on_fetch(meters: Meters, settings: Settings, elapsed: float) -> str:

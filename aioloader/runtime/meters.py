@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
 
+from aioloader.runtime.gil import GilWatch
 from aioloader.runtime.timeline import ACTIVITIES, Recording, Span, Timeline
 
 STAGES = ("fetch", "decode", "transform", "collate")
@@ -82,6 +83,7 @@ class Meters:
     consumer_wait_seconds: float = 0.0
     """After the first batch."""
     consumer_busy_seconds: float = 0.0
+    gil: GilWatch = field(default_factory=GilWatch)
     concurrency: int = 0
     most_concurrency: int = 0
     gathers: bool = False
@@ -121,6 +123,18 @@ class Meters:
             self.first_batch_seconds = now - self.started
         self.samples += samples
         self.batches += 1
+        self.gil.step_began()
+
+    def asked(self, step_seconds: float) -> None:
+        self.consumer_busy_seconds += step_seconds
+        self.gil.step_ended()
+
+    def at_work(self) -> bool:
+        return any(meter.working.running_since for meter in self.stages.values())
+
+    def end(self) -> None:
+        self.ended = self.ended or perf_counter()
+        self.gil.stop()
 
     def recording(self, now: float) -> Recording:
         """With what fetch is in the middle of, since a stall is just what one looks for."""

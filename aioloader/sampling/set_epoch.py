@@ -63,7 +63,7 @@ def receivers(holder: Any, seen: tuple[int, ...] = ()) -> Iterator[Any]:
         yield from receivers(part, (*seen, id(holder)))
 
 
-def _shown_epoch(receiver: Any) -> int | None:
+def shown_epoch(receiver: Any) -> int | None:
     epochs = (getattr(receiver, name, None) for name in _EPOCH_NAMES)
     return next((int(epoch) for epoch in epochs if isinstance(epoch, numbers.Integral)), None)
 
@@ -77,7 +77,7 @@ def announce_epoch(holder: Any, epoch: int, unless_current: bool = False) -> Non
         # Some objects, and our own loader, move on by one as they are iterated.
         history.expected = history.expected | {epoch, epoch + 1}
         receiver.set_epoch(epoch)
-        history.announced, history.expected = epoch, {epoch, epoch + 1, _shown_epoch(receiver)}
+        history.announced, history.expected = epoch, {epoch, epoch + 1, shown_epoch(receiver)}
 
 
 def has_chosen_epoch(holder: Any) -> bool:
@@ -97,7 +97,7 @@ class EpochChoices:
         for number, receiver in enumerate(self._receivers):
             if (history := _history(receiver)) is None:
                 continue
-            shown = _shown_epoch(receiver)
+            shown = shown_epoch(receiver)
             if shown is not None and shown >= 0 and shown not in history.expected:
                 history.expected, history.latest_choice = {shown}, shown
                 history.choices, history.announced = history.choices + 1, None

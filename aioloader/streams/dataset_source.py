@@ -55,7 +55,7 @@ class DatasetSource(Node):
             async with opened(dataset, trip.lease, resources) as length:
                 blocks, prefetch = await shared_pool.run(self._plan_blocks, trip, length)
                 epoch = trip.epoch if trip.announces_epoch else None
-                reading = Reading(dataset, resources, trip.seed, epoch, prefetch, shares_caps=True)
+                reading = Reading(dataset, resources, trip.seed, epoch, prefetch, trip.branch)
                 bulk = any(reader.whole_batches for reader in reading.readers)
                 group = resources.batch_size if bulk else None
                 flow = self._unread(reading, length, trip, mark, group or 1, blocks)

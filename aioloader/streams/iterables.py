@@ -1,49 +1,34 @@
 """A stream's source that is an iterable, or a function that makes one. It resumes by replay."""
 
-import asyncio
 import functools
 import inspect
-import io
 import logging
 from collections.abc import (
     AsyncIterable,
     AsyncIterator,
-    Awaitable,
     Callable,
     Collection,
     Iterable,
     Iterator,
     Sequence,
 )
-from time import perf_counter
 from typing import Any
 
 from aioloader.display.outline import Outline, value_text
-from aioloader.errors import SampleError, sample_error
-from aioloader.runtime import edge, loops
-from aioloader.runtime.clock import timeout
-from aioloader.runtime.user_errors import USER_ERRORS
+from aioloader.errors import UnusableFunctionError
+from aioloader.runtime.fallbacks import count_fallback
+from aioloader.sampling.seeds import global_seed
 from aioloader.sampling.set_epoch import announce_epoch, has_chosen_epoch
-from aioloader.stages.item import Item, Mark
-from aioloader.streams.flow import Buffer, Flow, filled_by
+from aioloader.stages.item import Mark
+from aioloader.streams.flow import Flow, filled_by
+from aioloader.streams.in_process import read_in_process
 from aioloader.streams.node import Node, Pass
 from aioloader.streams.ordering import one_shot_error
+from aioloader.streams.pump import Pump, item_of
 from aioloader.streams.sharding import require_declared
-from aioloader.transforms.copying import is_users, unshared
+from aioloader.transforms.copying import is_users
 
 logger = logging.getLogger("aioloader")
-
-_END: Any = object()
-
-
-def _item(value: Any, place: int, mark: Mark, copies: bool = False) -> Item:
-    item = Item(place, place, value=value, mark=mark)
-    try:
-        item.value = unshared(value) if copies else value
-    except Exception as error:  # a lazy mapping that fails, or a sample within itself
-        item.fail(error)
-    item.measure()
-    return item
 
 
 def place_to_seek(mark: Mark, rank: int, length: int) -> int:
@@ -72,7 +57,7 @@ class SequenceSource(Node):
         samples, length = self._samples, len(self._samples)
         start = place_to_seek(mark, trip.rank, length)
         for place in range(start, length, trip.world_size)[: trip.limit]:
-            yield _item(samples[place], place, (place + trip.world_size, length))
+            yield item_of(samples[place], place, (place + trip.world_size, length))
 
 
 class IterableSource(Node):
@@ -117,7 +102,7 @@ class IterableSource(Node):
         if self.one_shot and self._was_read:
             raise one_shot_error("read the stream a second time")
         self._was_read = True
-        pump, make = _Pump(self, trip, mark or 0), functools.partial(self.make, trip)
+        pump, make = Pump(self, trip, mark or 0), functools.partial(self.make, trip)
         loop = trip.resources.loop_for(self.background or not self._is_async)
         write = functools.partial(pump.from_loop if self._is_async else pump.from_thread, make)
         yield from filled_by(trip.resources, loop, write)
@@ -128,6 +113,29 @@ class IterableSource(Node):
         if not self.is_function:
             return self._source
         return self._source(**{name: getattr(trip, name) for name in self._parameters})
+
+    def make_in_process(self, trip: Pass, abandoned: Callable[[], bool]) -> Iterator[Any] | None:
+        """None where the source stays on a thread. A state of version 1 means a thread's draws."""
+        processes, source = trip.resources.processes, self._source
+        runs_code = is_users(source) and not isinstance(source, Collection) and not self.one_shot
+        if processes is None or trip.from_version_1 or self._is_async or not runs_code:
+            return None
+        if trip.announces_epoch:
+            announce_epoch(source, trip.epoch)
+        portable = trip._replace(resources=None, lease=None, mixed_with=())  # type: ignore[arg-type]
+        make = functools.partial(self._make_and_prepare, portable)
+        # The same on every rank, which may each take a share of one shuffled order.
+        samples = read_in_process(processes, make, global_seed("source", *trip.seeds), abandoned)
+        try:
+            next(samples)
+        except UnusableFunctionError:
+            count_fallback("worker processes")
+            return None
+        return samples
+
+    def _make_and_prepare(self, trip: Pass) -> Any:
+        self.prepare(made := self.make(trip._replace(announces_epoch=False)), trip)
+        return made
 
     def prepare(self, made: Any, trip: Pass) -> None:
         """What a function makes follows the rules of a source that is given as it is."""
@@ -168,136 +176,3 @@ def _place_parameters(function: Any) -> list[str]:
     except TypeError as error:
         raise TypeError(f"a source function is given only {', '.join(names)}: {error}") from None
     return taken
-
-
-class _Pump:
-    """Reads one iterator into a buffer: on its loop if it is async, and else on one thread."""
-
-    def __init__(self, source: IterableSource, trip: Pass, start: int) -> None:
-        self._source, self._trip, self._start = source, trip, start
-        self._resources, self._timeout = trip.resources, trip.resources.settings.timeout
-        self._rank, self._stride = (0, 1) if source.splits_itself else (trip.rank, trip.world_size)
-        self._place = self._kept = 0
-        self._ran_out = False
-        self._copies = is_users(source.users_iterable())
-        self._asked_at: float | None = None
-
-    async def from_thread(self, make: Callable[[], Any], buffer: Buffer) -> None:
-        seconds = left = self._timeout
-        reading = asyncio.ensure_future(self._resources.readers.run(self._read, make, buffer))
-        try:
-            while not (await asyncio.wait([reading], timeout=left))[0] and seconds:
-                now = perf_counter()
-                if (left := (self._asked_at or now) + seconds - now) <= 0:
-                    message = f"no sample within the timeout of {seconds:g} s"
-                    raise self._failure(TimeoutError(message))
-            if (made := reading.result()) is not None:
-                loop = self._resources.loop_for(self._source.background)
-                buffer.add_writer(loop, functools.partial(self.from_loop, lambda: made))
-        except BaseException:
-            buffer.abandon()
-            raise
-        finally:
-            reading.cancel()
-
-    def _read(self, make: Any, buffer: Buffer) -> Any:
-        """Gives what `make` made, if that turns out to need a loop."""
-        try:
-            self._asked_at = perf_counter()
-            if isinstance(made := make(), AsyncIterable | Awaitable):
-                return made
-            self._source.prepare(made, self._trip)
-            iterator = iter(made)
-        except USER_ERRORS as error:
-            raise self._failure(error) from error
-        try:
-            while not buffer.abandoned and self._kept != self._trip.limit:
-                self._asked_at = perf_counter()
-                value = next(iterator, _END)
-                if not self._keep(value, buffer):
-                    break
-                if not buffer.has_room():
-                    while not buffer.wants_more():
-                        buffer.writer.block(buffer.wants_more, None)
-        except USER_ERRORS as error:
-            raise self._failure(error) from error
-        finally:
-            if inspect.isgenerator(iterator):
-                iterator.close()
-            elif self._source.is_function and isinstance(made, io.IOBase):
-                made.close()
-        return self._end(iterator, buffer)
-
-    async def from_loop(self, make: Callable[[], Any], buffer: Buffer) -> None:
-        with edge.users_task() as call:
-            try:
-                made = await call(self._made, make)
-                if is_async := isinstance(made, AsyncIterable):
-                    await self._read_async(made := aiter(made), call, buffer)
-            except USER_ERRORS as error:
-                if loops.is_own_cancellation(error):
-                    raise
-                raise self._failure(error) from error
-        self._end(made, buffer) if is_async else await self.from_thread(lambda: made, buffer)
-
-    async def _made(self, make: Callable[[], Any]) -> Any:
-        if isinstance(made := make(), Awaitable) and not isinstance(made, AsyncIterable):
-            made = await made
-        if isinstance(made, AsyncIterable):
-            self._source.prepare(made, self._trip)
-        return made
-
-    async def _read_async(
-        self, iterator: AsyncIterator[Any], call: Callable[..., Awaitable[Any]], buffer: Buffer
-    ) -> None:
-        clock, turn_ends = self._resources.clock(), 0.0
-        on_callers_loop = not loops.is_ours(asyncio.get_running_loop())
-        try:
-            while not buffer.abandoned and self._kept != self._trip.limit:
-                self._asked_at = perf_counter()
-                if self._timeout is None:
-                    value = await call(anext, iterator, _END)
-                else:
-                    async with timeout(self._timeout, clock.now):
-                        value = await call(anext, iterator, _END)
-                if not self._keep(value, buffer):
-                    break
-                self._resources.meters.callers_loop_events += on_callers_loop
-                if not (room := buffer.has_room()) or perf_counter() > turn_ends:
-                    await (asyncio.sleep(0) if room else buffer.writer.until(buffer.wants_more))
-                    turn_ends = perf_counter() + loops.LONGEST_TURN_SECONDS
-        finally:
-            clock.stop()
-            if inspect.isasyncgen(iterator):
-                try:
-                    await call(iterator.aclose, cleanup=True)
-                except* GeneratorExit:  # a nursery or a task group wraps it
-                    pass
-
-    def _keep(self, value: Any, buffer: Buffer) -> bool:
-        """False at the end."""
-        place, asked_at, self._asked_at = self._place, self._asked_at, None
-        if value is _END:
-            self._ran_out = True
-            return False
-        self._resources.meters.stages["fetch"].busy_seconds += perf_counter() - (asked_at or 0.0)
-        self._place += 1
-        if place >= self._start and place % self._stride == self._rank:
-            self._kept += 1
-            # The source may fill the same array again for its next sample.
-            buffer.put(_item(value, place, place + 1, self._copies))
-            buffer.reader.notify()
-        return True
-
-    def _end(self, iterator: object, buffer: Buffer) -> None:
-        if self._ran_out:
-            self._source.note_end(iterator, self._place)
-        if self._ran_out and self._place < self._start:
-            raise ValueError(
-                f"the state was saved after {self._start} samples, and the source has {self._place}"
-            )
-        buffer.end()
-
-    def _failure(self, cause: BaseException) -> SampleError:
-        """No policy can pass over it: an iterator that has raised is finished."""
-        return sample_error(self._place, self._place, "fetch", cause)

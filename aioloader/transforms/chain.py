@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from aioloader.codecs import native
 from aioloader.codecs.audio import EncodedAudio, decode_audio
 from aioloader.codecs.decode import decode_sample, decoded_nbytes
-from aioloader.codecs.image import EncodedImage, open_jpeg
+from aioloader.codecs.image import EncodedImage
 from aioloader.runtime.buffers import Allocate
 from aioloader.runtime.fallbacks import count_fallback
 from aioloader.runtime.user_errors import USER_ERRORS, as_failure
@@ -107,7 +107,7 @@ class Chain:
 
             return Plan(None, decode_start)
         if head and path is not None and isinstance(value, EncodedImage):
-            if jpeg := open_jpeg(value):
+            if jpeg := value._header():
                 return head.plan_jpeg(sample, path, value, jpeg, rng, place)
             count_fallback("fused decoding")
         return Plan(None, lambda _: (decode_sample(sample), arranged))

@@ -13,7 +13,7 @@ import numpy as np
 
 from aioloader.codecs import native
 from aioloader.codecs.decode import decode_sample
-from aioloader.codecs.image import EncodedImage, decode_image
+from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.jpeg import Jpeg, Window
 from aioloader.codecs.resize import INTERPOLATIONS, Box, own_copy
 from aioloader.runtime.fallbacks import count_fallback
@@ -173,7 +173,7 @@ def _decode_in_python(encoded: EncodedImage, jpeg: Jpeg, moves: Sequence[Move]) 
     image = jpeg.decode_cut(encoded.mode, jpeg.locate(window)) if window else None
     if image is None:
         count_fallback("fused decoding")
-        return apply_moves(decode_image(encoded), moves)
+        return apply_moves(encoded.decode(), moves)
     return apply_moves(image, rest)
 
 

@@ -1,14 +1,21 @@
+import gc
+import importlib
 import logging
+import pickle
 import subprocess
 import sys
+import weakref
 
+import numpy as np
 import pytest
 
 import aioloader as al
-from tests.support import epoch, with_draw
+from tests.support import epoch, flat, with_draw
 
 lightning = pytest.importorskip("lightning", reason="Lightning is not installed")
 torch = pytest.importorskip("torch")
+
+from aioloader.torch import DataLoader  # noqa: E402
 
 # Lightning's advice on workers, checkpoints and logging, and its use of old calls in torch.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
@@ -110,15 +117,106 @@ def test_a_loader_made_anew_for_each_epoch_gets_that_epochs_order(kind, tmp_path
     assert seen == by_hand(LOADERS[kind])
 
 
-def test_a_batch_of_audio_survives_being_moved_to_the_device(tmp_path):
+class Estimating(Recorder):
+    def configure_optimizers(self):
+        assert self.trainer.estimated_stepping_batches  # as for OneCycleLR
+        return super().configure_optimizers()
+
+
+def check_every_checkpoint(make, folder, saving, model=Recorder, **options):
+    def run(**more):
+        torch.manual_seed(0)
+        return fit(make(), folder, model=model(), **options, **more)
+
+    unbroken, checkpoints = run(saving=saving), sorted(folder.glob("*.ckpt"))
+    assert len(checkpoints) >= 3
+    for path in checkpoints:
+        done = int(path.stem.removeprefix("step="))
+        assert run(checkpoint=path) == unbroken[done:], done
+    return unbroken
+
+
+@pytest.mark.parametrize("when", ["each step", "each epoch"])
+@pytest.mark.parametrize("kind", LOADERS)
+def test_a_resume_is_exact_after_the_number_of_steps_was_asked_for(kind, when, tmp_path):
+    seen = check_every_checkpoint(LOADERS[kind], tmp_path, CHECKPOINTS[when][0], Estimating)
+    assert seen == by_hand(LOADERS[kind])
+
+
+class Drawn(torch.utils.data.Dataset):
+    def __len__(self):
+        return 7
+
+    def __getitem__(self, index):
+        return index, torch.rand(())
+
+
+class DrawnInSequence(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return (Drawn()[int(index)] for index in torch.randperm(7))
+
+
+DROP_INS = {
+    "own thread": lambda: DataLoader(Drawn(), 2, shuffle=True),
+    "generator": lambda: DataLoader(Drawn(), 2, True, generator=torch.Generator().manual_seed(1)),
+    "workers": lambda: DataLoader(Drawn(), 2, True, num_workers=2, persistent_workers=True),
+    "iterable": lambda: DataLoader(DrawnInSequence(), 2),
+    "iterable in a worker": lambda: DataLoader(DrawnInSequence(), 2, num_workers=1),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+@pytest.mark.parametrize("when", CHECKPOINTS)
+@pytest.mark.parametrize("kind", DROP_INS)
+def test_the_drop_in_resumes_from_any_checkpoint_with_the_same_draws(kind, when, tmp_path):
+    saving, options, _ = CHECKPOINTS[when]
+    model = Estimating if options else Recorder
+    seen = check_every_checkpoint(DROP_INS[kind], tmp_path, saving, model, **options)
+    orders = [flat(batch[0] for batch in seen[first : first + 4]) for first in (0, 4, 8)]
+    assert [sorted(order) for order in orders] == [list(range(7))] * 3
+    assert (len(set(map(tuple, orders))), len(set(flat(batch[1] for batch in seen)))) == (3, 21)
+
+
+@pytest.mark.parametrize("kind", ["own thread", "iterable"])
+def test_the_drop_in_resumes_epochs_that_are_cut_short(kind, tmp_path):
+    saving = {"every_n_train_steps": 1}
+    assert len(check_every_checkpoint(DROP_INS[kind], tmp_path, saving, limit_train_batches=2)) == 6
+
+
+def test_a_checkpoint_at_an_epochs_end_may_go_on_with_other_data(tmp_path):
+    fit(LOADERS["dataset"](), tmp_path, saving={}, max_epochs=1)
+    other = al.DataLoader(al.TensorDataset(np.arange(3)), 3, output="torch")
+    assert fit(other, tmp_path, checkpoint=tmp_path / "step=04.ckpt") == [[[0, 1, 2]]] * 2
+
+
+@pytest.mark.parametrize("package", ["lightning.pytorch", "pytorch_lightning"])
+def test_each_package_gets_a_callback_of_its_own_kind_that_can_be_pickled(package):
+    module = importlib.import_module(package)
+    [callback] = pickle.loads(pickle.dumps(module.Trainer(barebones=True))).callbacks
+    assert isinstance(callback, module.Callback)
+
+
+def test_after_a_fit_nothing_of_it_is_kept(tmp_path):
+    loader = LOADERS["dataset"]()
+    fit(loader, tmp_path, max_epochs=1)
+    loader = weakref.ref(loader)
+    gc.collect()
+    assert loader() is None
+
+
+@pytest.mark.parametrize(
+    ("precision", "dtype"), [("32-true", "float32"), ("bf16-true", "bfloat16")]
+)
+def test_a_batch_of_audio_survives_being_moved_and_converted(tmp_path, precision, dtype):
     class Listening(Recorder):
         def training_step(self, batch):
             self.seen.append(batch["audio"].samples)
             return self.weight.sum()
 
     loader = al.DataLoader(al.synthetic.audio(2), 2, output="torch")
-    [samples] = fit(loader, tmp_path, model=Listening(), max_epochs=1)
-    assert torch.equal(samples[1], torch.from_numpy(al.synthetic.audio(2)[1]["audio"].samples))
+    [samples] = fit(loader, tmp_path, model=Listening(), max_epochs=1, precision=precision)
+    expected = torch.from_numpy(al.synthetic.audio(2)[1]["audio"].samples)
+    torch.testing.assert_close(samples[1], expected.to(getattr(torch, dtype)), rtol=0, atol=0)
 
 
 DDP = """

@@ -2,20 +2,16 @@
 
 import contextlib
 import os
-import random
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-import cloudpickle
-import numpy as np
-
 from aioloader.errors import describe
 from aioloader.runtime.processes import pickling
 from aioloader.runtime.processes.exchange import NO_CALL, Exchange
+from aioloader.runtime.seeding import reseed, seed_globals
 from aioloader.runtime.user_errors import USER_ERRORS, as_failure
 
 
@@ -49,7 +45,7 @@ class Reply(NamedTuple):
 def serve(connection_descriptor: int, exchange_descriptor: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     connection, exchange = Connection(connection_descriptor), Exchange(exchange_descriptor)
-    functions: dict[bytes, Callable[..., Any]] = {}
+    functions: dict[bytes, tuple[Callable[..., Any], list[Any]]] = {}
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             request: Request = connection.recv()
@@ -60,7 +56,7 @@ def serve(connection_descriptor: int, exchange_descriptor: int) -> None:
             except Exception as error:
                 connection.send(Reply(unloadable=describe(error)))
                 continue
-            reply = _answer(functions[request.digest], request.sizes, exchange)
+            reply = _answer(*functions[request.digest], request.sizes, exchange)
             with contextlib.suppress(OSError, AttributeError):  # it will be ended by SIGKILL
                 sys.stdout.flush()
             connection.send(reply)
@@ -72,45 +68,30 @@ def _end_with_parent() -> None:
     os._exit(0)
 
 
-def _load(code: Code) -> Any:
+def _load(code: Code) -> tuple[Any, list[Any]]:
     sys.path[:] = code.path
     os.chdir(code.folder)
-    return pickling.loads(code.pickled)
+    return pickling.loads_with_generators(code.pickled)
 
 
-def _answer(function: Callable[..., Any], sizes: list[int], exchange: Exchange) -> Reply:
+def _answer(
+    function: Callable[..., Any], generators: list[Any], sizes: list[int], exchange: Exchange
+) -> Reply:
     try:
         calls, results = pickling.unpack(exchange.take(sizes)), []
         torch = sys.modules.get("torch")
         for number, (seed, arguments) in enumerate(calls):
             exchange.progress = number
-            _seed_globals(seed, torch)
+            if seed is not None:
+                seed_globals(seed)
+                reseed(generators, seed)
             try:
                 results.append(function(*arguments))
             except USER_ERRORS as error:
-                results.append(_portable(as_failure(error)))
-            if torch is not sys.modules.get("torch"):  # it was imported too late to be seeded
-                return _answer(function, sizes, exchange)
+                results.append(pickling.portable(as_failure(error)))
+            if seed is not None and torch is not sys.modules.get("torch"):  # too late to be seeded
+                return _answer(function, generators, sizes, exchange)
         exchange.progress = NO_CALL
         return Reply(exchange.put(pickling.pack(results, in_worker=True)))
     except Exception as error:
         return Reply(unpicklable=describe(error))
-
-
-def _seed_globals(seed: int, torch: Any) -> None:
-    random.seed(seed)
-    np.random.seed(seed >> 32)  # wider seeds take twice as long
-    if torch is not None:
-        torch.default_generator.manual_seed(seed)
-
-
-def _portable(error: Exception) -> Exception:
-    """Pickling drops a traceback, and fails for an error whose constructor is unusual."""
-    trace = "".join(traceback.format_exception(error)).rstrip()
-    try:
-        copied: Exception = cloudpickle.loads(cloudpickle.dumps(error))
-        error = copied if str(copied) == str(error) else RuntimeError(describe(error))
-    except Exception:
-        error = RuntimeError(describe(error))
-    error.add_note(f"In the worker process:\n{trace}")
-    return error

@@ -1,14 +1,18 @@
-"""cloudpickle, but for three things that it would get wrong here."""
+"""cloudpickle, but for the things that it would get wrong here."""
 
 import functools
 import io
 import pickle
 import sys
+import traceback
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import cloudpickle
+
+from aioloader.errors import describe
+from aioloader.runtime.seeding import is_generator
 
 _SMALLEST_APART = 32 * 1024
 _CACHED_FUNCTION = type(functools.cache(len))
@@ -22,15 +26,35 @@ _received_classes: "weakref.WeakKeyDictionary[type, int]" = weakref.WeakKeyDicti
 def dumps(value: Any, in_worker: bool, keep: Callable[[Any], bool] | None = None) -> bytes:
     """`keep` says whether an array's bytes go into the pickle."""
     pickler = _Pickler(file := io.BytesIO(), protocol=5, buffer_callback=keep)
-    pickler.in_worker, pickler.classes = in_worker, []
-    pickler.dump((value, pickler.classes))  # the list fills while the value is being pickled
+    pickler.in_worker, pickler.classes, pickler.generators = in_worker, [], []
+    # The lists fill while the value is being pickled.
+    pickler.dump((value, pickler.classes, pickler.generators))
     return file.getvalue()
 
 
 def loads(pickled: Any, buffers: Iterable[memoryview] = ()) -> Any:
-    value, classes = pickle.loads(pickled, buffers=buffers)
+    return loads_with_generators(pickled, buffers)[0]
+
+
+def loads_with_generators(
+    pickled: Any, buffers: Iterable[memoryview] = ()
+) -> tuple[Any, list[Any]]:
+    """Also gives the random generators within the value, whose copies would all draw alike."""
+    value, classes, generators = pickle.loads(pickled, buffers=buffers)
     _received_classes.update(classes)
-    return value
+    return value, generators
+
+
+def portable(error: Exception) -> Exception:
+    """Pickling drops a traceback, and fails for an error whose constructor is unusual."""
+    trace = "".join(traceback.format_exception(error)).rstrip()
+    try:
+        copied: Exception = cloudpickle.loads(cloudpickle.dumps(error))
+        error = copied if str(copied) == str(error) else RuntimeError(describe(error))
+    except Exception:
+        error = RuntimeError(describe(error))
+    error.add_note(f"In the worker process:\n{trace}")
+    return error
 
 
 def pack(value: Any, in_worker: bool) -> list[memoryview]:
@@ -52,8 +76,11 @@ def unpack(parts: list[memoryview]) -> Any:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     in_worker: bool
     classes: list[tuple[type, int]]
+    generators: list[Any]
 
     def reducer_override(self, value: Any) -> Any:
+        if not self.in_worker and is_generator(value):
+            self.generators.append(value)
         torch = sys.modules.get("torch")
         if isinstance(value, getattr(torch, "Tensor", ())):
             return _tensor_alone(value, torch)

@@ -5,14 +5,15 @@ worker was on. So this starts a bare interpreter, and sends it functions by clou
 """
 
 import contextlib
+import math
 import os
 import signal
 import subprocess
 import sys
+import time
 import weakref
 from collections.abc import Callable
 from multiprocessing.connection import Pipe
-from typing import Any
 
 from aioloader.runtime.processes.child import Code, Reply, Request
 from aioloader.runtime.processes.exchange import NO_CALL, Exchange, new_descriptor
@@ -32,6 +33,10 @@ class WorkerDied(RuntimeError):
 
     call = NO_CALL
     """Its place in the request."""
+
+
+class TimedOut(Exception):
+    """Not a `TimeoutError`, which is an `OSError` and would pass for a broken connection."""
 
 
 class Abandoned(Exception):
@@ -73,31 +78,39 @@ class Worker:
         kept: frozenset[bytes],
         calls: list[memoryview],
         abandoned: Callable[[], bool],
+        timeout: float | None,
     ) -> Reply:
         self.exchange.progress = NO_CALL
         needed = None if digest in self._known else code
         request = Request(digest, needed, kept, self.exchange.put(calls))
         with contextlib.suppress(EOFError, OSError):
             self._connection.send(request)
-            reply: Reply = self._receive(abandoned)
+            reply = self._receive(abandoned, timeout)
             self._known = self._known & kept | (set() if reply.unloadable else {digest})
             return reply
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(4 * PATIENCE_SECONDS)  # for its own exit code
         self.kill()
-        death = WorkerDied(f"the worker process died {_how(self._process.returncode)}")
+        death = WorkerDied(f"the worker process died {how_it_died(self._process.returncode)}")
         death.call = self.exchange.progress
         raise death
 
-    def _receive(self, abandoned: Callable[[], bool]) -> Any:
+    def _receive(self, abandoned: Callable[[], bool], timeout: float | None) -> Reply:
         """The reply wakes it at once. The checks between are for what has no event."""
-        while not self._connection.poll(PATIENCE_SECONDS):
+        patience, began = min(PATIENCE_SECONDS, (timeout or math.inf) / 4), time.monotonic()
+        while not self._connection.poll(patience):
             if abandoned():
                 self.kill()
                 raise Abandoned
+            if timeout is None or self.exchange.progress == NO_CALL:
+                began = time.monotonic()
+            elif time.monotonic() - began > timeout:
+                self.kill()
+                raise TimedOut
             if not self.alive:  # a process that it started may hold the connection open
                 raise EOFError
-        return self._connection.recv()
+        reply: Reply = self._connection.recv()
+        return reply
 
 
 def _kill(process: "subprocess.Popen[bytes]", owner: int) -> None:
@@ -112,7 +125,7 @@ def _kill(process: "subprocess.Popen[bytes]", owner: int) -> None:
     process.stdin.close()
 
 
-def _how(code: int | None) -> str:
+def how_it_died(code: int | None) -> str:
     if code is None or code >= 0:
         return f"with exit code {code}"
     hint = ", which is often the kernel's answer to too little memory" * (-code == signal.SIGKILL)

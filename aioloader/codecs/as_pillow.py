@@ -1,0 +1,34 @@
+"""An image file as `Image.open(file).convert("RGB")` gives it, which is torchvision's meaning.
+
+EXIF is ignored, alpha is dropped, and whatever Pillow and its globals accept is accepted.
+"""
+
+import io
+
+import numpy as np
+
+from aioloader.codecs import jpeg
+from aioloader.codecs.image import EncodedImage
+from aioloader.codecs.limits import MAX_PIXELS
+from aioloader.codecs.orientation import UPRIGHT
+from aioloader.sample import Array
+
+
+class ImageAsPillowOpens(EncodedImage):
+    __slots__ = ()
+
+    def _header(self) -> jpeg.Jpeg | None:
+        from PIL import Image
+
+        header = jpeg.read_header(self.data, exif=False)
+        most = min(MAX_PIXELS, Image.MAX_IMAGE_PIXELS or MAX_PIXELS)
+        fits = header is not None and header.height * header.width <= most
+        return header._replace(orientation=UPRIGHT) if header and fits else None
+
+    def _whole(self) -> Array:
+        from PIL import Image
+
+        if (header := self._header()) and (pixels := header.decode("RGB")) is not None:
+            return pixels
+        with Image.open(io.BytesIO(self.data)) as image:
+            return np.array(image.convert("RGB"))

@@ -1,0 +1,1 @@
+"""torch's `DataLoader` on our engine. These modules import torch."""

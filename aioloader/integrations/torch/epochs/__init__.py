@@ -1,0 +1,1 @@
+"""One iteration of torch's loader: on the caller's thread, in worker processes, or translated."""
