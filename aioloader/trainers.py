@@ -13,6 +13,8 @@ class Orders(NamedTuple):
     """The trainer always holds a batch that it has not begun to use."""
     skipped: int = 0
     """The batches that it has taken off the front of the sampler, in order to resume."""
+    seed: int | None = None
+    """For a loader of torch's kind that has none yet. With None, it draws one."""
 
 
 class Trainer(Protocol):

@@ -9,12 +9,15 @@ import inspect
 import itertools
 import sys
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from aioloader import loader as native
+from aioloader.integrations.torch.generators import draw_seed
 from aioloader.integrations.torch.loader import DataLoader
-from aioloader.integrations.torch.order import samplers_of
+from aioloader.integrations.torch.order import generator_of, samplers_of
+from aioloader.sampling.seeds import global_seed
 from aioloader.trainers import Orders
 
 _WITH_SKIP = (
@@ -40,13 +43,39 @@ def patch_accelerate(
 
     options = {"on_error": on_error, "max_error_rate": max_error_rate, "translate": translate}
     DataLoader((), **options)  # type: ignore[arg-type]
-    data_loader._PYTORCH_DATALOADER_KWARGS.update(options)
-    data_loader.DataLoader = DataLoader
+    # These are the attributes that it copies from one loader to the next.
+    data_loader._PYTORCH_DATALOADER_KWARGS.update(options, lasting_seed=None)
+    data_loader.DataLoader = PreparedDataLoader
     adapter = data_loader.DataLoaderAdapter
     adapter.__init__ = _with_trainer(inspect.unwrap(adapter.__init__))
     skip_first_batches = _for_native_too(inspect.unwrap(data_loader.skip_first_batches))
     for module in filter(None, map(sys.modules.get, _WITH_SKIP)):
         vars(module)["skip_first_batches"] = skip_first_batches
+
+
+class _LastingSeed:
+    """It is made as a loader is prepared, which a resumed script does just as the first did."""
+
+    _uses: ClassVar[Counter[Any]] = Counter()
+    """Loaders that share a generator must not share an order."""
+
+    def __init__(self, loader: DataLoader) -> None:
+        self._generator = generator = generator_of(loader)
+        self._number = draw_seed(None) if generator is None else self._uses[generator]
+        self._uses[generator] += 1
+
+    def value(self) -> int:
+        """Accelerate makes the ranks' generators equal only as an iteration begins."""
+        generator = self._generator
+        return global_seed(self._number, 0 if generator is None else generator.initial_seed())
+
+
+class PreparedDataLoader(DataLoader):
+    def __init__(
+        self, *given: Any, lasting_seed: _LastingSeed | None = None, **options: Any
+    ) -> None:
+        super().__init__(*given, **options)
+        self.lasting_seed = lasting_seed
 
 
 def _with_trainer(initialise: Callable[..., None]) -> Callable[..., None]:
@@ -56,7 +85,9 @@ def _with_trainer(initialise: Callable[..., None]) -> Callable[..., None]:
     ) -> None:
         initialise(adapter, dataset, False, **options)  # ours has a state without torchdata
         adapter.use_stateful_dataloader = use_stateful_dataloader
-        adapter.base_dataloader._trainer = _Prepared(adapter)
+        loader = adapter.base_dataloader
+        loader.lasting_seed = loader.lasting_seed or _LastingSeed(loader)
+        loader._trainer = _Prepared(adapter)
 
     return __init__
 
@@ -70,12 +101,12 @@ class _Prepared:
     def drives(self, loader: Any) -> bool:
         return True
 
-    def begin(self, loader: DataLoader) -> Orders:
+    def begin(self, loader: Any) -> Orders:
         adapter, place = self._adapter(), loader._place
         if loader._loaded is not None and hasattr(adapter, "set_epoch"):
             adapter.set_epoch(max(adapter.iteration, place.epoch + place.finished))  # type: ignore[union-attr]
         skipped = sum(getattr(sampler, "skip_batches", 0) for sampler in samplers_of(loader))
-        return Orders(getattr(adapter, "iteration", 0), skipped=skipped)
+        return Orders(getattr(adapter, "iteration", 0), False, skipped, loader.lasting_seed.value())
 
 
 def _for_native_too(skip: Callable[..., Any]) -> Callable[..., Any]:

@@ -39,6 +39,8 @@ class _Resume:
         self._states: list[Any] = []
         """From a checkpoint, for each loader that has a state. They hold until a step is taken."""
         self._first_epoch, self._at_epochs_end = 0, False
+        self._latest: dict[int, Any] = {}
+        """By place among the loaders. One that is made anew takes over its forerunner's seed."""
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage == "fit":
@@ -85,15 +87,19 @@ class _Resume:
     def begin(self, loader: Any) -> trainers.Orders:
         loaders = _flattened(self._trainer.train_dataloader)
         stateful = [id(one) for one in loaders if _has_state(one)]
+        number = stateful.index(id(loader))
         if len(stateful) == len(self._states):
             # A new epoch may have other data, for which the last one's state doesn't matter.
             with contextlib.suppress(*[ValueError] * self._at_epochs_end):
-                state = self._states[stateful.index(id(loader))]
+                state = self._states[number]
                 if not (self._at_epochs_end and state == trainers.NO_STATE):
                     loader.load_state_dict(state)
         epoch = max(self._first_epoch, self._trainer.current_epoch)
         has_limit = isinstance(self._trainer.limit_train_batches, int)  # a float is a share
-        return trainers.Orders(epoch, not (has_limit or all(map(_has_length, loaders))))
+        reads_ahead = not (has_limit or all(map(_has_length, loaders)))
+        forerunners_place = getattr(self._latest.get(number), "_place", None)
+        self._latest[number] = loader
+        return trainers.Orders(epoch, reads_ahead, seed=getattr(forerunners_place, "seed", None))
 
 
 def _fit_loop(checkpoint: dict[str, Any]) -> dict[str, Any]:

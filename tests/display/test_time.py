@@ -106,7 +106,7 @@ def test_the_trace_is_no_part_of_the_dataclass(tmp_path):
     rebuilt = dataclasses.replace(stats)
     assert " ".join(dataclasses.asdict(stats)) == (
         "stages bottleneck advice samples batches failures elapsed_seconds first_batch_seconds "
-        "consumer_wait_seconds workers concurrency fallbacks"
+        "consumer_wait_seconds workers concurrency fallbacks gil_seconds translated translation"
     )
     assert pickle.dumps(stats) == pickle.dumps(rebuilt)
     assert pickle.loads(pickle.dumps(stats)) == stats == rebuilt

@@ -3,6 +3,7 @@
 A run is "unbroken", "killed" or "resumed". Each trains on random data for three epochs.
 """
 
+import copy
 import os
 import random
 import signal
@@ -27,6 +28,11 @@ class Noisy(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         return {"x": torch.rand(12) + index / 10 + random.random(), "labels": index}
+
+
+class Sampled(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return (Noisy()[random.randrange(21)] for _ in range(11))
 
 
 def photos(folder):
@@ -130,10 +136,16 @@ def with_accelerate(folder, run, by_state=False):
     rows = accelerator.prepare(DataLoader(Noisy(), 4, num_workers=1))
     gathered = [accelerator.gather_for_metrics(batch["labels"]) for batch in rows]
     assert torch.cat(gathered).tolist() == list(range(21))
+    assert len(list(copy.deepcopy(rows))) == len(rows)
+    for generator in (None, torch.Generator().manual_seed(accelerator.process_index)):
+        pair = (DataLoader(range(20), 10, True, generator=generator) for _ in range(2))
+        first, second = (accelerator.gather(*one).tolist() for one in accelerator.prepare(*pair))
+        assert sorted(first) == sorted(second) == list(range(20))
+        assert first != second
     return accelerator.unwrap_model(model)
 
 
-def with_lightning(folder, run, stream=False):
+def with_lightning(folder, run, kind="dataset"):
     import lightning
 
     class Module(lightning.LightningModule):
@@ -145,17 +157,20 @@ def with_lightning(folder, run, stream=False):
             kill_if_due(run, self.global_step)
 
         def training_step(self, batch):
+            assert not torch.equal(*self.all_gather(batch["x"]))
             return self.model(**batch)["loss"]
 
         def configure_optimizers(self):
-            assert self.trainer.estimated_stepping_batches == 18
+            assert self.trainer.estimated_stepping_batches in (18, -1)
             return torch.optim.SGD(self.parameters(), 0.1, momentum=0.9)
 
     lightning.seed_everything(0, workers=True, verbose=False)
-    if stream:
+    if kind == "stream":
         rows = al.Stream(range(21)).shuffle(5)
         rows = rows.map(lambda n, rng: {"x": rng.random(12, "f") + n / 10, "labels": n})
         loader = al.DataLoader(rows, BATCH, rank="auto", steps_per_epoch=6, output="torch")
+    elif kind == "iterable":
+        loader = DataLoader(Sampled(), BATCH, num_workers=1, persistent_workers=True)
     else:
         loader = DataLoader(Noisy(), BATCH, shuffle=True, num_workers=1)
     saving = lightning.pytorch.callbacks.ModelCheckpoint(
@@ -181,7 +196,8 @@ FRAMEWORKS = {
     "accelerate": with_accelerate,
     "accelerate, by state": lambda *given: with_accelerate(*given, by_state=True),
     "lightning": with_lightning,
-    "lightning, stream": lambda *given: with_lightning(*given, stream=True),
+    "lightning, stream": lambda *given: with_lightning(*given, "stream"),
+    "lightning, iterable": lambda *given: with_lightning(*given, "iterable"),
 }
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ NEEDS = {
     "accelerate, by state": ["accelerate"],
     "lightning": ["lightning"],
     "lightning, stream": ["lightning"],
+    "lightning, iterable": ["lightning"],
 }
 
 

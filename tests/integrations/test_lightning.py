@@ -2,6 +2,7 @@ import gc
 import importlib
 import logging
 import pickle
+import random
 import subprocess
 import sys
 import weakref
@@ -109,11 +110,11 @@ def test_epochs_that_lightning_cuts_short_resume_too(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", ["dataset", "stream"])
 def test_a_loader_made_anew_for_each_epoch_gets_that_epochs_order(kind, tmp_path):
-    class Reloading(Recorder):
+    class MakingAnew(Recorder):
         def train_dataloader(self):
             return LOADERS[kind]()
 
-    seen = fit(None, tmp_path, model=Reloading(), reload_dataloaders_every_n_epochs=1)
+    seen = fit(None, tmp_path, model=MakingAnew(), reload_dataloaders_every_n_epochs=1)
     assert seen == by_hand(LOADERS[kind])
 
 
@@ -181,6 +182,58 @@ def test_the_drop_in_resumes_from_any_checkpoint_with_the_same_draws(kind, when,
 def test_the_drop_in_resumes_epochs_that_are_cut_short(kind, tmp_path):
     saving = {"every_n_train_steps": 1}
     assert len(check_every_checkpoint(DROP_INS[kind], tmp_path, saving, limit_train_batches=2)) == 6
+
+
+class Sampling:
+    def __len__(self):
+        return 4
+
+    def __iter__(self):
+        return (random.sample(range(7), 2) for _ in range(4))
+
+
+class Reloading(Recorder):
+    def train_dataloader(self):
+        return DROP_INS["own thread"]()
+
+
+def test_lazy_samplers_and_loaders_that_are_made_anew_resume_too(tmp_path):
+    saving, make = {"every_n_train_steps": 1}, lambda: DataLoader(Drawn(), batch_sampler=Sampling())
+    check_every_checkpoint(make, tmp_path / "lazy", saving)
+    anew = {"model": Reloading, "reload_dataloaders_every_n_epochs": 1}
+    seen = check_every_checkpoint(lambda: None, tmp_path / "anew", saving, **anew)
+    assert len(set(flat(batch[1] for batch in seen))) == 21
+
+
+class SharedOrder(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        worker = torch.utils.data.get_worker_info()
+        yield from ((n,) for n in random.sample(range(12), 12)[worker.id :: worker.num_workers])
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_that_the_user_seeds_alike_still_share_one_order(persistent, tmp_path):
+    def make():
+        options = {"worker_init_fn": lambda _: random.seed(7), "persistent_workers": persistent}
+        return DataLoader(SharedOrder(), 3, num_workers=2, **options)
+
+    seen = flat(flat(check_every_checkpoint(make, tmp_path, {"every_n_train_steps": 3})))
+    assert [sorted(seen[first : first + 12]) for first in (0, 12, 24)] == [list(range(12))] * 3
+    assert (seen[:12] != seen[12:24]) == persistent
+
+
+def test_two_loaders_and_two_fits_share_an_order_only_where_torchs_would(tmp_path):
+    def orders(*generators):
+        loaders = [DataLoader(range(20), 20, True, generator=one) for one in generators]
+        return list(map(tuple, fit(loaders, tmp_path, max_epochs=1)[0]))
+
+    def seeded():
+        return torch.Generator().manual_seed(1)
+
+    shared = seeded()
+    assert len({*orders(None, None), *orders(None, None), *orders(shared, shared)}) == 6
+    assert len(set(orders(seeded(), seeded()))) == 1
 
 
 def test_a_checkpoint_at_an_epochs_end_may_go_on_with_other_data(tmp_path):

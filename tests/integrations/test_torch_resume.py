@@ -1,5 +1,6 @@
 import copy
 import io
+import itertools
 import json
 import random
 from pathlib import Path
@@ -85,6 +86,25 @@ def test_a_loader_that_was_zipped_with_another_resumes():
     next(pairs)
     (resumed := DataLoader(range(12), 2, True)).load_state_dict(loader.state_dict())
     assert [batch.tolist() for batch, _ in pairs] == [batch.tolist() for batch in resumed]
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_validation_loader_from_the_same_checkpoint_sets_nothing_back(shared):
+    def loaders():
+        generator = torch.Generator().manual_seed(1) if shared else None
+        return [DataLoader(kinds.Drawing(n), 2, True, generator=generator) for n in (6, 4)]
+
+    def run(training, validation):
+        for _ in range(3):
+            yield from map(described, itertools.chain(training, validation))
+
+    seed_all(0)
+    unbroken, resumed = run(*(pair := loaders())), loaders()
+    assert len(list(itertools.islice(unbroken, 6))) == 6
+    states, expected = [loader.state_dict() for loader in pair], list(unbroken)
+    for loader, state in zip(resumed, states, strict=True):
+        loader.load_state_dict(state)
+    assert list(run(*resumed))[: len(expected)] == expected
 
 
 def after(steps, loader):

@@ -191,19 +191,32 @@ def test_after_a_break_persistent_workers_give_the_new_epochs_batches():
     assert sum(indices(loader), []) == list(range(40))  # noqa: RUF017
 
 
-def test_many_epochs_leave_no_descriptors_or_threads():
-    def held():
-        gc.collect()
-        return psutil.Process().num_fds(), [t.name for t in threading.enumerate()].count(NAME)
+def test_many_epochs_leave_no_descriptors_even_without_the_collector():
+    source = """
+        import gc, os, threading, warnings
+        from aioloader.torch import DataLoader
+        warnings.simplefilter("ignore")
+        gc.disable()
+        loader, counts = DataLoader(range(9), 4, num_workers=2, collate_fn=list), []
+        for _ in range(10):
+            list(loader), next(iter(loader))
+            counts.append(len(os.listdir("/dev/fd")))
+        print(len(set(counts)), "aioloader-replies" in [t.name for t in threading.enumerate()])
+    """
+    assert run_script(source).split() == ["1", "False"]
 
-    NAME = "aioloader-replies"
-    loader = DataLoader(kinds.Drawing(), 4, num_workers=2)
-    list(loader)
-    before = held()
-    for _ in range(10):
-        list(loader)
-        next(iter(loader))
-    assert held() <= (before[0] + 6, 0)  # the latest run may still be letting go
+
+def test_the_private_names_that_scripts_use_are_there():
+    class Scaled(DataLoader):
+        def _get_iterator(self):
+            self.failures = 0
+            return (10 * batch for batch in super()._get_iterator())
+
+    assert list(map(int, Scaled(range(3)))) == [0, 10, 20]
+    loader = DataLoader(Calling(lambda _: os.getpid()), num_workers=1, persistent_workers=True)
+    [pid] = set(map(int, loader))
+    loader._iterator._shutdown_workers()
+    assert (running([pid]), len(list(loader))) == ([], 12)
 
 
 PROGRAM = """

@@ -62,6 +62,14 @@ def test_torchs_generators_repeat_and_the_models_is_left_alone(torch):
     assert torch.equal(before, torch.get_rng_state())
 
 
+def test_a_generator_at_the_top_of_a_module_does_not_repeat_either(put, monkeypatch):
+    source = "import numpy\nRNG = numpy.random.default_rng(0)\ndef draw(_): return RNG.random()"
+    monkeypatch.syspath_prepend(put("module_with_a_generator.py", source).parent)
+    data = al.as_dataset(range(8)).transform(__import__("module_with_a_generator").draw)
+    first, second = (flat(epoch(in_processes(data, workers=1, seed=seed))) for seed in (0, 1))
+    assert len({*first, *second}) == 16
+
+
 def test_each_round_of_a_cycled_dataset_draws_anew():
     stream = al.as_dataset(dataset_of(drawing(), 4)).stream()
     assert len(set(draws_of(in_processes(stream, workers=1, steps_per_epoch=3), 1))) == 12 * 5

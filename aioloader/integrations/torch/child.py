@@ -15,7 +15,12 @@ import torch
 from torch.utils.data._utils import worker as torch_worker
 
 from aioloader.integrations.torch.fetching import Fetcher, Outcome, Policy, Task
-from aioloader.integrations.torch.generators import Globals, get_globals, set_globals
+from aioloader.integrations.torch.generators import (
+    Globals,
+    get_globals,
+    mix_into_globals,
+    set_globals,
+)
 from aioloader.runtime.processes.pickling import portable
 from aioloader.runtime.seeding import seed_globals
 
@@ -36,7 +41,8 @@ class Begin(NamedTuple):
     policy: Policy
     generators: Globals | None
     """None for those that the worker started with."""
-    seed: int | None
+    mixed_in: int | None
+    """Where they start the same in each epoch, this tells the epochs apart."""
 
 
 class _Inbox:
@@ -70,8 +76,8 @@ def serve(connection: Connection, worker: int, setup: Setup) -> None:
             if isinstance(message, Begin):
                 iteration, fetcher.policy = message.iteration, message.policy
                 set_globals(message.generators or first_generators)
-                if message.seed is not None:
-                    seed_globals(message.seed)
+                if message.mixed_in is not None:
+                    mix_into_globals(message.mixed_in)
                 error = broken or _error_of(fetcher.begin)
             elif iteration == inbox.latest_iteration:
                 outcome = _fetch(fetcher, message) if error is None else Outcome(error=error)

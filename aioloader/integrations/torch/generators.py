@@ -1,15 +1,16 @@
 """The random generators that decide what torch's loader gives, as plain values."""
 
 import base64
-import contextlib
 import random
-from collections.abc import Iterator
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
 from aioloader.runtime.seeding import seed_globals
+from aioloader.sampling.seeds import global_seed
 
 Globals: TypeAlias = dict[str, Any]
 """The states of Python's, NumPy's and torch's global generators. It is JSON-safe."""
@@ -52,17 +53,49 @@ def moved(before: tuple[Any, ...], after: tuple[Any, ...]) -> set[int]:
     return {number for number, mark in enumerate(before) if mark != after[number]}
 
 
-@contextlib.contextmanager
-def seeded(seed: int | None) -> Iterator[None]:
-    """Within it the global generators start from `seed`. Afterwards they go on as they were."""
-    if seed is None:
-        yield
-        return
-    pythons, numpys, torchs = random.getstate(), np.random.get_state(False), torch.get_rng_state()
-    seed_globals(seed)
-    try:
-        yield
-    finally:
-        random.setstate(pythons)
-        np.random.set_state(numpys)
-        torch.set_rng_state(torchs)
+def mix_into_globals(number: int) -> None:
+    """Generators that were equal stay equal, and those that differed stay different."""
+    random.seed(global_seed(random.getrandbits(64), number))
+    np.random.seed(global_seed(np.random.randint(2**31), number) >> 32)
+    torch.default_generator.manual_seed(global_seed(draw_seed(None), number))
+
+
+def draw_seed(generator: Any) -> int:
+    """As torch's loader does. None is the global generator."""
+    return int(torch.empty((), dtype=torch.int64).random_(generator=generator).item())
+
+
+class Private:
+    """Within it, draws come from generators of its own, which start from `seed` and go on from one
+    block to the next. They stand in for the global ones, and for each holder's `generator`."""
+
+    def __init__(self, seed: int, holders: Sequence[Any] = ()) -> None:
+        self._seed, self._holders, self._depth = seed, holders, 0
+        self._states: tuple[Any, ...] | None = None
+        self._own = [torch.Generator(one.generator.device).manual_seed(seed) for one in holders]
+
+    def __enter__(self) -> None:
+        self._depth += 1
+        if self._depth == 1:
+            self._swap()
+
+    def __exit__(self, *exception: object) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self._swap()
+
+    def _swap(self) -> None:
+        others = self._states
+        self._states = random.getstate(), np.random.get_state(False), torch.get_rng_state()
+        if others is None:
+            seed_globals(self._seed)
+        else:
+            random.setstate(others[0])
+            np.random.set_state(others[1])
+            torch.set_rng_state(others[2])
+        for place, holder in enumerate(self._holders):
+            holder.generator, self._own[place] = self._own[place], holder.generator
+
+
+def private(seed: int | None, holders: Sequence[Any] = ()) -> AbstractContextManager[None]:
+    return nullcontext() if seed is None else Private(seed, holders)

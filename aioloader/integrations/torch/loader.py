@@ -12,7 +12,7 @@ from aioloader import arguments, trainers
 from aioloader.errors import SampleError
 from aioloader.integrations.torch import order as sampling
 from aioloader.integrations.torch.advice import stats_of
-from aioloader.integrations.torch.beginning import Beginning
+from aioloader.integrations.torch.beginning import Beginning, Loaded
 from aioloader.integrations.torch.epochs.base import Epoch
 from aioloader.integrations.torch.epochs.own_thread import OwnThreadEpoch
 from aioloader.integrations.torch.epochs.processes import WorkerEpoch
@@ -38,6 +38,17 @@ class _Batches(BlockingBatches):
         return len(sampling.samplers_of(self._loader)[0])
 
 
+def _not_running() -> dict[str, Any]:
+    failures: deque[SampleError] = deque(maxlen=FAILURES_KEPT)
+    return {
+        **dict.fromkeys(("failures", "_failures"), failures),  # a subclass may have its own
+        **dict.fromkeys(("_iterator", "_meters", "_trainer")),
+        "_buffers": BufferPool(None),
+        "_epochs": weakref.WeakSet(),
+        "_untranslated": "nothing has run yet",
+    }
+
+
 class DataLoader(data.DataLoader):  # type: ignore[misc]
     """`torch.utils.data.DataLoader`, with `async for`, `state_dict`, `on_error` and `stats`.
 
@@ -50,6 +61,15 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         max_error_rate: The share of failures at which "skip" and "replace" give up.
         translate: False runs torchvision's dataset and transforms as they are written.
     """
+
+    failures: deque[SampleError]
+    """The latest 100 samples that were skipped or replaced, oldest first."""
+    _iterator: Workers | None
+    """Under torch's name for what holds the persistent workers."""
+    _epochs: "weakref.WeakSet[Epoch]"
+    _meters: Meters | None
+    _trainer: trainers.Trainer | None
+    _untranslated: str | None
 
     def __init__(
         self,
@@ -105,29 +125,18 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         if prefetch_factor == 0:
             raise ValueError("prefetch_factor must be at least 1")
         self._place = Place()
-        self._loaded: State | None = None
-        self._forget_running()
-
-    def _forget_running(self) -> None:
-        self._failures: deque[SampleError] = deque(maxlen=FAILURES_KEPT)
-        self._buffers = BufferPool(None)
-        self._workers: Workers | None = None
-        self._epochs: weakref.WeakSet[Epoch] = weakref.WeakSet()
-        self._meters: Meters | None = None
-        self._trainer: trainers.Trainer | None = None
-        self._untranslated: str | None = "nothing has run yet"
+        self._loaded: Loaded | None = None
+        self.__dict__.update(_not_running())
 
     def __getstate__(self) -> dict[str, Any]:
-        running = ("_failures", "_buffers", "_workers", "_epochs", "_meters", "_trainer")
-        return {name: value for name, value in vars(self).items() if name not in running}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._forget_running()
+        return {**self.__dict__, **_not_running()}
 
     def __iter__(self) -> Any:
+        return super().__iter__() if self._is_datapipe() else self._get_iterator()
+
+    def _get_iterator(self) -> Any:
         if self._is_datapipe():
-            return super().__iter__()
+            return super()._get_iterator()
         batches = _Batches(self)
         if self._driver() is None:  # Lightning sets the epoch only after it has called this
             batches._start(loops.background.loop)
@@ -136,11 +145,6 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
     def __aiter__(self) -> AsyncBatches:
         self._refuse_datapipe("async for")
         return AsyncBatches(self._begin_epoch)
-
-    @property
-    def failures(self) -> list[SampleError]:
-        """The latest 100 samples that were skipped or replaced, oldest first."""
-        return list(self._failures)
 
     def stats(self) -> Stats:
         """Where the current or latest iteration's time went, and whether it was translated."""
@@ -156,7 +160,7 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
                 return dict(trainers.NO_STATE)
             raise
         if self._loaded is not None:
-            return self._loaded.to_dict()
+            return self._loaded.state.to_dict()
         draws = sampling.get_draws(self) if self._place.seed is None else None
         return State(self._place, self._identity(), draws, sampling.epochs_of(self)).to_dict()
 
@@ -172,11 +176,11 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         follows_epoch = any(hasattr(one, "set_epoch") for one in sampling.samplers_of(self))
         loaded = State.from_dict(state).adapted(self._identity(), follows_epoch)
         self._end_epochs()
-        if self._workers is not None:  # they have the seeds of another run
-            self._workers.close()
+        if self._iterator is not None:  # they have the seeds of another run
+            self._iterator.close()
         place = loaded.place
         sampling.set_epochs(self, loaded.sampler_epochs if place.finished else place.sampler_epochs)
-        self._loaded, self._place = loaded, place
+        self._loaded, self._place = Loaded.now(loaded), place
 
     def _require_resumable(self) -> None:
         place = self._place

@@ -3,7 +3,7 @@
 import contextlib
 import zlib
 from collections import deque
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Sequence, Sized
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,9 +31,14 @@ def samplers_of(loader: Loader) -> list[Any]:
     return found
 
 
-def _with_generators(loader: Loader) -> list[Any]:
+def with_generators(loader: Loader) -> list[Any]:
     holders = [loader, *samplers_of(loader)]
     return [one for one in holders if isinstance(getattr(one, "generator", None), torch.Generator)]
+
+
+def generator_of(loader: Loader) -> Any:
+    """The one that decides the order, or None for the global one."""
+    return next((holder.generator for holder in reversed(with_generators(loader))), None)
 
 
 def _with_epochs(loader: Loader) -> list[Any]:
@@ -59,37 +64,29 @@ def set_sampler_epochs(loader: Loader, epoch: int) -> None:
 
 def get_draws(loader: Loader) -> dict[str, Any]:
     """All the generators that a sampler is known to draw from."""
-    own = [generators.text_of(holder.generator) for holder in _with_generators(loader)]
+    own = [generators.text_of(holder.generator) for holder in with_generators(loader)]
     return {"globals": generators.get_globals(), "own": own}
 
 
 def set_draws(loader: Loader, draws: dict[str, Any]) -> None:
-    for holder, text in zip(_with_generators(loader), draws["own"], strict=False):
+    for holder, text in zip(with_generators(loader), draws["own"], strict=False):
         generators.set_from_text(holder.generator, text)
     generators.set_globals(draws["globals"])
 
 
-@contextlib.contextmanager
-def drawing_from(loader: Loader, *parts: int) -> Iterator[None]:
-    """Within it, what a sampler draws depends on `parts` alone. No generator is left changed."""
-    given = [(holder, holder.generator) for holder in _with_generators(loader)]
-    try:
-        for holder, generator in given:
-            seed = global_seed("sampler", generator.initial_seed(), *parts[1:])
-            holder.generator = torch.Generator(generator.device).manual_seed(seed)
-        with generators.seeded(global_seed("sampler", *parts)):
-            yield
-    finally:
-        for holder, generator in given:
-            holder.generator = generator
-
-
 class Order:
-    """`seeds`, if any, go into a seed for each task. `skipped` batches came before the first."""
+    """Under a trainer, `seeds` decide the sampler's draws. `skipped` batches precede the first."""
 
-    def __init__(self, loader: Loader, seeds: tuple[int, ...] = (), skipped: int = 0) -> None:
-        self._indices = iter(samplers_of(loader)[0])
-        self._batched, self._seeds = loader.batch_sampler is not None, seeds
+    def __init__(
+        self, loader: Loader, seeds: tuple[int, ...] = (), skipped: int = 0, rank: int | None = None
+    ) -> None:
+        """With a `rank`, each task gets a seed."""
+        seed = global_seed("sampler", *seeds) if seeds else None
+        self.drawing = generators.private(seed, with_generators(loader))
+        with self.drawing:
+            self._indices = iter(samplers_of(loader)[0])
+        self._batched = loader.batch_sampler is not None
+        self._seeds = (*seeds, rank) if seeds and rank is not None else ()
         self._ahead: deque[Task] = deque()
         self._number = self._position = self._checksum = 0
         self.skipped, self._ended = skipped, False
@@ -104,7 +101,9 @@ class Order:
             pass
 
     def _draw(self) -> bool:
-        if self._ended or (indices := next(self._indices, _END)) is _END:
+        with self.drawing:
+            indices = _END if self._ended else next(self._indices, _END)
+        if indices is _END:
             self._ended = True
             return False
         if self._batched and (type(indices) is list or not isinstance(indices, Sized)):

@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -57,18 +57,21 @@ class Workers:
         self._connections = list(processes)
         receiver.start()
 
-    def __len__(self) -> int:
-        return len(self._connections)
-
     @property
     def usable(self) -> bool:
         return self.close.alive and self.replies.error is None and self._forks == activity.forks
 
-    def begin(self, policy: Policy, starts: list[tuple[Globals | None, int | None]]) -> None:
+    def begin(
+        self, policy: Policy, generators: Sequence[Globals | None], mixed_in: int | None
+    ) -> None:
         replies = self.replies
         replies.iteration, replies.outcomes = next(self._iterations), {}
-        for worker, start in enumerate(starts):
-            self.send(worker, Begin(replies.iteration, policy, *start))
+        for worker, states in enumerate(generators):
+            self.send(worker, Begin(replies.iteration, policy, states, mixed_in))
+
+    def _shutdown_workers(self) -> None:
+        """Scripts call this on `loader._iterator`, as torch has no public way to end them."""
+        self.close()
 
     def send(self, worker: int, message: Begin | Task) -> None:
         with contextlib.suppress(OSError):  # the receiver reports its death
@@ -130,3 +133,7 @@ def _close(
     if receiver.is_alive() and receiver is not threading.current_thread():
         receiver.join(_EXIT_SECONDS)
     replies.outcomes = {}
+    for connection, process in () if receiver.is_alive() else processes.items():
+        connection.close()
+        with contextlib.suppress(ValueError):  # it is stuck in the kernel
+            process.close()

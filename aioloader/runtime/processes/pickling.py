@@ -5,6 +5,7 @@ import io
 import pickle
 import sys
 import traceback
+import types
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -26,23 +27,29 @@ _received_classes: "weakref.WeakKeyDictionary[type, int]" = weakref.WeakKeyDicti
 def dumps(value: Any, in_worker: bool, keep: Callable[[Any], bool] | None = None) -> bytes:
     """`keep` says whether an array's bytes go into the pickle."""
     pickler = _Pickler(file := io.BytesIO(), protocol=5, buffer_callback=keep)
-    pickler.in_worker, pickler.classes, pickler.generators = in_worker, [], []
+    pickler.in_worker, pickler.classes, pickler.generators, pickler.modules = in_worker, [], [], []
     # The lists fill while the value is being pickled.
-    pickler.dump((value, pickler.classes, pickler.generators))
+    pickler.dump((value, pickler.classes, pickler.generators, pickler.modules))
     return file.getvalue()
 
 
 def loads(pickled: Any, buffers: Iterable[memoryview] = ()) -> Any:
-    return loads_with_generators(pickled, buffers)[0]
+    return _loaded(pickled, buffers)[0]
 
 
-def loads_with_generators(
-    pickled: Any, buffers: Iterable[memoryview] = ()
-) -> tuple[Any, list[Any]]:
-    """Also gives the random generators within the value, whose copies would all draw alike."""
-    value, classes, generators = pickle.loads(pickled, buffers=buffers)
-    _received_classes.update(classes)
+def loads_with_generators(pickled: Any) -> tuple[Any, list[Any]]:
+    """Also gives the random generators within the value and at the top of its code's modules,
+    whose copies in the workers would all draw alike."""
+    value, generators, modules = _loaded(pickled, ())
+    for module in filter(None, map(sys.modules.get, sorted(set(modules)))):
+        generators += filter(is_generator, list(vars(module).values()))
     return value, generators
+
+
+def _loaded(pickled: Any, buffers: Iterable[memoryview]) -> tuple[Any, list[Any], list[str]]:
+    value, classes, generators, modules = pickle.loads(pickled, buffers=buffers)
+    _received_classes.update(classes)
+    return value, generators, modules
 
 
 def portable(error: Exception) -> Exception:
@@ -77,10 +84,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     in_worker: bool
     classes: list[tuple[type, int]]
     generators: list[Any]
+    modules: list[str]
 
     def reducer_override(self, value: Any) -> Any:
         if not self.in_worker and is_generator(value):
             self.generators.append(value)
+        elif not self.in_worker and isinstance(value, type | types.FunctionType):
+            self.modules.append(str(value.__module__))
         torch = sys.modules.get("torch")
         if isinstance(value, getattr(torch, "Tensor", ())):
             return _tensor_alone(value, torch)

@@ -53,13 +53,14 @@ class Epoch(ABC):
         beginning, order, on_error = self._beginning, self._order, self._loader.on_error
         beginning.before_first_draw()
         self._place = place = beginning.place
-        with beginning.drawing():
+        with order.drawing:
             substitutes = [] if on_error == "raise" else order.substitutes()
             if not self._identity.is_iterable:
                 beginning.skip_taken(order)
             order.look_ahead(ahead)
-        seeds = beginning.seeds or (place.base_seed or 0, place.epoch, self._identity.rank)
-        return Policy(on_error, self._identity.world_size > 1, substitutes, global_seed(*seeds))
+        seeds = beginning.seeds or (place.base_seed or 0, place.epoch)
+        seed = global_seed(*seeds, self._identity.rank)
+        return Policy(on_error, self._identity.world_size > 1, substitutes, seed)
 
     def _advance(self, task: Task) -> None:
         batches, checksum = self._place.batches + 1, None if self._order.skipped else task.checksum

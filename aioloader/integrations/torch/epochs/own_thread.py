@@ -29,7 +29,9 @@ class OwnThreadEpoch(Epoch):
         self._handed_over: float | None = None
         self._marks: tuple[Any, ...] | None = None
         self._drawn_from_by_others: set[int] = set()
-        with generators.seeded(global_seed("iter", *beginning.seeds) if beginning.seeds else None):
+        seeds = beginning.seeds
+        self._drawing = generators.private(global_seed("iterable", *seeds) if seeds else None)
+        with self._drawing:
             self._own_fetcher.begin()
         if beginning.resumes and self._place.batches:
             self._start_drawing()
@@ -72,9 +74,10 @@ class OwnThreadEpoch(Epoch):
         return self._handing_over(END)
 
     def _fetch(self, task: Task) -> Outcome:
-        watched = self._identity.is_iterable and task.seed is None and self._place.replayable
+        place = self._place
+        watched = self._identity.is_iterable and place.seed is None and place.replayable
         before = generators.marks() if watched else ()
-        with generators.seeded(task.seed):
+        with self._drawing if task.seed is None else generators.Private(task.seed):
             outcome = self._own_fetcher.fetch(task)
         if watched:
             self._drawn_from_by_others |= generators.moved(self._marks or before, before)

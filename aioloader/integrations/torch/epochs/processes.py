@@ -25,12 +25,9 @@ class WorkerEpoch(EngineEpoch):
             policy, place = self._first_draws(ahead), self._place
             beginning.end_replay()
             self._place = place._replace(generators=place.generators or (None,) * count)
-            seeds = beginning.seeds
-            starts = [
-                (states, global_seed("iter", *seeds, worker) if seeds else None)
-                for worker, states in enumerate(place.first_generators or self._place.generators)
-            ]
-            workers.begin(policy, starts)
+            has_epochs = beginning.seeds and loader.persistent_workers
+            mixed_in = global_seed(*beginning.seeds) if has_epochs else None
+            workers.begin(policy, place.first_generators or self._place.generators, mixed_in)
             for turn in range(ahead):
                 self._submit((place.batches - self._to_replay + turn) % count)
             settings = Settings(
@@ -49,14 +46,14 @@ class WorkerEpoch(EngineEpoch):
     def _start_workers(self) -> Workers:
         loader, base_seed = self._loader, self._place.base_seed
         assert base_seed is not None
-        kept: Workers | None = loader._workers
+        kept: Workers | None = loader._iterator
         if kept is not None and kept.usable and self._place.keeps_workers:
             return kept
         if kept is not None:
             kept.close()
         setup = Setup(self._fetcher(), loader.worker_init_fn, base_seed, loader.num_workers)
         workers = Workers(loader.multiprocessing_context or torch.multiprocessing, setup)
-        loader._workers = workers if loader.persistent_workers else None
+        loader._iterator = workers if loader.persistent_workers else None
         return workers
 
     def _submit(self, worker: int) -> Task | None:
@@ -78,6 +75,8 @@ class WorkerEpoch(EngineEpoch):
         self._note_generators(self._submitted.ended)
 
     def _note_generators(self, latest: dict[int, generators.Globals | None]) -> None:
+        if self._place.seed is not None:
+            return
         known = enumerate(self._place.generators)
         states = tuple(latest.get(worker) or earlier for worker, earlier in known)
         self._place = self._place._replace(generators=states)
