@@ -2,6 +2,7 @@ import copy
 import io
 import itertools
 import json
+import pickle
 import random
 from pathlib import Path
 
@@ -193,7 +194,7 @@ def test_a_state_passes_through_torch_save_and_a_loader_can_be_copied():
     loader = DataLoader(range(9), 2, True, num_workers=2, persistent_workers=True)
     _, state, rest = after(1, loader)
     torch.save(state, file := io.BytesIO())
-    twin = copy.deepcopy(loader)
+    twin = pickle.loads(pickle.dumps(copy.deepcopy(loader)))
     twin.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     assert described(list(twin)) == described(list(rest))
 

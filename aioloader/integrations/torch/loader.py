@@ -44,7 +44,7 @@ def _not_running() -> dict[str, Any]:
         **dict.fromkeys(("failures", "_failures"), failures),  # a subclass may have its own
         **dict.fromkeys(("_iterator", "_meters", "_trainer")),
         "_buffers": BufferPool(None),
-        "_epochs": weakref.WeakSet(),
+        "_epochs": [],
         "_untranslated": "nothing has run yet",
     }
 
@@ -66,7 +66,7 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
     """The latest 100 samples that were skipped or replaced, oldest first."""
     _iterator: Workers | None
     """Under torch's name for what holds the persistent workers."""
-    _epochs: "weakref.WeakSet[Epoch]"
+    _epochs: "list[weakref.ref[Epoch]]"
     _meters: Meters | None
     _trainer: trainers.Trainer | None
     _untranslated: str | None
@@ -211,7 +211,7 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         else:
             epoch = WorkerEpoch(*start) if self.num_workers else OwnThreadEpoch(*start)
         self._loaded = None
-        self._epochs.add(epoch)
+        self._epochs = [*(other for other in self._epochs if other()), weakref.ref(epoch)]
         return epoch
 
     def _follow(self, epoch: Epoch, place: Place) -> None:
@@ -219,7 +219,7 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         self._place, self._meters = place, epoch.meters
 
     def _end_epochs(self) -> None:
-        for epoch in list(self._epochs):
+        for epoch in filter(None, [other() for other in self._epochs]):
             epoch.stop()
 
     def _driver(self) -> trainers.Trainer | None:
