@@ -96,6 +96,18 @@ def test_a_sampler_may_yield_anything(workers, batch_size):
     assert training(DataLoader, Echo(), options) == training(data.DataLoader, Echo(), options)
 
 
+def test_tensors_of_every_kind_arrive_from_a_worker_as_torchs_do():
+    dtypes = [torch.bool, torch.uint16, torch.bfloat16, torch.float16, torch.complex64]
+    tensors = [torch.ones(size, dtype=dtype) for dtype in dtypes for size in ((), (0, 3), 70_000)]
+    tensors += [torch.rand(3, 4).T, torch.rand(2, requires_grad=True), torch.tensor([1j]).conj()]
+    ours, theirs = (
+        list(kind(tensors, None, num_workers=1)) for kind in (DataLoader, data.DataLoader)
+    )
+    for found, expected in zip(ours, theirs, strict=True):
+        assert (found.stride(), found.requires_grad) == (expected.stride(), expected.requires_grad)
+        assert described(found) == described(expected)
+
+
 def test_two_loaders_that_are_zipped_draw_as_torchs_do():
     def zipped(kind):
         seed_all(1)

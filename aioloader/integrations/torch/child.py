@@ -24,6 +24,7 @@ from aioloader.integrations.torch.generators import (
 from aioloader.runtime.processes.pickling import portable
 from aioloader.runtime.seeding import seed_globals
 
+_LARGEST_COPIED = 64 * 1024
 _PARENT_CHECK_SECONDS = 1.0  # other forks hold the parent's end open, so its death has no event
 
 
@@ -116,11 +117,27 @@ def _fetch(fetcher: Fetcher, task: Task) -> Outcome:
     return outcome
 
 
+class _Pickler(ForkingPickler):
+    """Tensors go by torch's shared memory, but for small ones. Passing a descriptor takes as long
+    as copying those, and a batch that is kept would hold it open."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.Tensor:
+            with contextlib.suppress(RuntimeError, TypeError):  # NumPy has no such array
+                if value.nbytes <= _LARGEST_COPIED and value.is_contiguous():
+                    return _tensor_of, (value.numpy(),)
+        return NotImplemented
+
+
+def _tensor_of(array: Any) -> Any:
+    return torch.from_numpy(array).clone()  # so that it owns its memory, and can be resized
+
+
 def _pickled(iteration: int, number: int, outcome: Outcome) -> Any:
-    """Tensors go by torch's shared memory. Its own loader hangs on a batch that won't pickle."""
+    """torch's own loader hangs on a batch that won't pickle."""
     try:
-        return ForkingPickler.dumps((iteration, number, outcome))
+        return _Pickler.dumps((iteration, number, outcome))
     except Exception as error:
         error.add_note("The batch could not be sent from the worker process.")
         failed = Outcome(error=portable(error), generators=outcome.generators)
-        return ForkingPickler.dumps((iteration, number, failed))
+        return _Pickler.dumps((iteration, number, failed))

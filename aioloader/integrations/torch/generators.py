@@ -2,6 +2,7 @@
 
 import base64
 import random
+import struct
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
@@ -16,8 +17,15 @@ Globals: TypeAlias = dict[str, Any]
 """The states of Python's, NumPy's and torch's global generators. It is JSON-safe."""
 
 
+_PYTHONS_WORDS = struct.Struct("<625I")
+
+
+def _text(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
 def text_of(generator: Any) -> str:
-    return base64.b64encode(generator.get_state().numpy().tobytes()).decode()
+    return _text(generator.get_state().numpy().tobytes())
 
 
 def set_from_text(generator: Any, text: str) -> None:
@@ -25,11 +33,15 @@ def set_from_text(generator: Any, text: str) -> None:
 
 
 def get_globals() -> Globals:
+    """A worker calls this for each batch, and lists of numbers would be slow to pickle."""
     version, words, gauss = random.getstate()
     numpys: Any = np.random.get_state(legacy=False)
-    numpys["state"] = {name: np.asarray(part).tolist() for name, part in numpys["state"].items()}
+    numpys["state"] = {
+        name: [part.dtype.str, _text(part.tobytes())] if isinstance(part, np.ndarray) else part
+        for name, part in numpys["state"].items()
+    }
     return {
-        "python": [version, list(words), gauss],
+        "python": [version, _text(_PYTHONS_WORDS.pack(*words)), gauss],
         "numpy": numpys,
         "torch": text_of(torch.default_generator),
     }
@@ -37,20 +49,17 @@ def get_globals() -> Globals:
 
 def set_globals(states: Globals) -> None:
     version, words, gauss = states["python"]
-    random.setstate((version, tuple(words), gauss))
-    np.random.set_state(states["numpy"])
+    random.setstate((version, _PYTHONS_WORDS.unpack(base64.b64decode(words)), gauss))
+    parts = {
+        name: np.frombuffer(base64.b64decode(part[1]), part[0]) if isinstance(part, list) else part
+        for name, part in states["numpy"]["state"].items()
+    }
+    np.random.set_state({**states["numpy"], "state": parts})
     set_from_text(torch.default_generator, states["torch"])
 
 
-def marks() -> tuple[Any, ...]:
-    """A value for each global generator that changes when it does. It is quicker than its state."""
-    numpys: Any = np.random.get_state(legacy=False)
-    numpys = [np.asarray(part).tobytes() for part in numpys["state"].values()]
-    return random.getstate(), numpys, torch.get_rng_state().numpy().tobytes()
-
-
-def moved(before: tuple[Any, ...], after: tuple[Any, ...]) -> set[int]:
-    return {number for number, mark in enumerate(before) if mark != after[number]}
+def moved(before: Globals, after: Globals) -> set[str]:
+    return {name for name, state in before.items() if state != after[name]}
 
 
 def mix_into_globals(number: int) -> None:

@@ -27,8 +27,8 @@ class OwnThreadEpoch(Epoch):
         self.meters, self._output = Meters(), Pinning(loader.pin_memory, translated=False)
         self._own_fetcher, self._drawn, self._over = self._fetcher(), False, False
         self._handed_over: float | None = None
-        self._marks: tuple[Any, ...] | None = None
-        self._drawn_from_by_others: set[int] = set()
+        self._after_last_fetch: generators.Globals | None = None
+        self._drawn_from_by_others: set[str] = set()
         seeds = beginning.seeds
         self._drawing = generators.private(global_seed("iterable", *seeds) if seeds else None)
         with self._drawing:
@@ -76,13 +76,13 @@ class OwnThreadEpoch(Epoch):
     def _fetch(self, task: Task) -> Outcome:
         place = self._place
         watched = self._identity.is_iterable and place.seed is None and place.replayable
-        before = generators.marks() if watched else ()
+        before = generators.get_globals() if watched else {}
         with self._drawing if task.seed is None else generators.Private(task.seed):
             outcome = self._own_fetcher.fetch(task)
         if watched:
-            self._drawn_from_by_others |= generators.moved(self._marks or before, before)
-            self._marks = generators.marks()
-            if self._drawn_from_by_others & generators.moved(before, self._marks):
+            self._drawn_from_by_others |= generators.moved(self._after_last_fetch or before, before)
+            self._after_last_fetch = generators.get_globals()
+            if self._drawn_from_by_others & generators.moved(before, self._after_last_fetch):
                 self._place = self._place._replace(replayable=False)
         return outcome
 
