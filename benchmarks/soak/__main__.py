@@ -28,12 +28,20 @@ async def run(seconds: float, first_seed: int) -> list[Usage]:
             events["scenarios"] += 1
             faulthandler.dump_traceback_later(2 * HANG_SECONDS, exit=True)  # if the loop is stuck
             if (elapsed := time.monotonic() - started) > seconds * (len(readings) + 1) / _READINGS:
-                readings.append(await usage())
+                readings.append(await _usage_without_free_memory())
                 print(f"{elapsed:4.0f} s: {readings[-1]}", flush=True)
             if len(readings) == _READINGS:
                 break
     print(", ".join(f"{count:,} {event}" for event, count in events.most_common()))
     return readings
+
+
+async def _usage_without_free_memory() -> Usage:
+    """After `warm_up_malloc`, glibc keeps up to 32 MiB that is free once it has needed that."""
+    await usage()  # it collects garbage
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+    return await usage()
 
 
 def _use_one_malloc_arena() -> None:
