@@ -17,7 +17,6 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*use of fork")
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_example_runs(name, tmp_path, monkeypatch):
     for library in ("torch", "torchvision"):

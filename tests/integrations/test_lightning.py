@@ -166,7 +166,6 @@ DROP_INS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*use of fork")
 @pytest.mark.parametrize("when", CHECKPOINTS)
 @pytest.mark.parametrize("kind", DROP_INS)
 def test_the_drop_in_resumes_from_any_checkpoint_with_the_same_draws(kind, when, tmp_path):
@@ -211,7 +210,6 @@ class SharedOrder(torch.utils.data.IterableDataset):
         yield from ((n,) for n in random.sample(range(12), 12)[worker.id :: worker.num_workers])
 
 
-@pytest.mark.filterwarnings("ignore:.*use of fork")
 @pytest.mark.parametrize("persistent", [False, True])
 def test_workers_that_the_user_seeds_alike_still_share_one_order(persistent, tmp_path):
     def make():

@@ -14,7 +14,7 @@ from tests.integrations import torch_datasets as kinds  # noqa: E402
 from tests.integrations.torch_datasets import LENGTH, described, draws, seed_all  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:This DataLoader will create", "ignore:.*pin_memory", "ignore:.*use of fork"
+    "ignore:.*pin_memory",
 )
 
 DATASETS = {

@@ -16,8 +16,6 @@ from aioloader.torch import DataLoader  # noqa: E402
 from tests.integrations import torch_datasets as kinds  # noqa: E402
 from tests.integrations.torch_datasets import LENGTH, described, draws, seed_all  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will", "ignore:.*use of fork")
-
 LOADERS = {
     "shuffled": lambda **more: DataLoader(kinds.Drawing(12), 4, True, **more),
     "generator": lambda **more: DataLoader(

@@ -20,7 +20,6 @@ from tests.integrations.torch_datasets import described, seed_all  # noqa: E402
 from tests.loops import on_every_loop  # noqa: E402
 from tests.support import eventually, run_script, script  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will", "ignore:.*use of fork")
 with_and_without_workers = pytest.mark.parametrize("workers", [0, 2])
 
 

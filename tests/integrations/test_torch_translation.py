@@ -20,8 +20,6 @@ from tests.integrations.torch_datasets import described, draws, seed_all  # noqa
 from tests.support import encode, grey_levels, picture, write_files  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:This DataLoader will",
-    "ignore:.*use of fork",
     "ignore:The transform `ToTensor",
     "ignore:Palette images",
     "ignore:Anti-alias option",
