@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import time
 
 import pytest
@@ -6,6 +7,15 @@ import pytest
 import aioloader as al
 from aioloader.codecs import image as decoding
 from tests.support import Numbers
+
+
+@pytest.fixture(autouse=True)
+def _no_collections():
+    """With the frameworks imported, a full collection takes as long as these epochs, and counts
+    towards whichever stage it falls in."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 def slow(value):
