@@ -10,7 +10,6 @@ import numpy as np
 from aioloader.codecs import jpeg
 from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.limits import MAX_PIXELS
-from aioloader.codecs.orientation import UPRIGHT
 from aioloader.sample import Array
 
 
@@ -22,8 +21,7 @@ class ImageAsPillowOpens(EncodedImage):
 
         header = jpeg.read_header(self.data, exif=False)
         most = min(MAX_PIXELS, Image.MAX_IMAGE_PIXELS or MAX_PIXELS)
-        fits = header is not None and header.height * header.width <= most
-        return header._replace(orientation=UPRIGHT) if header and fits else None
+        return header if header and header.height * header.width <= most else None
 
     def _whole(self) -> Array:
         from PIL import Image

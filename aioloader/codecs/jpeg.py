@@ -190,7 +190,7 @@ def read_header(data: bytes, exif: bool = True) -> Jpeg | None:
             return None
         height, width, channels, turn, *offsets = found
         if turn >= 0 or not exif:  # Pillow reads EXIF that is stored in an odd way
-            return Jpeg(data, height, width, channels, numbered(turn), *offsets)
+            return Jpeg(data, height, width, channels, numbered(turn if exif else 1), *offsets)
     if not data.startswith(START):
         return None
     offset, frame, sequential, restarts = len(START), 0, False, 0

@@ -36,7 +36,7 @@ class Workers:
     """They start at once, and end with `close` or when this is dropped."""
 
     def __init__(self, context: Any, setup: Setup) -> None:
-        self.base_seed, self.replies = setup.base_seed, Replies()
+        self.replies = Replies()
         self._iterations, self._forks = itertools.count(1), activity.forks
         processes: dict[Connection, Any] = {}
         receiver = threading.Thread(

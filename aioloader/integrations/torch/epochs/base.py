@@ -7,7 +7,7 @@ from typing import Any
 
 from aioloader.integrations.torch.beginning import Beginning
 from aioloader.integrations.torch.fetching import Fetcher, Policy, Task
-from aioloader.integrations.torch.order import Loader
+from aioloader.integrations.torch.order import Loader, samplers_of
 from aioloader.pipeline.delivery import END
 from aioloader.pipeline.failures import FailureLog
 from aioloader.runtime.meters import Meters
@@ -28,7 +28,7 @@ class Epoch(ABC):
         self.on_stop: Callable[[], object] = lambda: None
         # A trainer stops at the length, and never asks for the batch that would end the epoch.
         ends_unseen = self._place.seed is not None and not self._identity.is_iterable
-        sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+        sampler = samplers_of(loader)[0]
         sized = ends_unseen and isinstance(sampler, Sized)
         self._length = len(sampler) + self._order.skipped if sized else math.inf
 

@@ -12,7 +12,6 @@ from aioloader.pipeline.delivery import END, Delivery, Listener
 from aioloader.pipeline.feeds.base import Feed
 from aioloader.pipeline.run import Run
 from aioloader.runtime import loops
-from aioloader.runtime.buffers import BufferPool
 from aioloader.stages.resources import Resources
 from aioloader.stages.settings import Settings
 
@@ -27,12 +26,12 @@ class EngineEpoch(Epoch, Listener):
         self._submitted = Submissions()
         self._to_replay = self._place.batches * self._identity.is_iterable
 
-    def _run(self, settings: Settings, buffers: BufferPool, feed: Callable[[Run], Feed]) -> None:
+    def _run(self, settings: Settings, feed: Callable[[Run], Feed]) -> None:
         async def drive(run: Run) -> None:
             await run.drive(feed(run))
 
         loop, timeout = loops.background.loop, self._loader.timeout or None
-        run = Run(Resources(settings, loop, 1), buffers, loop, drive)
+        run = Run(Resources(settings, loop, 1), self._loader._buffers, loop, drive)
         self._delivery = Delivery(run, self._failures, [self], timeout, survives_errors=True)
         self.meters = run.meters
         self._loader._follow(self, self._place)

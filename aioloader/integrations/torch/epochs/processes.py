@@ -41,7 +41,7 @@ class WorkerEpoch(EngineEpoch):
             workers.close()
             raise
         submitted, replies = self._submitted, workers.replies
-        self._run(settings, loader._buffers, lambda run: WorkerFeed(submitted, replies, run, count))
+        self._run(settings, lambda run: WorkerFeed(submitted, replies, run, count))
 
     def _start_workers(self) -> Workers:
         loader, base_seed = self._loader, self._place.base_seed

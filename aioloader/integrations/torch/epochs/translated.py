@@ -49,9 +49,7 @@ class TranslatedEpoch(EngineEpoch):
             output=Pinning(loader.pin_memory, translated=True),
         )
         submitted, dataset = self._submitted, self._dataset
-        self._run(
-            settings, loader._buffers, lambda run: TranslatedFeed(submitted, dataset, policy, run)
-        )
+        self._run(settings, lambda run: TranslatedFeed(submitted, dataset, policy, run))
 
     def next_blocking(self) -> Any:
         if not self._started:
