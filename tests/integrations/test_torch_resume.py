@@ -112,6 +112,19 @@ def after(steps, loader):
     return taken, loader.state_dict(), batches
 
 
+@pytest.mark.parametrize("workers", WORKERS, ids=["own thread", "workers", "persistent"])
+def test_a_load_in_the_middle_of_a_loop_ends_it_and_rolls_back(workers):
+    seed_all(0)
+    loader = LOADERS["shuffled"](**workers)
+    list(loader)
+    state, expected = loader.state_dict(), described(list(loader))
+    steps = 0
+    for _ in loader:
+        loader.load_state_dict(state)
+        steps += 1
+    assert (steps, described(list(loader))) == (1, expected)
+
+
 def test_a_resume_reads_no_sample_that_was_taken():
     taken, state, _ = after(2, DataLoader(range(LENGTH), 4, True))
     loader = DataLoader(kinds.Drawing(bad=set(torch.cat(taken).tolist())), 4, True)

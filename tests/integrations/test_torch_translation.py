@@ -204,6 +204,13 @@ def test_a_translated_loader_resumes_exactly(folder, workers):
     check_resume(lambda: DataLoader(training_folder(folder), 4, True, num_workers=workers))
 
 
+def test_a_load_ends_an_iteration_that_has_not_given_a_batch_yet(folder):
+    loader = DataLoader(training_folder(folder), 4)
+    state, batches = loader.state_dict(), iter(loader)
+    loader.load_state_dict(state)
+    assert (list(batches), len(list(loader))) == ([], 3)
+
+
 def test_a_transform_that_is_changed_between_epochs_counts(folder):
     loader = DataLoader(dataset := ImageFolder(folder, small()), 12)
     assert next(iter(loader))[0].shape == (12, 3, 24, 32)

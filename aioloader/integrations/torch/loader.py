@@ -220,7 +220,7 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
 
     def _end_epochs(self) -> None:
         for epoch in filter(None, [other() for other in self._epochs]):
-            epoch.stop()
+            epoch.abandon()
 
     def _driver(self) -> trainers.Trainer | None:
         return self._trainer or trainers.trainer_of(self)

@@ -18,6 +18,7 @@ class Epoch(ABC):
     """It moves the loader's place as the caller takes batches."""
 
     meters: Meters
+    _abandoned = False
 
     def __init__(self, loader: Loader, beginning: Beginning, reads_ahead: bool) -> None:
         self._loader, self._beginning, self._reads_ahead = loader, beginning, reads_ahead
@@ -42,6 +43,11 @@ class Epoch(ABC):
     def stop(self) -> None: ...
 
     async def wait_closed(self) -> None: ...
+
+    def abandon(self) -> None:
+        """The loader has another place now, which the end of this iteration must not overwrite."""
+        self._abandoned = True
+        self.stop()
 
     def _fetcher(self) -> Fetcher:
         loader, is_iterable = self._loader, self._identity.is_iterable
@@ -68,6 +74,8 @@ class Epoch(ABC):
         self._place = self._place._replace(batches=batches, checksum=checksum, finished=finished)
 
     def _handing_over(self, value: Any) -> Any:
+        if self._abandoned:
+            return value
         if value is END:
             self._place = self._place._replace(finished=True)
         behind = self._reads_ahead and value is not END

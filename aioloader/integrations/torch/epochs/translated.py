@@ -11,6 +11,7 @@ from aioloader.integrations.torch.feeds import TranslatedFeed
 from aioloader.integrations.torch.fetching import Task
 from aioloader.integrations.torch.order import Loader
 from aioloader.integrations.torch.output import Pinning
+from aioloader.pipeline.delivery import END
 from aioloader.runtime.meters import Meters
 from aioloader.stages.item import Batch
 from aioloader.stages.settings import Settings
@@ -52,11 +53,15 @@ class TranslatedEpoch(EngineEpoch):
         self._run(settings, lambda run: TranslatedFeed(submitted, dataset, policy, run))
 
     def next_blocking(self) -> Any:
+        if self._abandoned:
+            return END
         if not self._started:
             self._start()
         return super().next_blocking()
 
     async def next(self) -> Any:
+        if self._abandoned:
+            return END
         if not self._started:
             self._start()
         return await super().next()
