@@ -5,7 +5,8 @@ import sys
 import time
 from collections.abc import Callable
 
-_PROBE_SECONDS = 0.020
+_BETWEEN_PROBES_SECONDS = 0.020
+_PROBE_SECONDS = 0.0005
 
 
 class GilWatch:
@@ -35,11 +36,15 @@ class GilWatch:
         late = True
         while late or at_work():
             started = time.perf_counter()
+            await asyncio.sleep(_BETWEEN_PROBES_SECONDS)
+            # A long sleep ends anywhere in the holder's turn, which the step may cut short. One
+            # that begins as the GIL is given up has the whole turn to wait.
+            gave_up = time.perf_counter()
             await asyncio.sleep(_PROBE_SECONDS)
-            span = time.perf_counter() - started
-            late = span - _PROBE_SECONDS >= 0.9 * sys.getswitchinterval()
+            now = time.perf_counter()
+            late = now - gave_up >= sys.getswitchinterval()
             if late and self._step_start is not None:
-                self._contended_seconds += span
+                self._contended_seconds += now - started
 
     @property
     def seconds(self) -> float:

@@ -172,7 +172,7 @@ async def test_leaving_an_endless_iterable_ends_its_worker():
 HEAVY = """
     import os
     class Heavy:
-        def __len__(self): return 120
+        def __len__(self): return 240
         def __getitem__(self, index): return sum(n * n for n in range(100_000))
     def step():
         for _ in range(20):
