@@ -4,7 +4,7 @@ import inspect
 import math
 import operator
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from numbers import Real
 from typing import Any, TypeVar
 
@@ -66,6 +66,10 @@ def function(name: str, value: T) -> T:
     if not callable(value):
         raise TypeError(f"{name} must be callable, not {value!r}")
     return value
+
+
+def optional(check: Callable[..., T], name: str, value: Any, *limits: Any) -> T | None:
+    return None if value is None else check(name, value, *limits)
 
 
 def is_async(function: Any) -> bool:

@@ -31,6 +31,14 @@ class TakesRng(Protocol[T_contra, T_co]):
     def __call__(self, sample: T_contra, /, *, rng: Any) -> T_co: ...
 
 
+class StepOptions(TypedDict, total=False):
+    """The keyword options of a stream's steps that call a function."""
+
+    concurrency: int | None
+    retries: int | None
+    rate_limit: float | None
+
+
 class LoaderOptions(TypedDict, total=False):
     """The keyword options of `DataLoader`."""
 
@@ -48,6 +56,8 @@ class LoaderOptions(TypedDict, total=False):
     executor: Literal["thread", "process"]
     ordered: bool
     timeout: float | None
+    retries: int
+    rate_limit: float | None
     max_wait: float | None
     on_error: Literal["raise", "skip", "replace"]
     max_error_rate: float

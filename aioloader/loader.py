@@ -4,7 +4,7 @@ import functools
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from aioloader import arguments, trainers
@@ -34,6 +34,11 @@ from aioloader.stages.settings import Settings
 from aioloader.streams.stream import Stream
 from aioloader.transforms.base import batch_function, plain_function
 
+_NOTHING_TO_LIMIT = (
+    "rate_limit is for your own get and the steps of a stream, and this loader calls none. To "
+    'spare a server that built-in storage reads, pass storage_options={"per_host": n}.'
+)
+
 
 class DataLoader:
     """Batches from a dataset or a stream, through `async for` or `for`.
@@ -51,7 +56,7 @@ class DataLoader:
         sampler: The indices of an epoch, over all ranks, in place of `shuffle`.
         batch_sampler: The same as lists, one for each batch, in place of `batch_size` too.
         collate_fn: `fn(samples)` or `fn(samples, rng)` makes a batch, in place of the default.
-        batch_transform: `fn(batch)` or `fn(batch, rng)`, run after collation.
+        batch_transform: `fn(batch)` or `fn(batch, rng)`, run after collation. It may be async.
         num_workers: Threads that decode, transform and collate. By default, the usable cores.
         concurrency: Fetches in flight. By default it is tuned as the loader runs.
         prefetch: Finished batches to hold ready.
@@ -59,6 +64,9 @@ class DataLoader:
         executor: "process" runs your own Python in worker processes, out of the GIL's way.
         ordered: False fills batches as samples finish, and gives up determinism and resume.
         timeout: The seconds that one fetch may take.
+        retries: How often to call your own `get`, a stream's step or an async `batch_transform`
+            again after it has failed. Built-in storage has retries of its own, and ignores this.
+        rate_limit: The most calls a second of each of those functions.
         max_wait: For a stream, the seconds after which a short batch is handed over.
         on_error: Whether a sample that fails raises, is left out, or is replaced by another.
         max_error_rate: The share of failures at which "skip" and "replace" give up.
@@ -91,6 +99,8 @@ class DataLoader:
         executor: Literal["thread", "process"] = "thread",
         ordered: bool = True,
         timeout: float | None = None,
+        retries: int = 0,
+        rate_limit: float | None = None,
         max_wait: float | None = None,
         on_error: Literal["raise", "skip", "replace"] = "raise",
         max_error_rate: float = 0.5,
@@ -131,21 +141,28 @@ class DataLoader:
         workers = max(1, arguments.integer("num_workers", num_workers, minimum=0))
         settings = Settings(
             workers=workers,
-            concurrency=_optional(arguments.integer, "concurrency", concurrency, 1),
+            concurrency=arguments.optional(arguments.integer, "concurrency", concurrency, 1),
             prefetch=arguments.integer("prefetch", prefetch, minimum=1),
             memory_limit=arguments.byte_size("memory_limit", memory_limit),
-            timeout=_optional(arguments.positive, "timeout", timeout),
+            timeout=arguments.optional(arguments.positive, "timeout", timeout),
+            retries=arguments.integer("retries", retries, minimum=0),
+            rate_limit=arguments.optional(arguments.positive, "rate_limit", rate_limit),
             ordered=arguments.flag("ordered", ordered),
             keep_batches_together=batch_sampler is not None,
             on_error=arguments.choice("on_error", on_error, ("raise", "skip", "replace")),
             max_error_rate=arguments.fraction("max_error_rate", max_error_rate),
-            collate_fn=_optional(plain_function, "collate_fn", collate_fn),
-            batch_transform=_optional(batch_function, "batch_transform", batch_transform),
-            max_wait=_optional(arguments.positive, "max_wait", max_wait),
+            collate_fn=arguments.optional(plain_function, "collate_fn", collate_fn),
+            batch_transform=arguments.optional(batch_function, "batch_transform", batch_transform),
+            batch_transform_in_background=dataset._in_background(),
+            max_wait=arguments.optional(arguments.positive, "max_wait", max_wait),
             output=framework,
             node=node,
             processes=_processes(executor, workers),
         )
+        if settings.rate_limit and not (
+            dataset._has_users_calls() or arguments.is_async(batch_transform)
+        ):
+            warnings.warn(_NOTHING_TO_LIMIT, stacklevel=2)
         kind: Any = StreamEpochs if isinstance(dataset, Stream) else DatasetEpochs
         self._epochs: Epochs = kind(dataset, planner, settings)
         self._cursor = self._epochs.cursor
@@ -206,14 +223,19 @@ class DataLoader:
                 return dict(trainers.NO_STATE)
             raise
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next iteration go on from `state`. This ends an iteration in progress."""
-        if state == trainers.NO_STATE:
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Make the next iteration go on from `state`. This ends an iteration in progress.
+
+        It may be a list of all ranks' states, which a stream needs under another `world_size`.
+        """
+        states = list(state) if isinstance(state, list | tuple) and state else [state]
+        if trainers.NO_STATE in states:
             warnings.warn(trainers.NO_STATE_WARNING, stacklevel=2)
             return
         self._require_order("resumed")
         self._follow_ranks()
-        place = self._epochs.load(state)
+        own = states[self._iterations.planner.dealer.rank % len(states)]
+        place = self._epochs.load(states if isinstance(self._data, Stream) else own)
         self._iterations.end()
         self._cursor.load(place)
         self._epochs.choices.take()
@@ -222,7 +244,7 @@ class DataLoader:
         return AsyncBatches(self._begin_epoch)
 
     def __iter__(self) -> BlockingBatches:
-        loop = functools.partial(self._data._loop_for_blocking_call, "`for`", "`async for`")
+        loop = functools.partial(self._loop_for_blocking_call, "`for`", "`async for`")
         return BlockingBatches(self._begin_epoch, loop)
 
     async def fetch_batch(self, index: int) -> Any:
@@ -244,7 +266,7 @@ class DataLoader:
     def peek(self) -> Any:
         """The batch at `epoch` and `step`. It blocks, and the loader's place doesn't move."""
         instead = "`await loader.fetch_batch(loader.step)` or `async for`"
-        loop = self._data._loop_for_blocking_call("peek()", instead)
+        loop = self._loop_for_blocking_call("peek()", instead)
         self._follow_changes()
         delivery = self._iterations.begin_aside(next_batch(self._cursor.place), 1, loop)
         try:
@@ -271,6 +293,13 @@ class DataLoader:
     @property
     def _has_rank(self) -> bool:
         return self._rank_option == "auto" or self._iterations.planner.dealer.world_size > 1
+
+    def _loop_for_blocking_call(self, call: str, instead: str) -> Loop:
+        awaits = arguments.is_async(self._iterations.settings.batch_transform)
+        if awaits and not self._data._in_background():
+            return edge.loop_for_blocking_call(call, instead, needs_callers_loop=True)
+        loop: Loop = self._data._loop_for_blocking_call(call, instead)
+        return loop
 
     async def _hold(self) -> None:
         await edge.on_asyncio(self._epochs.lease.acquire(edge.current_loop()))
@@ -311,7 +340,3 @@ def _processes(executor: str, workers: int) -> Any:
     from aioloader.runtime.processes.pool import ProcessPool
 
     return ProcessPool(workers)
-
-
-def _optional(check: Callable[..., Any], name: str, value: Any, *limits: Any) -> Any:
-    return None if value is None else check(name, value, *limits)

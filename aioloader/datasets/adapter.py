@@ -44,6 +44,9 @@ class Indexable(BlockingDataset):
     def _users_object(self) -> Any:
         return self._samples
 
+    def _calls_users_code(self) -> bool:
+        return self._foreign.runs_users_code()
+
     def __len__(self) -> int:
         """It too may use the object's connection, and so runs on the object's thread."""
         if self._in_memory or not (thread := self._foreign.length_thread(self.max_concurrency)):

@@ -26,6 +26,9 @@ class BuiltinDataset(Dataset):
         """False for a user's subclass with its own `get` or `read`, which must not be bypassed."""
         return self._fetches_with == "read" and type(self).read is BuiltinDataset.read
 
+    def _calls_users_code(self) -> bool:
+        return not self._reads_by_loading()
+
     def _reader(self, context: ReadContext) -> Reader:
         return self._own_reader(context) if self._reads_by_loading() else super()._reader(context)
 

@@ -98,6 +98,10 @@ class Indexed(Generic[T_co]):
         """What the fetch stage reads this source with. It is open."""
         return reader_of_methods(self, context)
 
+    def _calls_users_code(self) -> bool:
+        """Whether its reader does, and so follows the loader's `retries` and `rate_limit`."""
+        return True
+
     def _columnar(self, context: ReadContext) -> Columnar | None:
         """For a source that can give whole batches."""
         return None
@@ -150,6 +154,14 @@ class Indexed(Generic[T_co]):
                 f"{type(self).__name__} must define `async def get` or `async def read`. A class "
                 "with a blocking __getitem__ needs no base class: pass it as it is."
             )
+
+    def _has_users_calls(self) -> bool:
+        return any(source._calls_users_code() for source in self._distinct_sources())
+
+    def _in_background(self) -> bool:
+        """Whether the user has put their own coroutines on our loop."""
+        own = [s for s in self._distinct_sources() if not is_ours(type(s))]
+        return bool(own) and all(source.background for source in own)
 
     def _loop_for_blocking_call(self, call: str, instead: str) -> loops.Loop:
         needs_callers_loop = not all(source.background for source in self._distinct_sources())

@@ -13,6 +13,7 @@ from aioloader.datasets.lifecycle import guards
 from aioloader.runtime import loops
 from aioloader.sample import Indices
 from aioloader.sampling.set_epoch import announce_epoch
+from aioloader.stages.calls import Calls, PacedReader
 from aioloader.stages.item import Item
 from aioloader.stages.readers import CappedReader, Reader, make_tuner
 from aioloader.stages.resources import Resources
@@ -77,6 +78,8 @@ class Reading:
         made: dict[int, Reader] = {}
         for source in sources:
             made[id(source)] = reader = source._reader(self._context)
+            if source._calls_users_code() and not (calls := Calls(source, settings)).are_plain:
+                made[id(source)] = reader = PacedReader(reader, calls, settings.timeout)
             if branch is not None and (cap := source.max_concurrency):
                 made[id(source)] = CappedReader(reader, resources.slots_of(source, cap))
             if epoch is not None and source._users_object() is source:  # others on their threads

@@ -14,6 +14,7 @@ from aioloader.ingestion.settings import Settings
 from aioloader.ingestion.shard import Job, OpenShard, Outcome
 from aioloader.loader import DataLoader
 from aioloader.runtime.threads import shared_pool
+from aioloader.streams.calling import Step
 from aioloader.streams.maps import Mapped
 from aioloader.streams.stream import Stream
 
@@ -70,7 +71,7 @@ class Machine:
                     yield row
 
         settings, listed = self._settings, Stream(rows(), background=True)
-        fetched = Mapped(listed._node, self._crawler.fetch, background=True, remote=True)
+        fetched = Mapped(listed._node, Step(self._crawler.fetch, background=True), remote=True)
         return DataLoader(
             Stream(fetched, background=True).transform(self._inspect),
             _BATCH,

@@ -76,6 +76,11 @@ class _Resume:
             raise ValueError("the checkpoint's loader states are from a later aioloader")
         if len(gathered["ranks"]) == trainer.world_size:
             _fit_loop(checkpoint)["combined_loader"] = gathered["ranks"][trainer.global_rank]
+        elif gathered["ranks"]:  # a stream needs all the old ranks' states
+            _fit_loop(checkpoint)["combined_loader"] = [
+                list(states) if states[0].get("kind") == "stream" else states[0]
+                for states in zip(*gathered["ranks"], strict=True)
+            ]
         self._states = list(_fit_loop(checkpoint).get("combined_loader", []))
         epochs = checkpoint["loops"]["fit_loop"]["epoch_progress"]["current"]
         self._first_epoch = epochs["processed"]

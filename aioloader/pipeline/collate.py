@@ -2,10 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
 from typing import Any
 
+from aioloader import arguments
 from aioloader.collate.default import Collator, MismatchError, Stacker
 from aioloader.errors import SampleError, describe
 from aioloader.pipeline.outbox import Outbox
@@ -17,6 +18,7 @@ from aioloader.sampling.seeds import generator
 from aioloader.stages.canvas import Canvas
 from aioloader.stages.item import Batch, Item
 from aioloader.stages.resources import Resources
+from aioloader.streams import stretches
 from aioloader.transforms.base import takes_rng
 from aioloader.transforms.copying import is_users, unshared, with_lists_unshared
 from aioloader.transforms.kernel import Kernel, in_turn
@@ -38,6 +40,7 @@ class BatchMaker:
         self._collate_fn = settings.collate_fn
         self._collate_draws = settings.collate_fn is not None and takes_rng(settings.collate_fn)
         self._transform = settings.batch_transform and _with_generator(settings.batch_transform)
+        self.awaits = arguments.is_async(settings.batch_transform)
         # Either may work in place, and the samples may be the dataset's own.
         self._copies_samples = is_users(settings.collate_fn)
         self._copies_lists = is_users(settings.batch_transform)
@@ -55,34 +58,70 @@ class BatchMaker:
     def _make(self, batch: Batch) -> None:
         started = perf_counter()
         items: list[Item] = []
-        size, gathered = 0, None
+        gathered = None
         try:
             if batch.gather is not None:
                 gathered, now = batch.gather(batch, self._allocate), perf_counter()
                 self._meters["fetch"].add(len(batch.step.indices), now - started)
-                started = now
+                started, batch.size = now, len(batch.step.indices) if gathered else 0
             items, batch.items = [item for item in batch.items if item.error is None], []
+            if items and batch.error is None:
+                gathered = self._of_stretches(items)
+                items = items if gathered else items[0].members or stretches.taken_apart(items)
+                batch.size = sum([item.count for item in items])
+            batch.first = items[0] if items else None
             if gathered:
-                batch.size, batch.value = len(batch.step.indices), self._finish(*gathered)
-            elif items and batch.error is None:
-                batch.size = len(items)
+                batch.value = self._finish(*gathered)
+            elif batch.size:
                 batch.value = self._collate(items, batch.step.positions[0])
             if batch.size and self._transform is not None:
-                place = *self._seeds, batch.step.positions[0]
                 if self._copies_lists:
                     batch.value = with_lists_unshared(batch.value)
-                batch.value = self._transform(batch.value, lambda: generator("batch", *place))
-            size = _size_of(batch.value, bool(gathered) and self._transform is None)
-            if batch.size:
-                batch.value = self._output.convert(batch.value)
+                if not self.awaits:
+                    batch.value = self.transformed(batch, batch.value)
         except USER_ERRORS as error:
-            batch.value, batch.error = None, _batch_error(error, batch, items)
-        self._meters["collate"].add(batch.size, perf_counter() - started)
+            self.fail(batch, error, items)
         for item in items:  # a failure's traceback may keep the item alive
             item.value = item.canvas = None
         batch.gather = None
+        self._meters["collate"].add(batch.size, perf_counter() - started)
+        if not self.awaits:
+            self.hand_over(batch, bool(gathered) and self._transform is None)
+
+    def transformed(self, batch: Batch, value: Any) -> Any:
+        """What `batch_transform` returns for this value of the batch."""
+        assert self._transform is not None
+        place = *self._seeds, batch.step.positions[0]
+        return self._transform(value, lambda: generator("batch", *place))
+
+    def fail(self, batch: Batch, error: BaseException, items: Sequence[Item] = ()) -> None:
+        named = items or ([] if batch.first is None else [batch.first])
+        batch.value, batch.error = None, _batch_error(error, batch, named)
+
+    def hand_over(self, batch: Batch, as_gathered: bool = False) -> None:
+        started, size = perf_counter(), 0
+        try:
+            size = _size_of(batch.value, as_gathered)
+            if batch.size and batch.error is None:
+                batch.value = self._output.convert(batch.value)
+        except USER_ERRORS as error:
+            self.fail(batch, error)
+        self._meters["collate"].busy_seconds += perf_counter() - started
         self._budget.collated(batch, size)
         self._outbox.put(batch)
+
+    def _of_stretches(self, items: list[Item]) -> tuple[Any, Kernels] | None:
+        """None where they need a look each, which is also how a mismatch is named."""
+        if not stretches.are_alike(items):
+            return None
+        try:
+            columns, collator = stretches.joined(items, self._allocate), Collator(self._allocate)
+            for name, values in columns.items():
+                if isinstance(values, list):
+                    columns[name] = collator.collate(values, (name,))
+        except ValueError:
+            return None
+        return columns, items[0].kernels or {}
 
     def _finish(self, value: Any, kernels: Kernels) -> Any:
         for path, kernel in kernels.items():
@@ -150,7 +189,7 @@ def _with_generator(function: Callable[..., Any]) -> Callable[[Any, Callable[[],
     return lambda batch, make_rng: function(batch)
 
 
-def _batch_error(cause: BaseException, batch: Batch, items: list[Item]) -> SampleError:
+def _batch_error(cause: BaseException, batch: Batch, items: Sequence[Item]) -> SampleError:
     if isinstance(cause, MismatchError) and cause.other < len(items):
         odd = items[cause.other]
         message = f"collate failed: {cause.naming(items[0].name, odd.name)}"

@@ -11,6 +11,7 @@ import functools
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from aioloader.pipeline.awaited import AwaitedTransform
 from aioloader.pipeline.collate import BatchMaker
 from aioloader.pipeline.feeds.base import Feed
 from aioloader.pipeline.outbox import Outbox
@@ -89,10 +90,16 @@ class Run:
             budget.staged(items)
             await route(items)
 
+        after_collate = maker.announce
+        if maker.awaits:
+            awaited = AwaitedTransform(maker, resources)
+            loop = resources.loop_for(resources.settings.batch_transform_in_background)
+            resources.start(self._tasks, loop, awaited.run)
+            after_collate = awaited.accept
         stages = [
             PoolStage("decode", to_decode, finisher.decode, route_decoded, LightWork()).run,
             PoolStage("transform", to_transform, finisher.transform, route).run,
-            PoolStage("collate", to_collate, maker.make_all, maker.announce).run,
+            PoolStage("collate", to_collate, maker.make_all, after_collate).run,
         ]
         try:
             async with asyncio.TaskGroup() as tasks:

@@ -172,6 +172,8 @@ def summarise(meters: Meters | None, settings: Settings) -> Stats:
         meters.consumer_wait_seconds < _CONSUMER_WAITS_LITTLE * busy and (meters.batches > 1)
     ):
         bottleneck = "consumer"
+    elif meters.awaiting_batches.seconds(now) > max(fetching, load) * elapsed:
+        bottleneck = "collate"
     elif fetching >= load and load < _WORKERS_SATURATED:
         bottleneck = "fetch"
     else:
@@ -209,6 +211,11 @@ def _advise(
         return "The loader keeps up, so tuning it won't speed up your loop."
     if bottleneck == "fetch":
         return _advise_on_fetch(meters, settings, elapsed)
+    if meters.awaiting_batches.seconds(meters.started + elapsed) > load * elapsed:
+        return (
+            "Batches wait for batch_transform. As far as its server, concurrency and rate_limit "
+            "allow, raise prefetch to keep more of its calls in flight."
+        )
     if load < _WORKERS_SATURATED:
         limit = "memory_limit" if meters.memory_was_full else "prefetch"
         return f"The workers were only {load:.0%} busy: raise {limit} to give them more at once."

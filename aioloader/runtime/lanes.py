@@ -10,7 +10,7 @@ import contextvars
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
-from aioloader.runtime.clock import PausableClock
+from aioloader.runtime.clock import PausableClock, timeout
 from aioloader.runtime.watch import Watch
 
 _MOST_ASIDE = 1024
@@ -85,6 +85,20 @@ async def holding(lock: asyncio.Lock | asyncio.Semaphore) -> AsyncIterator[None]
         async with aside(queueing=True):
             await stack.enter_async_context(lock)
         yield
+
+
+@contextlib.asynccontextmanager
+async def timed_afresh(seconds: float | None) -> AsyncIterator[None]:
+    """Within `aside`, for one of several attempts: it has a clock and a timeout of its own."""
+    if seconds is None or (lane := _current.get()) is None:
+        yield
+        return
+    paused, lane.clock = lane.clock, PausableClock(lane.lanes.now)
+    try:
+        async with timeout(seconds, lane.clock.now):
+            yield
+    finally:
+        lane.clock = paused
 
 
 async def _wait_to_return(lanes: Lanes) -> None:

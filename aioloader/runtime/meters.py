@@ -88,6 +88,8 @@ class Meters:
     most_concurrency: int = 0
     gathers: bool = False
     """Fetching is a gather on the CPU workers."""
+    awaiting_batches: Stopwatch = field(default_factory=Stopwatch)
+    """It runs while any call of an async `batch_transform` does."""
     callers_loop_blocked_seconds: float = 0.0
     callers_loop_events: int = 0
     """Changes whenever a fetch on the caller's loop starts or ends."""

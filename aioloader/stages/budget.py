@@ -175,12 +175,21 @@ class Budget:
             self.sample_bytes = largest + int(remembered * SIZE_MEMORY ** len(items))
             self._sizes_known = True
 
+    def park_stretches(self, items: list[Item]) -> None:
+        """They pass through no stage, and count as the samples that they hold."""
+        for item in items:
+            item.charge = item.size
+            self._staged_bytes += item.size
+            self._fetched += item.count
+            self._parked += item.count
+            self.sample_bytes, self._sizes_known = item.size // item.count + 1, True
+
     def retry(self, samples: int) -> None:
         self._retried += samples
         self._parked -= samples
 
     def assembled(self, batch: Batch) -> None:
-        self._parked -= len(batch.items)
+        self._parked -= len(batch.step.indices)
         batch.charge = sum([item.charge for item in batch.items])
 
     def sent(self, batch: Batch) -> None:

@@ -19,6 +19,9 @@ Mark: TypeAlias = Any
 the start. Marks are part of the state format, and seed random draws: changing one needs a new state
 version."""
 
+Reach: TypeAlias = Any
+"""How far the sources were read to make an item: see `streams.past`. States hold it too."""
+
 Tally: TypeAlias = tuple[list[int], int, int]
 """A mix's totals, a place in them, and what to add there once the item is delivered."""
 
@@ -60,8 +63,17 @@ class Item:
     """The error is a fault in the dataset's code, which no policy passes over."""
     attempts: int = 0
     mark: Mark = None
+    reach: Reach = None
     tallies: tuple[Tally, ...] = ()
     dropped: bool = False
+    count: int = 1
+    """The places that it takes in a batch. Only a stretch of rows takes more than one."""
+    tried: int = 1
+    """The samples that it was made of, against which failures are counted."""
+    members: "list[Item] | None" = None
+    """Set where its value is a list of other items' values."""
+    length: float = 0.0
+    """What `bucket` sorts by."""
 
     def fill(self, outcome: Any) -> None:
         """Take a sample, or the exception that stands for it."""
@@ -113,6 +125,8 @@ class Batch:
     items: list[Item] = field(default_factory=list)
     gather: Callable[["Batch", Allocate], tuple[Any, Kernels] | None] | None = None
     """In place of items: gives the stacked values, or None after it has filled `items`."""
+    first: Item | None = None
+    """It names the batch in an error that comes after collation."""
     missing: int = 0
     turn: int = 0
     """Its place in delivery, which is `number` unless order was given up."""

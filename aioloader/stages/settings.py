@@ -1,5 +1,6 @@
 """A loader's checked options, as the stages need them."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -18,6 +19,10 @@ class Settings:
     prefetch: int = 2
     memory_limit: int = 1024**3
     timeout: float | None = None
+    retries: int = 0
+    rate_limit: float | None = None
+    latest_calls: dict[object, deque[float]] = field(default_factory=dict, compare=False)
+    """When each function with a rate limit was last called. It lasts from epoch to epoch."""
     ordered: bool = True
     keep_batches_together: bool = False
     """Out of order, a batch sampler's batches may change places but not samples."""
@@ -27,6 +32,8 @@ class Settings:
     """Ranks that must stay even can't leave out a batch."""
     collate_fn: Callable[..., Any] | None = None
     batch_transform: Callable[..., Any] | None = None
+    batch_transform_in_background: bool = False
+    """Where it runs if it is async."""
     max_wait: float | None = None
     output: Output = field(default_factory=Output)
     node: NumaNode | None = None

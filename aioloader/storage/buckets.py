@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from obstore import exceptions
 from obstore.store import S3Store, from_url
 
-from aioloader.storage import pacing
+from aioloader.runtime import backoff
 from aioloader.storage.aws import Account
 from aioloader.storage.options import DEFAULT_RETRIES, Options
 from aioloader.storage.s3 import S3Bucket
@@ -123,8 +123,8 @@ def _settings(options: Options) -> dict[str, Any]:
     settings["retry_config"] = {
         "retry_timeout": timedelta(seconds=min(options.timeout, _NO_DEADLINE.total_seconds())),
         "backoff": {
-            "init_backoff": timedelta(seconds=pacing.FIRST_BACKOFF_SECONDS),
-            "max_backoff": timedelta(seconds=pacing.LONGEST_BACKOFF_SECONDS),
+            "init_backoff": timedelta(seconds=backoff.FIRST_BACKOFF_SECONDS),
+            "max_backoff": timedelta(seconds=backoff.LONGEST_BACKOFF_SECONDS),
             "base": 2,
         },
     } | dict(settings.get("retry_config") or {})

@@ -1,25 +1,17 @@
 """When to ask again, how hard to press a host, and when to ask twice. No I/O and no loop."""
 
 import math
-import random
 from collections import deque
+
+from aioloader.runtime import backoff
 
 LONGEST_RETRY_AFTER_SECONDS = 120.0
 
-FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 0.05, 2.0
 _CALM_PAUSES, _LONGEST_CALM_SECONDS = 4, 10.0
 
 _HEDGE_SHARE, _FIRST_HEDGES, _MOST_SAVED_HEDGES = 0.05, 4.0, 32.0
 _SHORTEST_HEDGE_SECONDS = 0.2
 _FEWEST_LATENCIES, _LATENCIES_KEPT = 8, 128
-
-_jitter = random.SystemRandom()  # the global generator is the user's, who may have seeded it
-
-
-def backoff(failures: int) -> float:
-    """Seconds to wait after this many failures in a row."""
-    ceiling = FIRST_BACKOFF_SECONDS * 2.0 ** min(failures - 1, 16)
-    return min(ceiling, LONGEST_BACKOFF_SECONDS) * _jitter.uniform(0.5, 1.0)
 
 
 class Throttle:
@@ -46,7 +38,7 @@ class Throttle:
         self._refusals += 1
         accepted = self._in_flight - self._refusals
         self.limit = accepted if accepted > 0 else max(1, self._in_flight // 2)
-        self.pause(now, backoff(1) if retry_after is None else retry_after)
+        self.pause(now, backoff.seconds_after(1) if retry_after is None else retry_after)
         # Finding the limit again will cost another pause.
         calm = min(_CALM_PAUSES * (retry_after or 0), _LONGEST_CALM_SECONDS)
         self._calm_from = self.paused_until + calm if calm else now

@@ -4,6 +4,7 @@ One broken file should fail soon, and an outage should be waited out. They look 
 its retries are spent a transfer asks for a witness: a file that the host has served before.
 """
 
+from aioloader.runtime import backoff
 from aioloader.storage import locations, pacing
 from aioloader.storage.hosts import Host
 from aioloader.storage.options import DEFAULT_RETRIES, Options
@@ -54,7 +55,7 @@ class Retries:
         self._failures = 1 if progressed else self._failures + 1
         if failure.over_quota:  # it waits in the host's queue
             return 0.0 if self._failures <= self._most else None
-        delay = max(wish, pacing.backoff(self._failures))
+        delay = max(wish, backoff.seconds_after(self._failures))
         if self._failures <= self._most:
             return None if wish > seconds_left else delay
         host_is_down = self.witness is not None

@@ -5,9 +5,9 @@ import zlib
 from time import monotonic
 from typing import NamedTuple
 
+from aioloader.runtime import backoff
 from aioloader.runtime.clock import PausableClock
 from aioloader.runtime.lanes import aside
-from aioloader.storage import pacing
 from aioloader.storage.hosts import Host, Hosts
 from aioloader.storage.interface import Content, Info
 from aioloader.storage.options import Options
@@ -176,7 +176,7 @@ class Transfer:
             (await transport.request(Request(location, 0, 1), False)).close()
         except Failure as failure:
             if failure.transient or failure.code == "unknown_host":
-                host.down_until = monotonic() + pacing.LONGEST_BACKOFF_SECONDS / 4
+                host.down_until = monotonic() + backoff.LONGEST_BACKOFF_SECONDS / 4
                 host.why_down = str(failure)
                 raise
 

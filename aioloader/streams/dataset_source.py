@@ -1,5 +1,8 @@
 """A stream's source that is a dataset. It resumes by seeking."""
 
+import operator
+from collections.abc import Sequence
+
 import numpy as np
 
 from aioloader.datasets.base import Dataset
@@ -10,15 +13,14 @@ from aioloader.datasets.reading import Reading, fetch_loop, opened
 from aioloader.display.outline import Outline
 from aioloader.runtime.threads import shared_pool
 from aioloader.sampling.blocks import BlockSampler, Layout
-from aioloader.sampling.samplers import RandomSampler
+from aioloader.sampling.samplers import ComputedSampler, RandomSampler
 from aioloader.sampling.seeds import hashed
-from aioloader.stages.item import Mark
+from aioloader.stages.item import Mark, Reach
 from aioloader.streams.flow import Buffer, Flow, filled_by
-from aioloader.streams.iterables import place_to_seek
+from aioloader.streams.iterables import seeking
 from aioloader.streams.node import Node, Pass
+from aioloader.streams.past import passed
 from aioloader.streams.reordering import Reordering
-
-_STRETCH = 1024
 
 
 def streamed_outline(dataset: Dataset, shuffle: bool) -> Outline:
@@ -26,7 +28,7 @@ def streamed_outline(dataset: Dataset, shuffle: bool) -> Outline:
 
 
 class DatasetSource(Node):
-    """The mark is the rank's next place, and the dataset's length."""
+    """Its marks are those of `seeking`, with places in the pass's order."""
 
     has_buffer = True
 
@@ -34,6 +36,7 @@ class DatasetSource(Node):
         super().__init__()
         self._dataset, self._shuffle = dataset, shuffle
         self.defers_steps = any(route.chain.steps for route in dataset._routes_to_sources())
+        self.calls_users_code = dataset._has_users_calls()
         self.needs_callers_loop = not all(source.background for source in self.own_datasets())
 
     def describe(self) -> str:
@@ -90,22 +93,27 @@ class DatasetSource(Node):
         blocks: Layout | None,
     ) -> Flow:
         """It starts where a group does, and what comes before the mark is read and dropped."""
-        start = place_to_seek(mark, trip.rank, length)
-        seed = int(hashed(1, "dataset", *trip.seeds)[0])
-        sampler = (
-            BlockSampler(blocks, seed, trip.world_size) if blocks else RandomSampler(length, seed)
-        )
-        lookup = sampler._lookup(0) if self._shuffle and length else None
-        passed = start // trip.world_size
-        stop = None if trip.limit is None else passed + trip.limit
-        mine = range(trip.rank, length, trip.world_size)[passed - passed % group : stop]
-        for first in range(0, len(mine), _STRETCH):
-            stretch = mine[first : first + _STRETCH]
-            places = np.arange(stretch.start, stretch.stop, stretch.step)
-            indices = places if lookup is None else lookup(places).astype(np.int64)
-            unread = reading.items(indices, stretch)[::-1]
+        share, start = seeking(trip, mark, length)
+        seed, stop = int(hashed(1, "dataset", *trip.seeds)[0]), length
+        sampler: ComputedSampler = RandomSampler(length, seed)
+        if blocks:  # it deals out what is left itself, so that ranks keep to their own blocks
+            earlier = [_samples_used(deal) for deal in trip.past.deals]
+            sampler = BlockSampler(blocks, seed, trip.world_size, earlier, trip.from_version_1)
+            share = seeking(trip._replace(past=trip.past._replace(deals=())), mark, length)[0]
+            stop = len(sampler)
+        lookup = sampler._lookup(0) if self._shuffle and stop else None
+        had = share.count_before(start)
+        stop = stop if trip.limit is None else min(stop, share.place_of(had + trip.limit))
+        for places in share.chunks(share.place_of(had - had % group), stop):
+            indices = places if lookup is None else lookup(places.copy()).astype(np.int64)
+            unread = reading.items(indices, places.tolist())[::-1]
             while unread:  # so that it keeps none alive
                 item = unread.pop()
-                item.mark = item.position + trip.world_size, length
+                item.mark = item.reach = item.position + trip.world_size, length
                 item.dropped = item.position < start
                 yield item
+
+
+def _samples_used(deal: Sequence[Reach]) -> list[int]:
+    ends = (passed(reach, operator.itemgetter(0)) for reach in deal)
+    return [len(range(rank, end, len(deal))) for rank, end in enumerate(ends)]

@@ -8,9 +8,10 @@ from aioloader.runtime.loops import Loop
 from aioloader.runtime.watch import Watch
 from aioloader.stages.item import Item
 from aioloader.stages.resources import Resources
+from aioloader.streams.stretches import split
 
 _BOOKKEEPING_BYTES = 256
-_SHORTEST_BUFFER, _LONGEST_BUFFER = 16, 1024
+_SHORTEST_BUFFER, LONGEST_BUFFER = 16, 1024
 
 
 def buffered_bytes(item: Item) -> int:
@@ -95,8 +96,8 @@ class Buffer:
                 raise self._error
             if ended:
                 return
-            if self._was_full and self.capacity < _LONGEST_BUFFER:
-                self.capacity, self._was_full = min(2 * self.capacity, _LONGEST_BUFFER), False
+            if self._was_full and self.capacity < LONGEST_BUFFER:
+                self.capacity, self._was_full = min(2 * self.capacity, LONGEST_BUFFER), False
                 self.writer.notify()
             if not self._ended:
                 yield self
@@ -111,10 +112,17 @@ PAUSE.end()
 
 
 def filled_by(
-    resources: Resources, loop: Loop, write: Callable[[Buffer], Coroutine[Any, Any, None]]
+    resources: Resources,
+    loop: Loop,
+    write: Callable[[Buffer], Coroutine[Any, Any, None]],
+    holds_samples: bool = True,
 ) -> Flow:
-    """The items that `write`, on `loop`, puts into its buffer. Closing the flow cancels it."""
-    buffer = Buffer(max(_SHORTEST_BUFFER, resources.batch_size), resources.budget.buffer_bytes)
+    """The items that `write`, on `loop`, puts into its buffer. Closing the flow cancels it.
+
+    A buffer that `holds_samples`, one to an item, starts with room for a batch.
+    """
+    capacity = max(_SHORTEST_BUFFER, resources.batch_size * holds_samples)
+    buffer = Buffer(capacity, resources.budget.buffer_bytes)
     tasks = resources.task_group(buffer.end, buffer.discard)
     buffer.add_writer = lambda loop, write: resources.start(tasks, loop, lambda: write(buffer))
     try:
@@ -135,11 +143,36 @@ def pull(flow: Flow) -> Generator[Buffer, None, Item | None]:
     return None
 
 
+class Portions:
+    """Reads a flow by samples: a stretch that is too long is cut, and its rest comes next."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._rest: Item | None = None
+
+    def next(self, most: int) -> Item | Buffer | None:
+        """None at the end."""
+        entry, self._rest = self._rest or next(self._flow, None), None
+        if isinstance(entry, Item) and entry.count > most:
+            entry, self._rest = split(entry, most)
+        return entry
+
+    def pull(self, most: int) -> Generator[Buffer, None, Item | None]:
+        while isinstance(entry := self.next(most), Buffer):
+            yield entry
+        return entry
+
+    def rest(self) -> Flow:
+        if self._rest is not None:
+            yield self._rest
+        yield from self._flow
+
+
 class Tap:
     """The reading end of a flow, for a task that waits on `watch`."""
 
     def __init__(self, flow: Flow, watch: Watch) -> None:
-        self._flow = flow
+        self._flow, self._portions = flow, Portions(flow)
         self._watch = watch
         self._awaited: Buffer | None = None
         self.ended = False
@@ -155,17 +188,20 @@ class Tap:
         self._watch, self._awaited = watch, None
 
     def take(self, most: int) -> list[Item]:
-        """What there is now."""
+        """What there is now, of so many samples."""
         items: list[Item] = []
         self._awaited = None
         try:
-            while len(items) < most:
-                if not isinstance(entry := next(self._flow), Item):
+            while most > 0:
+                if isinstance(entry := self._portions.next(most), Item):
+                    items.append(entry)
+                    most -= entry.count
+                    continue
+                if entry is None:
+                    self.ended = True
+                else:
                     entry.reader, self._awaited = self._watch, entry
-                    break
-                items.append(entry)
-        except StopIteration:
-            self.ended = True
+                break
         except Exception as error:
             self.error, self.ended = error, True
         return items

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import logging
 from collections.abc import (
     AsyncIterable,
@@ -24,20 +25,28 @@ from aioloader.streams.flow import Flow, filled_by
 from aioloader.streams.in_process import read_in_process
 from aioloader.streams.node import Node, Pass
 from aioloader.streams.ordering import one_shot_error
-from aioloader.streams.pump import Pump, item_of
+from aioloader.streams.past import Share, passed
+from aioloader.streams.pump import Pump, Source, item_of
 from aioloader.streams.sharding import require_declared
 from aioloader.transforms.copying import is_users
 
 logger = logging.getLogger("aioloader")
 
 
-def place_to_seek(mark: Mark, rank: int, length: int) -> int:
-    """The mark of a source that seeks is the rank's next place, and the source's length."""
-    place: int
-    place, saved = mark or (rank, length)
-    if saved != length:
-        raise ValueError(f"the state was saved for {saved} samples, and the source has {length}")
-    return place
+def seeking(trip: Pass, mark: Mark, length: int) -> tuple[Share, int]:
+    """For a source that seeks: this rank's share, and the place to go on from.
+
+    The mark is the latest place plus the number of ranks, and the source's length.
+    """
+
+    def place_of(mark: Mark) -> int:
+        if mark[1] != length:
+            raise ValueError(
+                f"the state was saved for {mark[1]} samples, and the source has {length}"
+            )
+        return int(mark[0])
+
+    return Share(trip.rank, trip.world_size, trip.past, place_of), passed(mark, place_of)
 
 
 class SequenceSource(Node):
@@ -55,12 +64,12 @@ class SequenceSource(Node):
 
     def open(self, trip: Pass, mark: Mark) -> Flow:
         samples, length = self._samples, len(self._samples)
-        start = place_to_seek(mark, trip.rank, length)
-        for place in range(start, length, trip.world_size)[: trip.limit]:
+        share, start = seeking(trip, mark, length)
+        for place in itertools.islice(share.each(start, length), trip.limit):
             yield item_of(samples[place], place, (place + trip.world_size, length))
 
 
-class IterableSource(Node):
+class IterableSource(Node, Source):
     """The mark is the number of items that were read."""
 
     has_buffer = True
@@ -74,6 +83,7 @@ class IterableSource(Node):
             raise ValueError("a function that takes rank splits itself: leave out sharded=False")
         self._sharded = True if "rank" in self._parameters else sharded
         self.splits_itself = bool(self._sharded)
+        self.refills_samples = is_users(source)
         self._is_async = isinstance(source, AsyncIterable) or _is_async_function(source)
         self.needs_callers_loop = self._is_async and not background
         self.may_need_callers_loop = self.is_function and not background
@@ -98,11 +108,21 @@ class IterableSource(Node):
     def check_ranks(self, world_size: int) -> None:
         require_declared(self._source, self._sharded, world_size)
 
+    def why_not_elastic(self, ranks_change: bool) -> str | None:
+        if not (ranks_change and self.splits_itself):
+            return None
+        return "its source splits itself, so only it knows which samples each rank has had."
+
     def open(self, trip: Pass, mark: Mark) -> Flow:
         if self.one_shot and self._was_read:
             raise one_shot_error("read the stream a second time")
         self._was_read = True
-        pump, make = Pump(self, trip, mark or 0), functools.partial(self.make, trip)
+        rank, world_size = (0, 1) if self.splits_itself else (trip.rank, trip.world_size)
+        places = itertools.islice(
+            Share(rank, world_size, trip.past, int).each(mark or 0), trip.limit
+        )
+        pump = Pump(self, trip, mark or 0, places, trip.resources.settings.timeout)
+        make = functools.partial(self.make, trip)
         loop = trip.resources.loop_for(self.background or not self._is_async)
         write = functools.partial(pump.from_loop if self._is_async else pump.from_thread, make)
         yield from filled_by(trip.resources, loop, write)
@@ -122,7 +142,7 @@ class IterableSource(Node):
             return None
         if trip.announces_epoch:
             announce_epoch(source, trip.epoch)
-        portable = trip._replace(resources=None, lease=None, mixed_with=())  # type: ignore[arg-type]
+        portable = trip._replace(resources=None, lease=None, mixed_with=(), weights=None)  # type: ignore[arg-type]
         make = functools.partial(self._make_and_prepare, portable)
         # The same on every rank, which may each take a share of one shuffled order.
         samples = read_in_process(processes, make, global_seed("source", *trip.seeds), abandoned)

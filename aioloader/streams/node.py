@@ -1,20 +1,17 @@
 """What every part of a stream offers."""
 
-import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from aioloader.datasets.base import Dataset
 from aioloader.datasets.lifecycle.guards import Lease
 from aioloader.display.outline import Outline
-from aioloader.runtime import loops
-from aioloader.runtime.watch import Watch
-from aioloader.stages.item import Mark
+from aioloader.sampling.stream_state import DONE
+from aioloader.stages.item import Mark, Reach
 from aioloader.stages.resources import Resources
-from aioloader.streams.flow import PAUSE, Flow, Tap, pull
-
-_SKIPPED_IN_A_TURN = 1024
+from aioloader.streams.flow import Flow
+from aioloader.streams.past import Past
 
 
 class Pass(NamedTuple):
@@ -30,18 +27,31 @@ class Pass(NamedTuple):
     branch: tuple[int, ...] = ()
     """Tells apart a mix's sources and a cycle's rounds, so that no two draw alike."""
     limit: int | None = None
-    """The most items that will be wanted, so that none is read ahead in vain."""
+    """The most samples that will be wanted, so that none is read ahead in vain."""
     announces_epoch: bool = False
     """Whether sources that have a `set_epoch` are told `epoch`."""
     from_version_1: bool = False
     """It goes on with a pass that a state of version 1 began."""
     mixed_with: Sequence[Dataset] = ()
     """The datasets of a mix, whose labels must mean the same."""
+    past: Past = Past()
+    weights: Mapping["Node", tuple[float, ...]] | None = None
+    """For a leftover, those that each mix had."""
+    batches_before: int = 0
+    """How many buckets the leftovers have given, so that ranks keep in step."""
+    stretches: bool = False
+    """Whether a source may give stretches of rows."""
 
     @property
     def seeds(self) -> tuple[int | str, ...]:
         """What is random on every rank alike depends on these."""
         return self.seed, self.epoch, str(self.branch)
+
+    @property
+    def own_seeds(self) -> tuple[int | str, ...]:
+        """For this rank alone. Marks start again with each deal, and draws must not."""
+        deals = len(self.past.deals)
+        return *self.seeds, f"{self.rank} after {deals}" if deals else self.rank
 
     def unlimited(self) -> "Pass":
         return self._replace(limit=None)
@@ -56,6 +66,13 @@ class Node(ABC):
     """Only calling the user's function will tell."""
     may_be_live = False
     """Its next sample may come only once the consumer has had the last."""
+    takes_stretches = False
+    """It needs no samples one by one."""
+    reads_ahead_of_mark = False
+    """Between two items, it may hold samples that it has read and not given."""
+    calls_users_code = False
+    weights: tuple[float, ...] | None = None
+    """A mix's."""
 
     def __init__(self, *inputs: "Node") -> None:
         self.inputs = inputs
@@ -77,6 +94,17 @@ class Node(ABC):
         upstream = self.inputs[0]
         return upstream.outline().then(self.describe().removeprefix(f"{upstream.describe()}."))
 
+    def mark_at(self, reach: Reach) -> Mark:
+        """The mark from which it gives only what lies beyond `reach`."""
+        return reach if reach is None or reach == DONE else self._mark_at(reach)
+
+    def _mark_at(self, reach: Reach) -> Mark:
+        return self.inputs[0].mark_at(reach) if self.inputs else reach
+
+    def why_not_elastic(self, ranks_change: bool) -> str | None:
+        """Why a pass can't go on with other ranks or, without `ranks_change`, other weights."""
+        return None
+
     def own_datasets(self) -> Sequence[Dataset]:
         return ()
 
@@ -91,8 +119,17 @@ class Node(ABC):
     def check_ranks(self, world_size: int) -> None:
         """Raise if it can't be split among so many."""
 
+    @property
+    def holds_samples(self) -> bool:
+        return any(node.reads_ahead_of_mark for node in self.walk())
+
     def datasets(self) -> list[Dataset]:
         return [dataset for node in self.walk() for dataset in node.own_datasets()]
+
+    def mixes(self) -> list["Node"]:
+        """In the order in which a state lists their weights: each after those inside it."""
+        inner = [mix for node in self.inputs for mix in node.mixes()]
+        return inner if self.weights is None else [*inner, self]
 
     def count_buffers(self) -> int:
         return sum(node.has_buffer for node in self.walk())
@@ -101,22 +138,3 @@ class Node(ABC):
         yield self
         for node in self.inputs:
             yield from node.walk()
-
-
-class OpenStream:
-    """A node that is being read, from `skip` samples past `mark`. It may outlive an iteration."""
-
-    def __init__(self, node: Node, trip: Pass, mark: Mark, skip: int = 0) -> None:
-        self.trip, self.mark = trip, mark
-        """The mark is that of the latest item that was taken."""
-        self.tap = tap = Tap(_skipping(node, trip, mark, skip), Watch())
-        trip.resources.on_close.append(lambda: loops.call_soon(loops.background.loop, tap.close))
-
-
-def _skipping(node: Node, trip: Pass, mark: Mark, count: int) -> Flow:
-    with contextlib.closing(node.open(trip, mark)) as flow:
-        for skipped in range(count):
-            yield from pull(flow)
-            if not skipped % _SKIPPED_IN_A_TURN:
-                yield PAUSE
-        yield from flow

@@ -9,9 +9,10 @@ from collections.abc import (
     AsyncIterator,
     Awaitable,
     Callable,
+    Iterator,
 )
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any
 
 from aioloader.errors import SampleError, sample_error
 from aioloader.runtime import edge, loops
@@ -20,13 +21,13 @@ from aioloader.runtime.user_errors import USER_ERRORS
 from aioloader.stages.item import Item, Mark
 from aioloader.streams.flow import Buffer
 from aioloader.streams.node import Pass
-from aioloader.transforms.copying import is_users, unshared
+from aioloader.transforms.copying import unshared
 
 _END: Any = object()
 
 
 def item_of(value: Any, place: int, mark: Mark, copies: bool = False) -> Item:
-    item = Item(place, place, value=value, mark=mark)
+    item = Item(place, place, value=value, mark=mark, reach=mark)
     try:
         item.value = unshared(value) if copies else value
     except Exception as error:  # a lazy mapping that fails, or a sample within itself
@@ -35,14 +36,15 @@ def item_of(value: Any, place: int, mark: Mark, copies: bool = False) -> Item:
     return item
 
 
-class Source(Protocol):
-    splits_itself: bool
-    is_function: bool
-    background: bool
+class Source:
+    """What a pump asks of the owner of its iterator. These answers are a generator's."""
 
-    def users_iterable(self) -> object: ...
+    is_function = background = False
+    refills_samples = True
+    """It may fill the same array again for its next sample."""
 
-    def make_in_process(self, trip: Pass, abandoned: Callable[[], bool]) -> Any: ...
+    def make_in_process(self, trip: Pass, abandoned: Callable[[], bool]) -> Any:
+        return None
 
     def prepare(self, made: Any, trip: Pass) -> None: ...
 
@@ -50,15 +52,19 @@ class Source(Protocol):
 
 
 class Pump:
-    """Reads one iterator into a buffer: on its loop if it is async, and else on one thread."""
+    """Reads one iterator into a buffer: on its loop if it is async, and else on one thread.
 
-    def __init__(self, source: Source, trip: Pass, start: int) -> None:
+    It keeps the samples at `places`. The iterator had at least `start` when a state was saved.
+    """
+
+    def __init__(
+        self, source: Source, trip: Pass, start: int, places: Iterator[int], timeout: float | None
+    ) -> None:
         self._source, self._trip, self._start = source, trip, start
-        self._resources, self._timeout = trip.resources, trip.resources.settings.timeout
-        self._rank, self._stride = (0, 1) if source.splits_itself else (trip.rank, trip.world_size)
-        self._place = self._kept = 0
+        self._resources, self._timeout = trip.resources, timeout
+        self._places, self._wanted = places, next(places, None)
+        self.place = 0
         self._ran_out = False
-        self._copies = is_users(source.users_iterable())
         self._asked_at: float | None = None
 
     async def from_thread(self, make: Callable[[], Any], buffer: Buffer) -> None:
@@ -73,10 +79,9 @@ class Pump:
             if (made := reading.result()) is not None:
                 loop = self._resources.loop_for(self._source.background)
                 buffer.add_writer(loop, functools.partial(self.from_loop, lambda: made))
-        except BaseException:
-            buffer.abandon()
-            raise
         finally:
+            if not reading.done() or reading.cancelled():  # its thread goes on
+                buffer.abandon()
             reading.cancel()
 
     def _read(self, make: Any, buffer: Buffer) -> Any:
@@ -92,7 +97,7 @@ class Pump:
         except USER_ERRORS as error:
             raise self._failure(error) from error
         try:
-            while not buffer.abandoned and self._kept != self._trip.limit:
+            while not buffer.abandoned and self._wanted is not None:
                 self._asked_at = perf_counter()
                 value = next(iterator, _END)
                 if not self._keep(value, buffer):
@@ -134,7 +139,7 @@ class Pump:
         clock, turn_ends = self._resources.clock(), 0.0
         on_callers_loop = not loops.is_ours(asyncio.get_running_loop())
         try:
-            while not buffer.abandoned and self._kept != self._trip.limit:
+            while not buffer.abandoned and self._wanted is not None:
                 self._asked_at = perf_counter()
                 if self._timeout is None:
                     value = await call(anext, iterator, _END)
@@ -157,28 +162,27 @@ class Pump:
 
     def _keep(self, value: Any, buffer: Buffer) -> bool:
         """False at the end."""
-        place, asked_at, self._asked_at = self._place, self._asked_at, None
+        place, asked_at, self._asked_at = self.place, self._asked_at, None
         if value is _END:
             self._ran_out = True
             return False
         self._resources.meters.stages["fetch"].busy_seconds += perf_counter() - (asked_at or 0.0)
-        self._place += 1
-        if place >= self._start and place % self._stride == self._rank:
-            self._kept += 1
-            # The source may fill the same array again for its next sample.
-            buffer.put(item_of(value, place, place + 1, self._copies))
+        self.place += 1
+        if place == self._wanted:
+            self._wanted = next(self._places, None)
+            buffer.put(item_of(value, place, place + 1, self._source.refills_samples))
             buffer.reader.notify()
         return True
 
     def _end(self, iterator: object, buffer: Buffer) -> None:
         if self._ran_out:
-            self._source.note_end(iterator, self._place)
-        if self._ran_out and self._place < self._start:
+            self._source.note_end(iterator, self.place)
+        if self._ran_out and self.place < self._start:
             raise ValueError(
-                f"the state was saved after {self._start} samples, and the source has {self._place}"
+                f"the state was saved after {self._start} samples, and the source has {self.place}"
             )
         buffer.end()
 
     def _failure(self, cause: BaseException) -> SampleError:
         """No policy can pass over it: an iterator that has raised is finished."""
-        return sample_error(self._place, self._place, "fetch", cause)
+        return sample_error(self.place, self.place, "fetch", cause)

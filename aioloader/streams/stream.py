@@ -12,7 +12,7 @@ from collections.abc import (
     Iterator,
     Mapping,
 )
-from typing import Any, Literal, overload
+from typing import Any, Literal, Unpack, overload
 
 from aioloader import arguments
 from aioloader.datasets.adapter import as_dataset
@@ -20,19 +20,26 @@ from aioloader.datasets.base import Dataset
 from aioloader.datasets.batchable import Batchable
 from aioloader.datasets.frames import is_table
 from aioloader.display.outline import Outline
-from aioloader.hints import Generic, T_co, TakesRng, U
+from aioloader.hints import Generic, StepOptions, T_co, TakesRng, U
 from aioloader.runtime import edge, loops
+from aioloader.streams.bucketing import Bucketed
+from aioloader.streams.calling import Step
 from aioloader.streams.dataset_source import DatasetSource
 from aioloader.streams.direct import Samples
+from aioloader.streams.documents import Packer, checked_fillers
+from aioloader.streams.flattening import BatchMapped, FlatMapped
+from aioloader.streams.generating import Generated, is_generator_function
 from aioloader.streams.iterables import IterableSource, SequenceSource
-from aioloader.streams.maps import Mapped, Transformed
+from aioloader.streams.maps import Filtered, Mapped, Transformed
 from aioloader.streams.mixing import Mixed, Recipe
 from aioloader.streams.node import Node
-from aioloader.streams.ordering import Shuffled, Taken
-from aioloader.streams.packing import Packed
-from aioloader.transforms.base import as_transform
+from aioloader.streams.ordering import Taken
+from aioloader.streams.packing import Packed, PackedWhole
+from aioloader.streams.windows import Shuffled
+from aioloader.transforms.base import as_transform, plain_function
 
 _Samples = Iterable[U] | AsyncIterable[U]
+_Many = _Samples[U] | Awaitable[Iterable[U]]
 
 
 class Stream(Batchable, Generic[T_co]):
@@ -67,25 +74,58 @@ class Stream(Batchable, Generic[T_co]):
         return outline.html("stream")
 
     @overload
-    def map(self, function: Callable[[T_co], Awaitable[U]]) -> "Stream[U]": ...
+    def map(
+        self, function: Callable[[T_co], Awaitable[U]], **options: Unpack[StepOptions]
+    ) -> "Stream[U]": ...
     @overload
-    def map(self, function: TakesRng[T_co, Awaitable[U]]) -> "Stream[U]": ...
+    def map(
+        self, function: TakesRng[T_co, Awaitable[U]], **options: Unpack[StepOptions]
+    ) -> "Stream[U]": ...
     @overload
-    def map(self, function: Callable[[T_co], U]) -> "Stream[U]": ...
+    def map(self, function: Callable[[T_co], U], **options: Unpack[StepOptions]) -> "Stream[U]": ...
     @overload
-    def map(self, function: TakesRng[T_co, U]) -> "Stream[U]": ...
-    def map(self, function: Callable[..., Any]) -> "Stream[Any]":
+    def map(self, function: TakesRng[T_co, U], **options: Unpack[StepOptions]) -> "Stream[U]": ...
+    def map(self, function: Callable[..., Any], **options: Unpack[StepOptions]) -> "Stream[Any]":
         """`function` of each sample, in order: concurrently if it is async, else on the workers.
 
         A function with a parameter named `rng` is handed the sample's `numpy.random.Generator`.
+        The options `concurrency`, `retries` and `rate_limit` replace the loader's for this step.
         """
-        function = arguments.function("map's function", function)
-        return self._then(Mapped(self._node, function, background=self._background))
+        return self._then(Mapped(self._node, self._step("map", function, options)))
 
-    def filter(self, function: Callable[..., Any]) -> "Stream[T_co]":
+    def filter(
+        self, function: Callable[..., Any], **options: Unpack[StepOptions]
+    ) -> "Stream[T_co]":
         """The samples for which `function` is true. It is run as `map` would run it."""
-        function = arguments.function("filter's function", function)
-        return self._then(Mapped(self._node, function, filters=True, background=self._background))
+        return self._then(Filtered(self._node, self._step("filter", function, options)))
+
+    @overload
+    def flat_map(
+        self, function: Callable[[T_co], _Many[U]], **options: Unpack[StepOptions]
+    ) -> "Stream[U]": ...
+    @overload
+    def flat_map(
+        self, function: TakesRng[T_co, _Many[U]], **options: Unpack[StepOptions]
+    ) -> "Stream[U]": ...
+    def flat_map(
+        self, function: Callable[..., Any], **options: Unpack[StepOptions]
+    ) -> "Stream[Any]":
+        """All the samples that `function` returns or yields for each sample, in order.
+
+        It may be plain, async, a generator or an async generator, and is run as `map` would run it.
+        """
+        step = self._step("flat_map", function, options)
+        kind = Generated if is_generator_function(function) else FlatMapped
+        return self._then(kind(self._node, step))
+
+    def map_batches(
+        self, function: Callable[..., Any], size: int, **options: Unpack[StepOptions]
+    ) -> "Stream[Any]":
+        """As `map`, but `function` takes a list of up to `size` samples, and gives one as long."""
+        size = arguments.integer("size", size, minimum=1)
+        return self._then(
+            BatchMapped(self._node, size, self._step("map_batches", function, options))
+        )
 
     @overload
     def transform(self, transform: Callable[[T_co], U]) -> "Stream[U]": ...
@@ -104,13 +144,62 @@ class Stream(Batchable, Generic[T_co]):
         """The first `n` samples. Several ranks each take their equal part of that."""
         return self._then(Taken(self._node, arguments.integer("n", n, minimum=0)))
 
-    def pack(self, length: int, eos: int | None = None) -> "Stream[dict[str, Any]]":
-        """Join documents of tokens, each followed by `eos`, and cut them into rows of `length`.
+    def pack(
+        self,
+        length: int,
+        eos: int | None = None,
+        *,
+        pad: Mapping[str, float | None] | None = None,
+        whole_documents: bool = False,
+        window: int = 2000,
+        too_long: Literal["error", "split", "truncate"] = "error",
+    ) -> "Stream[dict[str, Any]]":
+        """Join documents of tokens, each followed by `eos`, into rows of `length`.
 
-        Rows have `input_ids`, `position_ids` and `segment_ids`. The last is padded, in segment 0.
+        Rows have `input_ids`, `position_ids` and `segment_ids`, and padding is in segment 0.
+
+        Args:
+            length: The tokens in a row.
+            eos: A token to end each document with, which also pads `input_ids`.
+            pad: The filler of each per-token field to carry. `labels` (-100) and `loss_mask` (0)
+                are carried unless theirs is None.
+            whole_documents: Cut no document, and fill each row with those that fit it best.
+            window: With `whole_documents`, how many documents to choose among.
+            too_long: With `whole_documents`, whether one that fits no row fails, is split into
+                several, or loses its end.
         """
+        length = arguments.integer("length", length, minimum=1)
         eos = None if eos is None else arguments.integer("eos", eos)
-        return self._then(Packed(self._node, arguments.integer("length", length, minimum=1), eos))
+        packer = functools.partial(Packer, length, eos, checked_fillers(pad))
+        window = arguments.integer("window", window, minimum=1)
+        arguments.choice("too_long", too_long, ("error", "split", "truncate"))
+        named = f"{length}, eos={eos}"
+        if arguments.flag("whole_documents", whole_documents):
+            return self._then(PackedWhole(self._node, packer, named, window, too_long))
+        if too_long != "error":
+            raise ValueError("too_long is for whole_documents=True: otherwise all are split")
+        return self._then(Packed(self._node, packer, named))
+
+    def bucket(
+        self,
+        length: Callable[[T_co], float] | str,
+        max_padded: float,
+        window: int = 2000,
+        *,
+        max_batch_size: int | None = None,
+    ) -> "Stream[list[T_co]]":
+        """Batches of samples that are alike in length, made within each run of `window` samples.
+
+        Padded to its longest, a batch holds at most `max_padded`. `length` is a function of a
+        sample, or the name of a field. This is the last step: a loader collates each list.
+        """
+        if not isinstance(length, str):
+            length = plain_function("length", length)
+        if max_batch_size is not None:
+            max_batch_size = arguments.integer("max_batch_size", max_batch_size, minimum=1)
+        limits = arguments.positive("max_padded", max_padded), max_batch_size
+        window = arguments.integer("window", window, minimum=1)
+        return self._then(Bucketed(self._node, length, *limits, window))
 
     def shares(self) -> list[float] | dict[Any, float]:
         """Each source's part of all that this stream's mix has delivered, as its weights count."""
@@ -136,8 +225,32 @@ class Stream(Batchable, Generic[T_co]):
             self._node, functools.partial(self._loop_for_blocking_call, "`for`", "`async for`")
         )
 
+    def _step(self, name: str, function: Any, options: StepOptions) -> Step:
+        arguments.function(f"{name}'s function", function)
+        if name != "flat_map" and is_generator_function(function):
+            raise TypeError(
+                f"{name} takes one result from each call, and {function!r} is a generator "
+                "function. For several samples from each, use flat_map"
+            )
+        if unknown := options.keys() - StepOptions.__annotations__:
+            raise TypeError(f"{name} has no option {min(unknown)!r}")
+        return Step(
+            function,
+            self._background,
+            arguments.optional(arguments.integer, "concurrency", options.get("concurrency"), 1),
+            arguments.optional(arguments.integer, "retries", options.get("retries"), 0),
+            arguments.optional(arguments.positive, "rate_limit", options.get("rate_limit")),
+        )
+
     def _then(self, node: Node) -> "Stream":
+        _refuse_buckets(self)
         return Stream(node, self._background)
+
+    def _has_users_calls(self) -> bool:
+        return any(node.calls_users_code for node in self._node.walk())
+
+    def _in_background(self) -> bool:
+        return self._background
 
     def _loop_for_blocking_call(self, call: str, instead: str) -> loops.Loop:
         can_stand_in = edge.callers_loop() is None
@@ -146,6 +259,14 @@ class Stream(Batchable, Generic[T_co]):
             for node in self._node.walk()
         )
         return edge.loop_for_blocking_call(call, instead, needs_callers_loop=needed)
+
+
+def _refuse_buckets(stream: Stream) -> None:
+    if isinstance(stream._node, Bucketed):
+        raise TypeError(
+            "bucket makes the batches, so it is a stream's last step. Put this one before it, or "
+            "give the loader a collate_fn or a batch_transform"
+        )
 
 
 def _as_node(source: Any, background: bool, sharded: bool | None) -> Node:
@@ -203,6 +324,8 @@ def mix(
         raise ValueError("mix needs at least one stream")
     names = list(streams) if isinstance(streams, Mapping) else range(len(given))
     sources = [source if isinstance(source, Stream) else Stream(source) for source in given]
+    for source in sources:
+        _refuse_buckets(source)
     recipe = Recipe(
         _checked_weights(weights, names),
         arguments.choice("on_exhausted", on_exhausted, ("drain", "stop", "cycle")),

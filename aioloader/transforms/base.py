@@ -227,7 +227,7 @@ def batch_function(name: str, function: Any) -> Callable[..., Any]:
             f"torchvision's {type(function).__name__} would pass a {name}'s NumPy arrays through "
             'unchanged. Wrap it: al.Apply(fn, on="image", input="torch").'
         )
-    return plain_function(name, function)
+    return arguments.function(name, function)  # type: ignore[no-any-return]
 
 
 def as_transform(step: Any) -> Transform:

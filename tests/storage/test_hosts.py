@@ -10,6 +10,7 @@ import time
 import pytest
 
 import aioloader as al
+from aioloader.runtime import backoff
 from aioloader.storage import pacing
 from tests.servers import numbered
 from tests.support import bodies, eventually, read_in_sequence, storage
@@ -152,7 +153,7 @@ async def test_closing_a_loader_in_mid_flight_leaves_no_connection(serve):
 def test_backoff_doubles_up_to_a_ceiling_with_jitter_and_spares_the_global_generator():
     before = random.getstate()
     for failures, ceiling in ((1, 0.05), (2, 0.1), (4, 0.4), (7, 2), (5000, 2)):
-        delays = {pacing.backoff(failures) for _ in range(20)}
+        delays = {backoff.seconds_after(failures) for _ in range(20)}
         assert len(delays) == 20
         assert ceiling / 2 <= min(delays) <= max(delays) <= ceiling
     assert random.getstate() == before

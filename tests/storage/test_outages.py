@@ -5,14 +5,14 @@ import threading
 import pytest
 
 import aioloader as al
-from aioloader.storage import pacing
+from aioloader.runtime import backoff
 from tests.servers import BUCKET_KEYS, free_port, numbered
 from tests.support import storage
 
 
 @pytest.fixture(autouse=True)
 def _short_pauses(monkeypatch):
-    monkeypatch.setattr(pacing, "LONGEST_BACKOFF_SECONDS", 0.01)
+    monkeypatch.setattr(backoff, "LONGEST_BACKOFF_SECONDS", 0.01)
 
 
 @pytest.mark.parametrize("fault", ["reset", "503"])

@@ -1,11 +1,9 @@
 """A stream's source that is files. It reads each once, with no scan first, and seeks to resume."""
 
 import asyncio
-import functools
 import itertools
 from collections.abc import Iterator
 from time import perf_counter
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,36 +11,24 @@ from aioloader.display.outline import Outline
 from aioloader.errors import StorageError
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.dataset import FormatDataset
+from aioloader.formats.shared.file_shares import FileMark, share_of
 from aioloader.formats.shared.part import Part, Piece, Position
+from aioloader.formats.shared.piece_items import HopSizes, PieceItems
 from aioloader.runtime import blocking, loops
 from aioloader.sampling.permutation import Permutation
 from aioloader.sampling.seeds import hashed
 from aioloader.stages.item import Item, Mark
 from aioloader.streams.dataset_source import streamed_outline
-from aioloader.streams.flow import Buffer, Flow, buffered_bytes, filled_by
+from aioloader.streams.flow import Buffer, Flow, filled_by
 from aioloader.streams.node import Node, Pass
+from aioloader.streams.past import ALL
+from aioloader.streams.stretches import is_stretch
 
-_MOST_IN_A_HOP = 256
-_BYTES_IN_A_HOP = 4 * 1024 * 1024
-
-
-class _Mark(NamedTuple):
-    """Of the last sample that was given. Nothing in it depends on how the file was cut up."""
-
-    files: int
-    """A hash of their names."""
-    slot: int
-    """Among this rank's files."""
-    size: int
-    seen: int
-    """How many samples of those files came before."""
-    number: int
-    offset: int
-    line: int
+_STRETCHES_AHEAD = 4
 
 
 class FileSource(Node):
-    has_buffer = True
+    has_buffer = takes_stretches = True
 
     def __init__(self, dataset: FormatDataset, shuffle: bool) -> None:
         super().__init__()
@@ -60,14 +46,15 @@ class FileSource(Node):
 
     def open(self, trip: Pass, mark: Mark) -> Flow:
         async def write(buffer: Buffer) -> None:
-            hops, left = self._hops(trip, mark and _Mark(*mark)), trip.limit
-            while left != 0:
+            hops = self._hops(trip, mark and FileMark(*mark))
+            while True:
                 started = perf_counter()
-                items = (await _next_hop(hops, trip))[:left]
+                items = await _next_hop(hops, trip)
                 trip.resources.meters.stages["fetch"].add(0, perf_counter() - started)
                 if not items:
                     break
-                left = left and left - len(items)
+                if is_stretch(items[0]):
+                    buffer.capacity = _STRETCHES_AHEAD
                 for item in items:
                     if not buffer.has_room():
                         buffer.reader.notify()
@@ -78,7 +65,7 @@ class FileSource(Node):
 
         yield from filled_by(trip.resources, loops.background.loop, write)
 
-    def _hops(self, trip: Pass, mark: _Mark | None) -> Iterator[list[Item]]:
+    def _hops(self, trip: Pass, mark: FileMark | None) -> Iterator[list[Item]]:
         dataset = self._dataset
         if opened_now := self._found is None:
             found = dataset._locate_files()
@@ -86,33 +73,46 @@ class FileSource(Node):
         assert self._found is not None
         found, first = self._found
         digest = int(hashed(1, *map(ascii, map(sources.name_of, found)))[0]) >> 16
-        if mark and mark.files != digest:
+        marks = itertools.chain([mark], *trip.past.deals)
+        if any(isinstance(one, tuple) and one[0] != digest for one in marks):
             raise ValueError(f"the state was saved for other files than these {len(found)}")
         order = np.arange(len(found))
         if self._shuffle:
             order = Permutation(len(found), "files", *trip.seeds)(order)
-        by_file = len(found) >= trip.world_size
-        mine = (order[trip.rank :: trip.world_size] if by_file else order).tolist()
-        seen = mark.seen if mark else 0
-        for slot in range(mark.slot if mark else 0, len(mine)):
-            if mine[slot] == 0 and opened_now:
-                part = first
-            else:
-                part = dataset._open_for_stream(
-                    iter([dataset._open_file(found[mine[slot]])]), first
+        files, share, start = share_of(order.tolist(), trip)
+        start = mark or start
+        seen = start.seen + 1 if start else 0
+        had, sizes = share.count_before(seen), HopSizes()
+        stop = min(share.stop, ALL if trip.limit is None else share.place_of(had + trip.limit))
+        for slot in range(start.slot if start else 0, len(files)):
+            if share.place_of(share.count_before(seen)) >= stop:
+                return
+            number, after = files[slot]
+            after = start if start and start.slot == slot else after
+            part = first
+            if number or not opened_now:
+                part = dataset._open_for_stream(iter([dataset._open_file(found[number])]), first)
+            for piece in _pieces_after(dataset._with_partitions(part), after):
+                count = len(piece.numbers) - piece.skip
+                counts = share.between(seen, min(stop, seen + count))
+                rows = PieceItems(part, piece, (digest, slot, part.file.size), seen - piece.skip)
+                yield from rows.hops(
+                    counts - rows.first_count, sizes, trip.stretches and part.columnar
                 )
-            resumed = mark if mark and mark.slot == slot else None
-            if resumed and resumed.size != part.file.size:
-                raise ValueError(f"{part.file.name} has changed since the state was saved")
-            for piece in dataset._with_partitions(part).pieces(resumed and Position(*resumed[-3:])):
-                rows = np.arange(piece.skip, len(piece.numbers))
-                counts = seen + rows - piece.skip
-                seen += len(rows)
-                wanted = counts > (mark.seen if mark else -1)
-                if not by_file:
-                    wanted &= counts % trip.world_size == trip.rank
-                start = digest, slot, part.file.size
-                yield from _items(part, piece, start, rows[wanted], counts[wanted].tolist())
+                if (seen := seen + count) >= stop:
+                    return
+
+
+def _pieces_after(part: Part, mark: FileMark | None) -> Iterator[Piece]:
+    if mark is None:
+        yield from part.pieces(None)
+        return
+    if mark.size != part.file.size:
+        raise ValueError(f"{part.file.name} has changed since the state was saved")
+    pieces = part.pieces(Position(mark.number, mark.offset, mark.line))
+    for piece in itertools.islice(pieces, 1):
+        yield piece._replace(skip=piece.skip + 1)
+    yield from pieces
 
 
 async def _next_hop(hops: Iterator[list[Item]], trip: Pass) -> list[Item]:
@@ -122,32 +122,3 @@ async def _next_hop(hops: Iterator[list[Item]], trip: Pass) -> list[Item]:
             return await blocking.run(lambda: next(hops, []), pool=trip.resources.readers)
     except TimeoutError:
         raise StorageError(f"the files gave no sample within timeout={seconds:g} s") from None
-
-
-def _key(part: Part, positions: dict[int, tuple[Position, str | None]], number: int) -> str:
-    """Names a sample in an error, by what was noted of it without keeping its bytes."""
-    return part.where_streamed(*positions[number])
-
-
-def _items(
-    part: Part, piece: Piece, start: tuple[int, ...], rows: Any, counts: list[int]
-) -> Iterator[list[Item]]:
-    row_bytes = piece.rows.nbytes // len(piece.numbers) + 1
-    most = min(_MOST_IN_A_HOP, _BYTES_IN_A_HOP // row_bytes + 1)
-    counted, taken, size = iter(counts), 0, 8  # a few at first, in case they grow when parsed
-    while (some := rows[taken : taken + min(size, most)]).size:
-        positions: dict[int, tuple[Position, str | None]] = {}
-        items, key_of = [], functools.partial(_key, part, positions)
-        samples = piece.rows.samples(some)
-        for row, sample, seen in zip(
-            some.tolist(), samples, itertools.islice(counted, len(some)), strict=True
-        ):
-            position = piece.position(row)
-            item = Item(seen, position.number, key_of=key_of, mark=(*start, seen, *position))
-            item.fill(sample)
-            item.measure()
-            positions[position.number] = position, None if item.error else sample.get("__key__")
-            items.append(item)
-        taken += len(some)
-        size = _BYTES_IN_A_HOP * len(some) // sum(buffered_bytes(item) for item in items) + 1
-        yield items

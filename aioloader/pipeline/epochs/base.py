@@ -1,7 +1,7 @@
 """What the loader needs of a dataset or a stream."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from aioloader.datasets.base import Dataset
@@ -51,8 +51,8 @@ class Epochs(Listener, ABC):
     def save(self) -> dict[str, Any]: ...
 
     @abstractmethod
-    def load(self, saved: Mapping[str, Any]) -> Any:
-        """Check a state, and give its place."""
+    def load(self, saved: Any) -> Any:
+        """Check a dataset's state, or a list of a stream's, and give the place."""
 
     @abstractmethod
     def seek(self, step: int) -> tuple[Any, int]:

@@ -70,7 +70,7 @@ class GatheredFeed(PlannedFeed):
         try:
             columns, tail = rows.batch(allocate), self._reading.chain.tail
             if columns is not None:
-                kernels = {} if tail is None else _kernels(tail, columns)
+                kernels = {} if tail is None else kernels_for_columns(tail, columns)
                 if kernels is not None:
                     return columns, kernels
         except Exception:  # the samples will show whose it is
@@ -88,7 +88,7 @@ class GatheredFeed(PlannedFeed):
             rows = self._substitutes.block_on(loops.background.loop, loading)
 
 
-def _kernels(tail: Tail, columns: Any) -> Kernels | None:
+def kernels_for_columns(tail: Tail, columns: Any) -> Kernels | None:
     """What remains to be done to the columns. None if it must be done sample by sample."""
     kernels = tail.kernels_for(_first_row(columns))
     stacked = kernels and all(type(value_at(columns, path)) is np.ndarray for path in kernels)

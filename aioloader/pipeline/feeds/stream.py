@@ -6,11 +6,14 @@ from collections.abc import Callable
 from time import perf_counter
 
 from aioloader.pipeline.feeds.base import Feed
+from aioloader.pipeline.feeds.gathered import kernels_for_columns
 from aioloader.pipeline.feeds.stream_assembly import Cutting, StreamAssembler
 from aioloader.pipeline.outbox import Outbox
+from aioloader.runtime.fallbacks import count_fallback
 from aioloader.stages.item import Item
 from aioloader.stages.resources import Resources
-from aioloader.streams.node import OpenStream
+from aioloader.streams.resuming import OpenStream
+from aioloader.streams.stretches import Stretch, is_stretch, taken_apart
 
 
 class StreamFeed(Feed):
@@ -70,20 +73,31 @@ class StreamFeed(Feed):
         await self._progress.wait(has_news, deadline and deadline - now)
 
     def _admit(self, items: list[Item], forward: Callable[[list[Item]], None]) -> bool:
+        """Gives whether other stages have been given work."""
         if not items:
             return False
         budget, trip = self._budget, self._stream.trip
         budget.batch_size = self._cutting.batch_size
-        budget.admit(items, budget.sample_bytes)
-        for number, item in enumerate(items, self._fed):
-            item.number, item.position = number, number * trip.world_size + trip.rank
+        if trip.stretches:
+            items = [one for item in items for one in _fit_for_collate(item)]
+        first, samples, stretches = self._fed, list[Item](), list[Item]()
+        for item in items:
+            item.number, item.position = self._fed, self._fed * trip.world_size + trip.rank
+            self._fed += item.count
+            (stretches if trip.stretches and is_stretch(item) else samples).append(item)
+        budget.admit(samples, budget.sample_bytes)
+        for item in samples:
             budget.fetched(item)
-        self._fed += len(items)
-        self._stream.mark = items[-1].mark
-        self._meter.add(len(items), 0.0)
+        self._stream.spot = items[-1].mark
+        self._meter.add(self._fed - first, 0.0)
         self._assembler.expect(items, perf_counter())
-        forward(items)
-        return True
+        if stretches:
+            budget.park_stretches(stretches)
+            self._assembler.accept(stretches)
+            self._progress.notify()
+        if samples:
+            forward(samples)
+        return bool(samples)
 
     def _warning(self) -> Warning | None:
         """Gives it only where warnings are errors, for the consumer to raise."""
@@ -118,3 +132,16 @@ class StreamFeed(Feed):
 
     def clear(self) -> None:
         self._assembler.clear()
+
+
+def _fit_for_collate(item: Item) -> list[Item]:
+    """A stretch is taken apart if collate can't do the arithmetic that is left."""
+    stretch, chain = item.value, item.chain
+    if type(stretch) is not Stretch or not chain.steps:
+        return [item]
+    if chain.tail is not None and not chain.tail_start:
+        item.kernels = kernels_for_columns(chain.tail, stretch.columns)
+    if item.kernels:
+        return [item]
+    count_fallback("whole batches", item.count)
+    return taken_apart([item])

@@ -17,6 +17,7 @@ from aioloader.sampling.plan import Step
 from aioloader.stages.budget import Budget
 from aioloader.stages.item import Batch, Item
 from aioloader.stages.settings import Settings
+from aioloader.streams.stretches import split
 
 
 class Cutting(NamedTuple):
@@ -30,6 +31,7 @@ class Cutting(NamedTuple):
     """Whether a full batch waits for what follows it, so that a state can say if it was the last.
     It is asked once the first sample has come."""
     first_number: int
+    world_size: int = 1
 
 
 class StreamAssembler:
@@ -40,12 +42,13 @@ class StreamAssembler:
         self._steps_left, self._next = cutting.steps, cutting.first_number
         self._needed_for_a_step = self._size if cutting.drop_last else 1
         self._looks_ahead, self._lookahead = cutting.looks_ahead, 0
-        self._settings = settings
+        self._settings, self._world_size = settings, cutting.world_size
         self._budget = budget
         self._unfinished: dict[int, Item] = {}
         self._finished: dict[int, Item] = {}
         self._in_turn: deque[Item] = deque()
         self._filling: list[Item] = []
+        self._filled = 0
         self._passed_over: list[Item] = []
         self._latest: Item | None = None
         self._unjudged: list[Item] = []
@@ -77,7 +80,7 @@ class StreamAssembler:
             self._oldest_arrival = now
         if self._settings.max_wait is not None:
             self._arrivals.update({item.number: now for item in items})
-        self._slots += len(items)
+        self._slots += sum([item.count for item in items])
         self._unfinished.update({item.number: item for item in items})
 
     def accept(self, items: list[Item]) -> None:
@@ -88,8 +91,8 @@ class StreamAssembler:
         if self._settings.ordered:
             self._finished.update({item.number: item for item in items})
             while self._next in self._finished:
-                self._in_turn.append(self._finished.pop(self._next))
-                self._next += 1
+                self._in_turn.append(item := self._finished.pop(self._next))
+                self._next += item.count
         else:
             self._in_turn += items
         self._settle()
@@ -114,16 +117,16 @@ class StreamAssembler:
     def _settle(self) -> None:
         size = self._size
         while not self.done:
-            while self._in_turn and len(self._filling) < size and not self.done:
-                self._place(self._in_turn.popleft())
-            full = len(self._filling) == size
-            closing = (self._ended or self._cut_short) and self._slots == len(self._filling)
+            while self._in_turn and self._filled < size and not self.done:
+                self._place(self._next_that_fits())
+            full = self._filled == size
+            closing = (self._ended or self._cut_short) and self._slots == self._filled
             closing |= self._cut_short and bool(self._filling) and not self._settings.ordered
             if self.done or not (full or closing):
                 return
             if self._settings.keep_every_step and all(item.error for item in self._filling):
                 self._pass_over(self._filling)
-                self._filling = []
+                self._filling, self._filled = [], 0
                 if full:
                     continue
             if full and not self._ended and self._slots - size < self._lookahead:
@@ -133,9 +136,20 @@ class StreamAssembler:
             may_be_short = self._ended_well or self._settings.max_wait is not None
             if full or (self._filling and may_be_short and not self._drop_last):
                 self._release_step()
-            elif self._ended and self._slots == len(self._filling):
+            elif self._ended and self._slots == self._filled:
                 self._release([*self._passed_over, *self._filling], delivers=False)
                 self.done = True
+
+    def _next_that_fits(self) -> Item:
+        item, room = self._in_turn.popleft(), self._size - self._filled
+        if item.count <= room:
+            return item
+        head, tail = split(item, room)
+        head.number, head.position, head.charge = item.number, item.position, head.size
+        tail.number, tail.position = item.number + room, item.position + room * self._world_size
+        tail.charge = item.charge - head.charge
+        self._in_turn.appendleft(tail)
+        return head
 
     def _place(self, item: Item) -> None:
         self._unjudged.append(item)
@@ -152,6 +166,7 @@ class StreamAssembler:
             self._pass_over([item])
         else:
             self._filling.append(item)
+            self._filled += item.count
 
     def _pass_over(self, items: list[Item]) -> None:
         self._slots -= len(items)
@@ -170,9 +185,9 @@ class StreamAssembler:
 
     def _release_step(self) -> None:
         # Whether the end is known by now would otherwise depend on timing.
-        sees_the_end = self._lookahead or len(self._filling) < self._size
-        items, self._slots = self._passed_over + self._filling, self._slots - len(self._filling)
-        self._passed_over, self._filling = [], []
+        sees_the_end = self._lookahead or self._filled < self._size
+        items, self._slots = self._passed_over + self._filling, self._slots - self._filled
+        self._passed_over, self._filling, self._filled = [], [], 0
         if self._steps_left is not None:
             self._steps_left -= 1
         ran_out = bool(sees_the_end) and self._ended_well and self._slots < self._needed_for_a_step
@@ -184,14 +199,17 @@ class StreamAssembler:
         """One that delivers nothing only carries failures to the log."""
         good = [item for item in items if item.error is None] if delivers else []
         first = (good or items)[0].position if items else 0
-        end, mark = (self._latest.number + 1, self._latest.mark) if self._latest else (0, None)
+        latest = self._latest
+        end, mark = (latest.number + latest.count, latest.mark) if latest else (0, None)
         indices = np.array([item.index for item in items], np.int64)
+        indices = indices.repeat([item.count for item in items]) if items else indices
         batch = Batch(Step(indices, range(first, first + 1), end, last), self.count, list(items))
-        batch.mark, batch.tried = mark, len(self._unjudged)
+        batch.mark = mark
         batch.tallies = tuple([tally for item in good for tally in item.tallies])
-        batch.failures = [
-            (place, item.failure()) for place, item in enumerate(self._unjudged) if item.error
-        ]
+        for item in self._unjudged:
+            if item.error is not None:
+                batch.failures.append((batch.tried, item.failure()))
+            batch.tried += item.tried
         self.delivers, self._unjudged = self.delivers or bool(good), []
         self._budget.assembled(batch)
         if not delivers:
