@@ -1,6 +1,7 @@
 """Datasets, images and waits that several test files use."""
 
 import io
+import itertools
 import json
 import os
 import random
@@ -170,6 +171,19 @@ def check_resume_at_every_step(make, epochs=2):
         assert loader.state_dict() == state
         assert [batch for batch, _ in run_until(loader, epochs)] == [b for b, _ in unbroken[cut:]]
     return [batch for batch, _ in unbroken]
+
+
+def in_turns(make, turns, state=None):
+    """The batches of each rank in each `(world_size, steps)`, which goes on from the one before."""
+    parts = []
+    for world_size, steps in turns:
+        loaders = [make(rank=rank, world_size=world_size) for rank in range(world_size)]
+        for loader in loaders if state else ():
+            loader.load_state_dict(state)
+        parts.append([list(map(plain, itertools.islice(loader, steps))) for loader in loaders])
+        state, *others = (json.loads(json.dumps(loader.state_dict())) for loader in loaders)
+        assert steps is None or all(other == state for other in others)
+    return parts
 
 
 def fragile(number):

@@ -1,18 +1,24 @@
 """A shuffle for data that is stored in blocks, which reads each of them about once."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from aioloader.sample import Indices
+from aioloader.sampling.block_order import Rearrangement, sliced, spread
 from aioloader.sampling.permutation import Permutation
+from aioloader.sampling.remainder import Remainder, left_of
 from aioloader.sampling.samplers import ComputedSampler
+from aioloader.sampling.segments import Timeline
+from aioloader.sampling.windows import Windows, most_of, shares
 
 _NOMINAL_BLOCK = 1024
 _STRETCH = 65_536
-MOST_IN_WINDOW = 32
+NOMINAL_WINDOW = 256
+_VERSION_1_WINDOW = 32
 
 
 class Layout(NamedTuple):
@@ -20,7 +26,7 @@ class Layout(NamedTuple):
 
     edges: Indices
     """Block i has the places from `edges[i]` to `edges[i + 1]`."""
-    window: int = MOST_IN_WINDOW
+    window: int = NOMINAL_WINDOW
     """How many blocks to mix at a time."""
     indices: Indices | None = None
     """The sample at each place. None where they are in order."""
@@ -48,6 +54,9 @@ class Layout(NamedTuple):
     @property
     def block_count(self) -> int:
         return len(self.edges) - 1
+
+    def in_version_1(self) -> "Layout":
+        return self._replace(window=min(self.window, _VERSION_1_WINDOW))
 
     def at(self, places: Indices) -> Indices:
         return places if self.indices is None else self.indices[places]
@@ -81,43 +90,89 @@ class Layout(NamedTuple):
 class BlockSampler(ComputedSampler):
     """The blocks are shuffled, laid end to end, and cut into one run for each rank. A run is cut
     into windows, each of which is permuted. Positions go to the ranks in turn, as they are dealt.
+
+    `earlier` has, for each generation of ranks before these, how much of its share each rank used.
+    The order is then of the samples that are left. With `version_1`, the first generation has the
+    order of that version of the state.
     """
 
-    def __init__(self, layout: Layout, seed: int, world_size: int) -> None:
-        super().__init__(layout.length, seed)
+    def __init__(
+        self,
+        layout: Layout,
+        seed: int,
+        world_size: int,
+        earlier: Sequence[Sequence[int]] = (),
+        version_1: bool = False,
+    ) -> None:
+        length = layout.length
+        for used in earlier:
+            length = int(left_of(shares(length, len(used)), used).sum())
+        super().__init__(length, seed)
         self._layout, self._world_size = layout, world_size
+        self._earlier, self._version_1 = earlier, version_1
 
     def _lookup(self, epoch: int) -> Callable[[Indices], Indices]:
-        layout, ranks = self._layout, self._world_size
-        blocks = Permutation(layout.block_count, "blocks", self._seed, epoch)(
-            np.arange(layout.block_count)
-        )
-        edges = np.append(0, np.cumsum(np.diff(layout.edges)[blocks]))
-        shifts = layout.edges[blocks] - edges[:-1]
-        runs = np.cumsum([0, *(len(range(rank, layout.length, ranks)) for rank in range(ranks))])
-        windows = _cut_into_windows(runs, edges, layout.window)
-
-        @functools.lru_cache(4)
-        def mixer(window: int) -> Permutation:
-            size = int(windows[window + 1] - windows[window])
-            return Permutation(size, "window", self._seed, epoch, window)
+        layout, count = self._layout, self._layout.block_count
+        if self._version_1:
+            blocks = Permutation(count, "blocks", self._seed, epoch)(np.arange(count))
+        else:
+            blocks = spread(count, self._seed, epoch)
+        laid_out = Rearrangement.of(layout.edges, blocks)
+        steps: list[Callable[[Indices], Indices]] = [layout.at, laid_out]
+        edges = laid_out.edges
+        for generation, ranks in enumerate([*map(len, self._earlier), self._world_size]):
+            old = self._version_1 and not generation
+            # By a whole epoch's run, since slicing the last few blocks would multiply their reads.
+            most = most_of(layout.length // ranks)
+            if ranks > 1 and not old and (slices := sliced(edges, most)):
+                steps.append(slices)
+                edges = slices.edges
+            key = (self._seed, epoch, generation) if generation else (self._seed, epoch)
+            window = (layout.in_version_1() if old else layout).window
+            windows = Windows(edges, ranks, window, key, old)
+            if generation < len(self._earlier):
+                remainder = Remainder(windows, self._earlier[generation])
+                steps.append(remainder)
+                edges = remainder.edges(edges)
 
         def lookup(positions: Indices) -> Indices:
-            places = runs[positions % ranks] + positions // ranks
-            numbers = np.searchsorted(windows, places, side="right") - 1
-            for window in np.unique(numbers).tolist():
-                inside, first = numbers == window, windows[window]
-                places[inside] = first + mixer(window)(places[inside] - first)
-            return layout.at(places + shifts[np.searchsorted(edges, places, side="right") - 1])
+            places = windows(positions)
+            for step in reversed(steps):
+                places = step(places)
+            return places
 
         return lookup
 
 
-def _cut_into_windows(runs: Indices, edges: Indices, window: int) -> Indices:
-    """Into windows of like size, so that a run doesn't end in one block, barely shuffled."""
-    cuts = [runs]
-    firsts, ends = np.searchsorted(edges, runs[:-1], "right") - 1, np.searchsorted(edges, runs[1:])
-    for first, end in zip(firsts.tolist(), ends.tolist(), strict=True):
-        if (count := -((first - end) // window)) > 1:
-            cuts.append(edges[first + np.arange(1, count) * (end - first) // count])
-    return np.unique(np.concatenate(cuts))
+class ElasticBlockSampler(ComputedSampler):
+    """Whole rounds, in which each segment's ranks are dealt what those before them left."""
+
+    def __init__(
+        self, layout: Layout, seed: int, timeline: Timeline, version_1_epoch: int | None
+    ) -> None:
+        super().__init__(layout.length, seed)
+        self._layout, self._timeline = layout, timeline
+        self._old_rounds = () if version_1_epoch is None else timeline.rounds_of(version_1_epoch)
+
+    def _lookup(self, epoch: int) -> Callable[[Indices], Indices]:
+        segments, old = self._timeline.within(epoch), epoch in self._old_rounds
+        starts = np.array([start for start, _ in segments])
+        used = [
+            shares(stop - start, ranks).tolist()
+            for (start, ranks), (stop, _) in itertools.pairwise(segments)
+        ]
+
+        @functools.lru_cache(4)
+        def lookup_of(number: int) -> Callable[[Indices], Indices]:
+            ranks = segments[number][1]
+            return BlockSampler(self._layout, self._seed, ranks, used[:number], old)._lookup(epoch)
+
+        def lookup(positions: Indices) -> Indices:
+            numbers, indices = starts.searchsorted(positions, "right") - 1, np.empty_like(positions)
+            for number in np.unique(numbers).tolist():
+                inside = numbers == number
+                indices[inside] = lookup_of(number)(positions[inside] - starts[number])
+            return indices
+
+        latest = lookup_of(len(segments) - 1)  # now, on the planning thread and not on the loop
+        return lookup if used else latest

@@ -22,7 +22,7 @@ class BucketSampler:
 
     `lengths` has one for each sample, in any unit. No sample is under 80% of its batch's longest.
     Each epoch has the same number of batches, drawn anew within buckets and in a new order.
-    Without a seed it takes its loader's.
+    The ranks of one step get batches of like lengths. Without a seed it takes its loader's.
     """
 
     def __init__(
@@ -37,6 +37,7 @@ class BucketSampler:
             max_batch_size = arguments.integer("max_batch_size", max_batch_size, minimum=1)
         self.max_batch_size = max_batch_size
         self._unseeded, self._epoch = seed is None, 0
+        self._segments = [(0, 1)]
         self._seed = 0 if seed is None else arguments.integer("seed", seed)
         lengths, self._budget = _checked(lengths, self.max_padded)
         self._digest = hashlib.sha256(lengths.astype("<f8", copy=False).data).hexdigest()[:8]
@@ -73,7 +74,9 @@ class BucketSampler:
         for start, stop in itertools.pairwise(self._bucket_edges):
             bucket = indices[start:stop]
             bucket[:] = bucket[scramble(bucket, within).argsort()]  # no two hashes are equal
-        order = scramble(np.arange(len(self)), between).argsort()
+        order = np.arange(len(self))
+        for start, ranks in self._segments:  # each regroups what those before it left
+            order[start:] = _in_steps(np.sort(order[start:]), ranks, between)
         return (indices[edges[batch] : edges[batch + 1]].tolist() for batch in order)
 
     def _check_size(self, dataset_length: int) -> None:
@@ -88,6 +91,20 @@ class BucketSampler:
             f"BucketSampler({len(self._longest_first)} lengths {self._digest}, "
             f"{self.max_padded!r}, {self.max_batch_size}, seed={self._seed})"
         )
+
+
+def _in_steps(batches: Indices, ranks: int, key: np.uint64) -> Indices:
+    """Sorted batches in a random order, in which each step has neighbours.
+
+    The short step comes last. It is taken from anywhere, or `drop_last` would always drop the same.
+    """
+    steps, over = divmod(len(batches), ranks)
+    first = int(hashed(1, "short step", int(key))[0]) % (steps + 1) * ranks
+    short = slice(first, first + over)
+    whole = np.delete(batches, short).reshape(steps, ranks)
+    whole = whole[scramble(whole[:, 0], key).argsort()]
+    turns = scramble(whole, hashed(1, "turns", int(key))[0]).argsort(axis=1)
+    return np.append(np.take_along_axis(whole, turns, axis=1), batches[short])
 
 
 def _checked(given: ArrayLike, max_padded: float) -> tuple[Array, float]:

@@ -2,6 +2,8 @@
 
 from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
+from aioloader.sampling.segments import Segments
+
 
 class AnyPlace(Protocol):
     @property
@@ -37,12 +39,14 @@ class Place(NamedTuple):
     finished: bool = False
     checksum: int | None = None
     """Of what an iterated sampler has given up to `position`."""
+    segments: Segments = ()
+    """For an order that depends on the ranks. They outlast an epoch, since a round may too."""
 
     def following(self) -> "Place":
-        return Place(self.epoch + 1)
+        return self.start_of(self.epoch + 1)
 
     def start_of(self, epoch: int) -> "Place":
-        return Place(epoch)
+        return Place(epoch, segments=self.segments)
 
     def ended(self) -> "Place":
         return self._replace(finished=True)

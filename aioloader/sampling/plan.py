@@ -3,26 +3,32 @@
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeGuard
 
 import numpy as np
 
 from aioloader import arguments
 from aioloader.sample import Indices
-from aioloader.sampling.blocks import BlockSampler, Layout
+from aioloader.sampling.blocks import ElasticBlockSampler, Layout
 from aioloader.sampling.buckets import BucketSampler
+from aioloader.sampling.descriptions import describe, unrepeatable
 from aioloader.sampling.orders import BatchOrder, ComputedOrder, Order, SamplerOrder
 from aioloader.sampling.samplers import (
-    BatchSampler,
     ComputedSampler,
     CycledSampler,
     RandomSampler,
     SequentialSampler,
     repeatable,
 )
-from aioloader.sampling.seeding import with_default_seed, with_torch_generator
+from aioloader.sampling.seeding import (
+    groups_by_ranks,
+    with_default_seed,
+    with_segments,
+    with_torch_generator,
+)
 from aioloader.sampling.seeds import hashed
+from aioloader.sampling.segments import Segment, Segments, Timeline, continued
 from aioloader.sampling.set_epoch import announce_epoch
 
 _NEARBY_ATTEMPTS = 8
@@ -39,6 +45,7 @@ class Step(NamedTuple):
     last: bool
     checksum: int | None = None
     """Of the order up to `end`."""
+    segments: Segments = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +71,7 @@ class Dealer:
     def count_steps(self, entries: int) -> int:
         return -(-len(range(self.rank, self._dealt(entries), self.world_size)) // self.batch_size)
 
-    def deal(self, order: Order, start: int) -> Iterator[Step]:
+    def deal(self, order: Order, start: int, segments: Segments = ()) -> Iterator[Step]:
         stretch = self.span * max(1, order.lookahead // self.batch_size)
         while True:
             # Looking one step further tells whether this stretch holds the last one.
@@ -76,7 +83,8 @@ class Dealer:
             for step, (indices, positions) in enumerate(order.take(mine, self.batch_size), 1):
                 used = start + step * self.span
                 reached = min(used, known)
-                yield Step(indices, positions, reached, used >= end, order.checksum(reached))
+                checksum = order.checksum(reached)
+                yield Step(indices, positions, reached, used >= end, checksum, segments)
             start += stretch
 
 
@@ -166,13 +174,11 @@ class Planner:
         seeded: Iterable[Any] | None = with_default_seed(self.sampler, seed)
         return seeded
 
-    def _sampler(self, dataset_length: int, blocks: Layout | None = None) -> Iterable[Any]:
-        sampler = self._seeded_sampler()
+    def _sampler(self, dataset_length: int, by_ranks: Iterable[Any] | None = None) -> Iterable[Any]:
+        sampler = self._seeded_sampler() if by_ranks is None else by_ranks
         if isinstance(sampler, BucketSampler):
             sampler._check_size(dataset_length)
-        if blocks is not None:
-            sampler = BlockSampler(blocks, self.seed, self.dealer.world_size)
-        elif sampler is None and self.shuffle:
+        if sampler is None and self.shuffle:
             sampler = RandomSampler(dataset_length, self.seed)
         elif sampler is None:
             sampler = SequentialSampler(dataset_length)
@@ -187,21 +193,45 @@ class Planner:
         return self.dealer.count_steps(len(sampler))
 
     def plan(
-        self, dataset_length: int, epoch: int, start: int, blocks: Layout | None = None
+        self,
+        dataset_length: int,
+        epoch: int,
+        start: int,
+        blocks: Layout | None = None,
+        segments: Segments = (),
     ) -> Plan:
         """With `blocks`, the shuffle is by blocks."""
-        order = self._order(dataset_length, epoch, blocks)
+        dealer, nearby, old = self.dealer, 0, epoch == self.version_1_epoch
+        announce_epoch(self.sampler, epoch)
+        segments = continued(segments, Segment(epoch, start, dealer.world_size))
+        by_ranks, segments = self._sampler_by_ranks(epoch, blocks, segments)
+        if blocks is not None:
+            # A rank keeps its run into the next epoch, though this one resumed out of step.
+            dealer = replace(dealer, rank=(dealer.rank - start) % dealer.world_size)
+            nearby = (blocks.in_version_1() if old else blocks).window_length // 2
+        order = self._order(dataset_length, epoch, by_ranks)
         if self.dealer.drop_last and not start:
             self._warn_if_no_step(order.reach(0, self.dealer.span))
-        steps, nearby = self.dealer.deal(order, start), blocks.window_length // 2 if blocks else 0
-        announces = epoch != self.version_1_epoch
-        return Plan(
-            steps, self.seed, epoch, order, dataset_length, self.dealer, start, nearby, announces
-        )
+        steps = dealer.deal(order, start, segments)
+        return Plan(steps, self.seed, epoch, order, dataset_length, dealer, start, nearby, not old)
 
-    def _order(self, length: int, epoch: int, blocks: Layout | None) -> Order:
-        announce_epoch(self.sampler, epoch)
-        sampler, ranks = self._sampler(length, blocks), self.dealer.world_size
+    def _sampler_by_ranks(
+        self, epoch: int, blocks: Layout | None, segments: Segments
+    ) -> tuple[Iterable[Any] | None, Segments]:
+        """For an order that depends on the world size, with the segments that still matter."""
+        sampler: Any = self._seeded_sampler()
+        if blocks is None and (epoch == self.version_1_epoch or not groups_by_ranks(sampler)):
+            return None, ()
+        length, steps = len(sampler) if blocks is None else blocks.length, self.steps_per_epoch
+        timeline = Timeline(segments, length, length if steps is None else steps * self.dealer.span)
+        if blocks is None:
+            sampler = with_segments(sampler, timeline.within(epoch))
+        else:
+            sampler = ElasticBlockSampler(blocks, self.seed, timeline, self.version_1_epoch)
+        return sampler, timeline.since(timeline.rounds_of(epoch).start)
+
+    def _order(self, length: int, epoch: int, by_ranks: Iterable[Any] | None) -> Order:
+        sampler, ranks = self._sampler(length, by_ranks), self.dealer.world_size
         if _is_computed(sampler) and not self.batched:
             return ComputedOrder(sampler, epoch, length)
         kind = BatchOrder if self.batched else SamplerOrder
@@ -232,33 +262,15 @@ class Planner:
         """Names the order in a saved state, so that another one is refused."""
         order = "shuffle=full" if self.shuffle else "shuffle=False"
         if blocks is not None:
-            order = f"shuffle=blocks ({blocks}, world_size={self.dealer.world_size})"
+            order = f"shuffle=blocks ({blocks})"
         if (sampler := self._seeded_sampler()) is not None:
-            order = f"{'batch_sampler' if self.batched else 'sampler'}={_describe(sampler)}"
+            order = f"{'batch_sampler' if self.batched else 'sampler'}={describe(sampler)}"
         if self.steps_per_epoch is not None:
             order += f" in epochs of {self.steps_per_epoch * self.dealer.span} samples"
         return order
-
-
-def unrepeatable(sampler: object, when: str) -> ValueError:
-    return ValueError(
-        f"{type(sampler).__name__} gives another order {when}, and some samples would be lost. "
-        "Give it a set_epoch method and seed its draws from that epoch, or use shuffle=True or a "
-        "built-in sampler."
-    )
 
 
 def _is_computed(sampler: object) -> TypeGuard[ComputedSampler]:
     return (
         isinstance(sampler, ComputedSampler) and type(sampler).__iter__ is ComputedSampler.__iter__
     )
-
-
-def _describe(sampler: Iterable[Any]) -> str:
-    if isinstance(sampler, BatchSampler):
-        return f"BatchSampler({_describe(sampler.sampler)}, {sampler.batch_size})"
-    if isinstance(sampler, BucketSampler):
-        return sampler._describe()
-    if isinstance(sampler, ComputedSampler):
-        return f"{type(sampler).__name__}({len(sampler)}, seed={sampler._seed})"
-    return "custom"

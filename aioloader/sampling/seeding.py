@@ -43,6 +43,15 @@ def with_torch_generator(sampler: Any, seed: int, epoch: int) -> Any:
     return _change_innermost(sampler, seeded)
 
 
+def groups_by_ranks(sampler: Any) -> bool:
+    return _iterates_as(sampler, BucketSampler)
+
+
+def with_segments(sampler: Any, segments: list[tuple[int, int]]) -> Any:
+    """A `BucketSampler` that knows from which position on each world size deals it."""
+    return _copy_with(sampler, _segments=segments)
+
+
 def _change_innermost(sampler: Any, change: Callable[[Any], Any]) -> Any:
     """Only through wrappers that keep no state, which their copies would take away."""
     if not _iterates_as(sampler, BatchSampler, *_torchs("BatchSampler")):

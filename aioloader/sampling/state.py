@@ -1,9 +1,11 @@
 """The saved form of a loader's place."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from aioloader.sampling.cursor import Place
+from aioloader.sampling.segments import Segment, Segments
 
 VERSION = 2
 
@@ -15,15 +17,33 @@ _FIELDS: dict[str, tuple[type, ...]] = {
     "position": (int,),
     "finished": (bool,),
     "checksum": (int, type(None)),
+    "segments": (list,),
+    "window": (int, type(None)),
     "version_1_epoch": (int, type(None)),
 }
+_RANKS_IN_VERSION_1 = re.compile(r"(shuffle=blocks .*), world_size=(\d+)(\).*)")
 
 
 def _upgraded(saved: Mapping[str, Any]) -> Mapping[str, Any]:
     """A state of version 1 as one of version 2 that means the same samples."""
     epoch = saved.get("epoch")
     resumed = epoch + bool(saved.get("finished")) if type(epoch) is int else None
-    return {**saved, "version": 2, "checksum": None, "version_1_epoch": resumed}
+    upgraded = {**saved, "version": 2, "checksum": None, "version_1_epoch": resumed}
+    if "kind" not in saved:
+        upgraded |= {"segments": [], "window": None}
+        if blocks := _RANKS_IN_VERSION_1.fullmatch(str(saved.get("order"))):
+            upgraded |= {"order": blocks[1] + blocks[3], "segments": [[0, 0, int(blocks[2])]]}
+    return upgraded
+
+
+def _segments(saved: list[Any]) -> Segments:
+    def is_segment(one: Any) -> bool:
+        numbers = isinstance(one, list | tuple) and list(map(type, one)) == [int] * 3
+        return numbers and min(one) >= 0 and one[2] > 0
+
+    if not all(map(is_segment, saved)) or saved != sorted(saved, key=lambda one: (one[0], one[1])):
+        raise ValueError(f'the state is damaged: "segments" is {saved!r}')
+    return tuple(Segment(*one) for one in saved)
 
 
 def checked(
@@ -54,7 +74,7 @@ def checked(
 
 
 class State(NamedTuple):
-    """Holds no rank, world size or batch size, so it loads under any of them."""
+    """The same on every rank. It loads under any world size and batch size."""
 
     seed: int
     order: str
@@ -63,7 +83,10 @@ class State(NamedTuple):
     place: Place
     version_1_epoch: int | None = None
     """The epoch in which the run went on from a state of version 1. Its built-in samplers then
-    keep their default seed of 0, and in that epoch no foreign object is seeded or told more."""
+    keep their default seed of 0, and in that epoch no foreign object is seeded or told more.
+    Blocks and buckets also have their old order in it."""
+    window: int | None = None
+    """Of a shuffle by blocks. None in a state of version 1, whose `order` covers its own."""
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -72,6 +95,8 @@ class State(NamedTuple):
             "order": self.order,
             "dataset_size": self.dataset_size,
             **self.place._asdict(),
+            "segments": [list(segment) for segment in self.place.segments],
+            "window": self.window,
             "version_1_epoch": self.version_1_epoch,
         }
 
@@ -80,16 +105,26 @@ class State(NamedTuple):
         saved = checked(saved, None, _FIELDS)
         place = Place(saved["epoch"], saved["position"], saved["finished"], saved["checksum"])
         return cls(
-            saved["seed"], saved["order"], saved["dataset_size"], place, saved["version_1_epoch"]
+            saved["seed"],
+            saved["order"],
+            saved["dataset_size"],
+            place._replace(segments=_segments(saved["segments"])),
+            saved["version_1_epoch"],
+            saved["window"],
         )
 
-    def check_order(self, seed: int, order: str) -> None:
+    def check_order(self, seed: int, order: str, window: int | None) -> None:
         if self.seed != seed:
             raise ValueError(
                 f"the state was saved with seed={self.seed}, and this loader has seed={seed}"
             )
         if self.order != order:
             raise ValueError(f"the state was saved with {self.order}, and this loader has {order}")
+        if self.window not in (None, window):
+            raise ValueError(
+                f"the state was saved with a window of {self.window} blocks, and this loader's has "
+                f"{window}, since its blocks differ in size, as with other columns"
+            )
 
     def check_size(self, dataset_size: int) -> None:
         if self.dataset_size not in (None, dataset_size):

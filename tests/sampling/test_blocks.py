@@ -1,6 +1,7 @@
 import copy
 import itertools
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -9,24 +10,11 @@ from hypothesis import strategies as st
 
 import aioloader as al
 from aioloader.datasets.blocks import dataset as blocks
-from aioloader.sampling.blocks import BlockSampler, Layout
+from aioloader.sampling.blocks import Layout
 from tests.files import column, parquet_bytes
 from tests.support import Numbers, aepoch, check_resume_at_every_step, epoch, flat
 
 SIZES = st.lists(st.integers(1, 9), max_size=30)
-
-
-@given(SIZES, st.integers(1, 5), st.integers(1, 4), st.integers(0, 9))
-def test_each_rank_takes_a_run_of_blocks_and_has_a_window_of_them_open(sizes, ranks, window, seed):
-    order = list(BlockSampler(Layout(np.cumsum([0, *sizes]), window), seed, ranks))
-    assert sorted(order) == list(range(sum(sizes)))
-    owners, reads = np.repeat(range(len(sizes)), sizes), 0
-    for rank in range(ranks):
-        visits = owners[order[rank::ranks]].tolist()
-        reads += len(set(visits))
-        for cut in range(len(visits)):
-            assert len(set(visits[: cut + 1]) & set(visits[cut:])) <= window
-    assert reads <= len(sizes) + ranks - 1
 
 
 @given(SIZES, st.data())
@@ -47,11 +35,11 @@ def test_views_of_views_keep_samples_with_their_blocks(sizes, data):
 
 
 @pytest.fixture
-def groups(serve):
-    """100 row groups of 50 rows, of which a request reads one."""
+def groups(serve, monkeypatch):
+    """100 row groups of 50 rows, of which a request reads one and a window holds 32."""
     server = serve({"a.parquet": parquet_bytes({"n": range(5000)}, row_group_size=50)})
     dataset = al.load(server.urls, storage_options={"hedge": False}, block_memory=1)
-    len(dataset)
+    monkeypatch.setattr(blocks, "_WINDOW_BYTES", 32 * dataset._blocks().block_bytes)
     server.requests.clear()
     return dataset, server.requests
 
@@ -121,7 +109,7 @@ async def test_a_users_length_is_asked_only_on_its_own_loop(put):
         assert sorted(column(await aepoch(both.batch(2, shuffle=shuffle)))) == [0, 1, 2, 3, 4]
 
 
-def test_it_resumes_exactly_but_not_under_other_ranks_or_blocks(put):
+def test_it_resumes_exactly_but_not_under_other_blocks(put):
     def make(size=3, **options):
         path = put(f"{size}.parquet", parquet_bytes({"n": range(23)}, row_group_size=size))
         return al.load(path).batch(
@@ -131,14 +119,34 @@ def test_it_resumes_exactly_but_not_under_other_ranks_or_blocks(put):
     batches = check_resume_at_every_step(make)
     assert batches[:3] != batches[3:]
     check_resume_at_every_step(lambda: make(steps_per_epoch=2), epochs=3)
-    for other in (make(world_size=3), make(size=4), make(shuffle="full")):
+    for other in (make(size=4), make(shuffle="full")):
         with pytest.raises(ValueError, match="saved with shuffle=blocks"):
             other.load_state_dict(make().state_dict())
 
 
-def test_the_order_is_fixed_for_the_state_version():
-    order = list(BlockSampler(Layout(np.array([0, 3, 4, 8, 10]), 2), 0, 2))
-    assert order == [7, 2, 4, 1, 0, 3, 5, 9, 6, 8]
+def test_a_state_is_refused_under_another_window(put, monkeypatch):
+    path = put("a.parquet", parquet_bytes({"n": range(900)}, row_group_size=10))
+    state = al.load(path).batch(4, shuffle="blocks").state_dict()
+    monkeypatch.setattr(blocks, "_WINDOW_BYTES", 50 * al.load(path)._blocks().block_bytes)
+    with pytest.raises(ValueError, match="saved with a window of"):
+        al.load(path).batch(4, shuffle="blocks").load_state_dict(state)
+
+
+def test_a_window_of_hundreds_of_blocks_is_read_once_and_two_are_kept(put, monkeypatch):
+    dataset = al.load(put("a.parquet", parquet_bytes({"n": range(8000)}, row_group_size=4)))
+    found, reads, alive, most = dataset._blocks(), [], weakref.WeakSet(), [0]
+    monkeypatch.setattr(blocks, "_WINDOW_BYTES", 600 * found.block_bytes)
+
+    def read(number, original=found.read):
+        alive.add(block := original(number))
+        reads.append(number)
+        most.append(len(alive))
+        return block
+
+    vars(found)["read"] = read
+    assert sorted(column(dataset.batch(100, shuffle="blocks"))) == list(range(8000))
+    assert sorted(reads) == list(range(2000))
+    assert 500 <= max(most) <= 1300
 
 
 def test_true_means_blocks_only_for_remote_or_large_data(put, groups, monkeypatch, caplog):
@@ -159,7 +167,7 @@ def test_true_means_blocks_only_for_remote_or_large_data(put, groups, monkeypatc
 
 
 def test_data_without_blocks_can_be_shuffled_by_them_too():
-    order = flat(epoch(al.DataLoader(np.arange(70_000), 1000, shuffle="blocks")))
-    assert sorted(order) == list(range(70_000))
-    assert 8 < len({n // 1024 for n in order[:5000]}) <= 32
+    order = flat(epoch(al.DataLoader(np.arange(600_000), 10_000, shuffle="blocks")))
+    assert sorted(order) == list(range(600_000))
+    assert 128 < len({n // 1024 for n in order[:50_000]}) <= 256
     assert epoch(al.DataLoader([], 2, shuffle="blocks")) == []

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import aioloader as al
-from tests.support import check_resume_at_every_step, epoch, flat, rng
+from tests.support import check_resume_at_every_step, epoch, flat, in_turns, rng
 
 LENGTHS = rng().integers(1, 60, 200)
 
@@ -55,6 +55,47 @@ def test_ranks_take_equally_many_steps_and_cover_everything():
     ]
     assert len(set(map(len, ranks))) == 1
     assert set(flat(flat(ranks))) == set(range(200))
+
+
+SECONDS = np.clip(rng().lognormal(2, 0.7, 4000), 0.5, 35)
+
+
+def clips(**options):
+    return al.DataLoader(range(4000), batch_sampler=al.BucketSampler(SECONDS, 200), **options)
+
+
+def longest_by_step(ranks):
+    return np.array(
+        [[SECONDS[batch].max() for batch in step] for step in zip(*ranks, strict=False)]
+    )
+
+
+def test_the_ranks_of_a_step_have_like_lengths_and_none_always_has_the_longest():
+    longest = longest_by_step(epoch(clips(rank=r, world_size=4, even=False)) for r in range(4))
+    assert np.median(longest.max(1) / longest.min(1)) < 1.1
+    assert np.quantile(longest.max(1) / longest.min(1), 0.9) < 1.5
+    assert np.bincount(longest.argmax(1), minlength=4).min() > len(longest) / 10
+    assert abs(np.corrcoef(range(len(longest)), longest[:, 0])[0, 1]) < 0.3
+
+
+def test_other_ranks_regroup_the_batches_that_are_left():
+    parts = in_turns(
+        lambda **ranks: clips(even=False, **ranks), [(2, 7), (5, 3), (1, 2), (3, None)]
+    )
+    assert sorted(flat(flat(flat(parts)))) == list(range(4000))
+    longest = longest_by_step(parts[-1])
+    assert np.median(longest.max(1) / longest.min(1)) < 1.1
+
+
+def test_drop_last_leaves_out_other_lengths_in_each_epoch():
+    sampler = al.BucketSampler(2.0 ** np.arange(11), 1024)
+    loaders = [
+        al.DataLoader(range(11), batch_sampler=sampler, rank=r, world_size=2, drop_last=True)
+        for r in range(2)
+    ]
+    dropped = [set(range(11)) - set(flat(flat(map(epoch, loaders)))) for _ in range(8)]
+    assert set(map(len, dropped)) == {1}
+    assert len(set.union(*dropped)) > 2
 
 
 def test_it_resumes_at_every_step_and_refuses_other_lengths():

@@ -1,6 +1,7 @@
 """The loaders whose states are in `states-v1.json`. Never change one: add another."""
 
 import aioloader as al
+from tests.files import parquet_bytes
 
 LINES = "".join(f'{{"n": {n}}}\n' for n in range(20))
 
@@ -78,4 +79,40 @@ FOREIGN = {
     "torch distributed": lambda torch: _sampled(
         torch.utils.data.DistributedSampler(range(12), 1, 0)
     ),
+}
+
+
+def _rows(count, group):
+    def load(folder):
+        path = folder / f"{count}-{group}.parquet"
+        if not path.exists():
+            path.write_bytes(parquet_bytes({"n": range(count)}, row_group_size=group))
+        return al.load(path)
+
+    return load
+
+
+def _by_blocks(load, batch_size, **options):
+    return lambda folder, **ranks: al.DataLoader(
+        load(folder), batch_size, shuffle="blocks", seed=7, **options, **ranks
+    )
+
+
+def _buckets(_, **ranks):
+    sampler = al.BucketSampler([1 + n * n % 23 for n in range(60)], 48)
+    return al.DataLoader(range(60), batch_sampler=sampler, seed=7, even=False, **ranks)
+
+
+# Those of `states-v1-ranks.json` and `states-v2-ranks.json`, with their world sizes.
+ON_RANKS = {
+    "blocks": (_by_blocks(_rows(241, 2), 8, even=False), 3),
+    "blocks, one rank": (_by_blocks(_rows(241, 2), 16), 1),
+    "large blocks": (_by_blocks(_rows(62, 25), 2), 4),
+    "a view": (_by_blocks(lambda folder: _rows(241, 2)(folder).split([0.8, 0.2])[0], 8), 2),
+    "cycled blocks": (_by_blocks(_rows(161, 2), 8, steps_per_epoch=6), 2),
+    "no blocks": (
+        _by_blocks(lambda _: range(99_999), 4, steps_per_epoch=6),
+        2,
+    ),
+    "buckets": (_buckets, 3),
 }

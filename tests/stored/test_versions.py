@@ -3,6 +3,7 @@
 Saved pipelines and shards have theirs in `tests/saving`, and ledgers in `tests/ingest`.
 """
 
+import functools
 import json
 import shutil
 from pathlib import Path
@@ -10,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import aioloader as al
-from tests.stored.loaders import FOREIGN, LINES, LOADERS, SEEDED, Rotating
-from tests.support import Numbers, epoch
+from tests.stored.loaders import FOREIGN, LINES, LOADERS, ON_RANKS, SEEDED, Rotating
+from tests.support import Numbers, epoch, flat, in_turns
 
 HERE = Path(__file__).parent
 
@@ -77,6 +78,54 @@ def test_a_state_of_version_2_resumes_with_the_batches_that_followed_it(name):
     loader = SEEDED[name]() if name in SEEDED else FOREIGN[name](None)
     loader.load_state_dict(saved["state"])
     assert epoch(loader) == saved["rest"]
+
+
+def saved_on_ranks(version, name):
+    return json.loads((HERE / f"states-v{version}-ranks.json").read_text())[name]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("name", ON_RANKS)
+def test_a_state_of_several_ranks_finishes_its_epoch_exactly(name, version, tmp_path):
+    (make, ranks), saved = ON_RANKS[name], saved_on_ranks(version, name)
+    turns = [(ranks, 1), (ranks, None)]
+    first, later = in_turns(functools.partial(make, tmp_path), turns, saved["state"])
+    assert [one + rest for one, rest in zip(first, later, strict=True)] == saved["rest"]
+
+
+def values(ranks):
+    return sorted(flat(batch["n"] if isinstance(batch, dict) else batch for batch in flat(ranks)))
+
+
+@pytest.mark.parametrize("name", ["blocks", "buckets"])
+def test_a_state_of_version_1_finishes_its_epoch_on_other_ranks(name, tmp_path):
+    make, saved = functools.partial(ON_RANKS[name][0], tmp_path), saved_on_ranks(1, name)
+    parts = in_turns(make, [(2, 1), (4, None)], saved["state"])
+    assert values(flat(parts)) == values(saved["rest"])
+
+
+@pytest.mark.parametrize("name", ["blocks", "a view"])
+def test_the_epoch_after_that_of_a_state_of_version_1_has_the_new_order(name, tmp_path):
+    make, ranks = ON_RANKS[name]
+    loader, fresh = (make(tmp_path, rank=1, world_size=ranks) for _ in range(2))
+    loader.load_state_dict(saved_on_ranks(1, name)["state"])
+    epoch(loader)
+    fresh.set_epoch(2)
+    assert epoch(loader) == epoch(fresh)
+
+
+def test_a_round_that_began_in_version_1_ends_in_its_order(tmp_path):
+    make, saved = ON_RANKS["cycled blocks"][0], saved_on_ranks(1, "cycled blocks")
+    parts = in_turns(functools.partial(make, tmp_path), [(2, None)] * 3, saved["state"])
+    dealt = [
+        number
+        for ranks in parts
+        for step in zip(*ranks, strict=True)
+        for turn in zip(*(batch["n"] for batch in step), strict=True)
+        for number in turn
+    ]
+    second_round = 161 - 96 - saved["state"]["position"]
+    assert sorted(dealt[second_round:][:161]) == list(range(161))
 
 
 def test_a_cache_of_version_1_answers_without_its_server(tmp_path):

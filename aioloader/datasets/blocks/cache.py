@@ -65,7 +65,7 @@ class BlockCache:
     at once share a read. A read that nobody waits for any more is stopped."""
 
     def __init__(self, read: Callable[[int], Rows], at_once: int) -> None:
-        self._read = read
+        self._read, self.at_once = read, at_once
         self.loop = asyncio.get_running_loop()
         self._slots = asyncio.Semaphore(at_once)
         self._alive: weakref.WeakValueDictionary[int, Rows] = weakref.WeakValueDictionary()

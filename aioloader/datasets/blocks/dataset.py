@@ -16,7 +16,7 @@ from aioloader.runtime import blocking, loops
 from aioloader.runtime.cores import usable_cores
 from aioloader.runtime.tasks import all_or_none
 from aioloader.sample import Indices
-from aioloader.sampling.blocks import MOST_IN_WINDOW, Layout
+from aioloader.sampling.blocks import NOMINAL_WINDOW, Layout
 from aioloader.stages.item import Item
 from aioloader.stages.readers import Reader, ThreadReader
 
@@ -52,7 +52,9 @@ class Blocks:
 
     @functools.cached_property
     def layout(self) -> Layout:
-        return Layout(self.edges, min(MOST_IN_WINDOW, max(2, _WINDOW_BYTES // self.block_bytes)))
+        # Where all the blocks fit, their exact size must not decide whether a state loads.
+        plenty = max(NOMINAL_WINDOW, len(self.edges) - 1)
+        return Layout(self.edges, min(plenty, max(2, _WINDOW_BYTES // self.block_bytes)))
 
     @property
     def shuffle_by_blocks(self) -> bool:
@@ -119,7 +121,7 @@ class BlockDataset(BuiltinDataset):
     async def _load_blocks(self, indices: Indices, recent: RecentBlocks | None) -> LoadedRows:
         blocks, groups = self._blocks(), list(grouped(indices, self._blocks().edges))
         rows = LoadedRows([], [None] * len(indices))
-        most = max(2 * blocks.layout.window, _WINDOW_BYTES // blocks.block_bytes)
+        most = 2 * blocks.layout.window
         if len(groups) <= most:
             return rows._replace(pieces=await self._pieces(groups, recent))
         for start in range(0, len(groups), most):  # so many can't be in memory at once

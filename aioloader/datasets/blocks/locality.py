@@ -8,9 +8,11 @@ from typing import Literal, NamedTuple, TypeAlias
 from aioloader.datasets.base import Dataset
 from aioloader.datasets.blocks.cache import RecentBlocks
 from aioloader.datasets.blocks.dataset import BlockDataset
-from aioloader.sampling.blocks import Layout
+from aioloader.sampling.blocks import NOMINAL_WINDOW, Layout
 
 logger = logging.getLogger("aioloader")
+
+_MOST_AHEAD_IN_ORDER = 8
 
 Shuffle: TypeAlias = bool | Literal["full", "blocks"]
 
@@ -35,10 +37,21 @@ def describe_blocks(dataset: Dataset) -> str:
     """For a saved state. It asks nothing of users' datasets, which may not be open."""
     layouts: Sequence[Layout] = [source._blocks().layout for source in _in_blocks(dataset)]
     digest = hashlib.sha256()
-    for layout in layouts:
-        digest.update(layout.edges.astype("<i8").tobytes() + bytes([layout.window]))
+    for layout in layouts:  # as version 1 did, whose states must match it
+        digest.update(layout.edges.astype("<i8").tobytes() + bytes([layout.in_version_1().window]))
     return (
         f"{sum(layout.block_count for layout in layouts)} blocks, layout {digest.hexdigest()[:8]}"
+    )
+
+
+def window_of(dataset: Dataset) -> int:
+    """That of its layout, without asking anything of users' datasets."""
+    return min(
+        (
+            source._blocks().layout.window if isinstance(source, BlockDataset) else NOMINAL_WINDOW
+            for source in dataset._distinct_sources()
+        ),
+        default=NOMINAL_WINDOW,
     )
 
 
@@ -66,12 +79,12 @@ def plan_prefetch(
         return None
     rows = max(1, layout.length // max(1, layout.block_count))
     if blocks is not None:
-        return Prefetch(
-            RecentBlocks(2 * layout.window + 2), -(-layout.window * rows // 2) * world_size
-        )
+        window = max(1, min(layout.window, layout.block_count))
+        lead = max(1, -(-layout.window_length // 2)) * world_size
+        return Prefetch(RecentBlocks(2 * window + 2), lead)
     remote = any(source._blocks().remote for source in sources)
     ahead = max(1, layout.window // 4) if remote else min(2, layout.window // 2)
-    lead = max(ahead * rows, 2 * step)
+    lead = max(min(ahead, _MOST_AHEAD_IN_ORDER) * rows, 2 * step)
     return Prefetch(RecentBlocks(-(-lead // rows) + 2), lead)
 
 

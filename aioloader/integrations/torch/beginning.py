@@ -9,7 +9,7 @@ from aioloader.integrations.torch import order as sampling
 from aioloader.integrations.torch.generators import draw_seed, set_globals
 from aioloader.integrations.torch.order import Loader, Order
 from aioloader.integrations.torch.state import Place, State
-from aioloader.sampling.plan import unrepeatable
+from aioloader.sampling.descriptions import unrepeatable
 from aioloader.sampling.seeds import global_seed
 from aioloader.trainers import Orders
 

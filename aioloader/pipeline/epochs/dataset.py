@@ -14,6 +14,7 @@ from aioloader.datasets.blocks.locality import (
     describe_blocks,
     plan_prefetch,
     shuffles_by_blocks,
+    window_of,
 )
 from aioloader.datasets.reading import Reading, fetch_loop, opened
 from aioloader.pipeline.epochs.base import Epochs
@@ -24,8 +25,10 @@ from aioloader.runtime.buffers import BufferPool
 from aioloader.runtime.loops import Loop
 from aioloader.runtime.threads import shared_pool
 from aioloader.sampling.cursor import Cursor, Place, next_batch
-from aioloader.sampling.plan import Plan, Planner, unrepeatable
+from aioloader.sampling.descriptions import unrepeatable
+from aioloader.sampling.plan import Plan, Planner
 from aioloader.sampling.ranks import detect_ranks, splits_itself
+from aioloader.sampling.segments import Segment, continued
 from aioloader.sampling.state import State
 from aioloader.stages.item import Batch
 from aioloader.stages.resources import Resources
@@ -64,10 +67,12 @@ class DatasetEpochs(Epochs):
         size = self._planned_size if size is None else size
         if size is None and self._loaded is not None:
             size = self._loaded.dataset_size
-        order, place = self._order(self._version_1_epoch), self.cursor.place
+        (order, window), place = self._order(self._version_1_epoch), self.cursor.place
         if self._sampler_may_split():  # any rank's state must load on every other
             place = place._replace(checksum=None)
-        return State(self._planner.seed, order, size, place, self._version_1_epoch).to_dict()
+        return State(
+            self._planner.seed, order, size, place, self._version_1_epoch, window
+        ).to_dict()
 
     def _sampler_may_split(self) -> bool:
         unsplit_job = self._planner.dealer.world_size == 1 and detect_ranks()[1] > 1
@@ -79,23 +84,29 @@ class DatasetEpochs(Epochs):
     def _scan_is_unfinished(self) -> bool:
         return any(isinstance(one, BlockDataset) and not one._has_blocks() for one in self._sources)
 
-    def _order(self, version_1_epoch: int | None) -> str:
-        by_blocks = shuffles_by_blocks(self._dataset, self._planner.shuffle)
-        blocks = describe_blocks(self._dataset) if by_blocks else None
-        return self._planner_after(version_1_epoch).describe_order(blocks)
+    def _order(self, version_1_epoch: int | None) -> tuple[str, int | None]:
+        """Its name, and its window if it is a shuffle by blocks."""
+        dataset, planner = self._dataset, self._planner_after(version_1_epoch)
+        if shuffles_by_blocks(dataset, planner.shuffle):
+            return planner.describe_order(describe_blocks(dataset)), window_of(dataset)
+        return planner.describe_order(None), None
 
     def load(self, saved: Mapping[str, Any]) -> Place:
         loaded = State.from_dict(saved)
         unbegun = loaded.order == _ANY_ORDER and not loaded.place.position
-        order = _ANY_ORDER if unbegun else self._order(loaded.version_1_epoch)
-        loaded.check_order(self._planner.seed, order)
+        order, window = (_ANY_ORDER, None) if unbegun else self._order(loaded.version_1_epoch)
+        loaded.check_order(self._planner.seed, order, window)
         if (size := self._known_size()) is not None:
             loaded.check_size(size)
         self._loaded, self._version_1_epoch = loaded, loaded.version_1_epoch
         return loaded.place
 
     def seek(self, step: int) -> tuple[Place, int]:
-        return Place(next_batch(self.cursor.place).epoch, step * self._planner.dealer.span), 0
+        place, dealer = next_batch(self.cursor.place), self._planner.dealer
+        segments = continued(
+            place.segments, Segment(place.epoch, place.position, dealer.world_size)
+        )
+        return Place(place.epoch, step * dealer.span, segments=segments), 0
 
     def start(
         self, place: Place, steps: int | None, settings: Settings, buffers: BufferPool, loop: Loop
@@ -124,7 +135,9 @@ class DatasetEpochs(Epochs):
     def delivered(self, batch: Batch) -> None:
         assert self._latest_epoch is not None
         step = batch.step
-        self.cursor.place = Place(self._latest_epoch, step.end, step.last, step.checksum)
+        self.cursor.place = Place(
+            self._latest_epoch, step.end, step.last, step.checksum, step.segments
+        )
 
     def replan(self, planner: Planner, settings: Settings) -> None:
         self._planner = planner
@@ -149,7 +162,7 @@ class DatasetEpochs(Epochs):
             for source in dataset._distinct_sources():
                 source._check_state_of_version_1()
         blocks, dealer = block_layout(dataset, size, planner.shuffle), planner.dealer
-        plan = planner.plan(size, place.epoch, place.position, blocks)
+        plan = planner.plan(size, place.epoch, place.position, blocks, place.segments)
         if place.checksum is not None and not place.finished:
             plan.order.reach(place.position, place.position)
             if plan.order.checksum(place.position) != place.checksum:
