@@ -88,7 +88,8 @@ class Share:
             turns, ranks = np.divmod(numbers, len(used))
             places, first = places[turns >= used[ranks]], _unused_before(first, used)
             numbers = np.arange(first, first + len(places))
-        return places[numbers % self._world_size == self._rank]
+        own: Indices = places[numbers % self._world_size == self._rank]
+        return own
 
     def chunks(self, first: int, stop: int = ALL) -> Iterator[Indices]:
         """As `between`, a part at a time."""

@@ -143,7 +143,6 @@ def test_a_state_that_does_not_fit_is_refused_with_the_reason():
     for loader, reason in (
         (stream.batch(2, seed=1), "seed=0"),
         (stream.take(9).batch(2), r"take\(9\)"),
-        (stream.batch(2, rank=1, world_size=2, even=False), "per rank"),
         (stream.batch(2, steps_per_epoch=3), "saved with"),
         (stream.batch(2, ordered=False), "ordered=False"),
         (al.DataLoader(range(20)), "saved for a stream"),

@@ -160,6 +160,7 @@ def test_a_dataset_whose_order_has_changed_refuses_a_state_of_version_1(streamed
     state = loader.state_dict()
     loader.load_state_dict(state)
     assert epoch(loader) == [[2, 3]]
-    loader.load_state_dict(state | {"version": 1})
+    spots = {name: state[name][:2] for name in ("spot", "epoch_spot") if streamed}
+    loader.load_state_dict(state | spots | {"version": 1})
     with pytest.raises(ValueError, match="another order"):
         epoch(loader)
