@@ -26,6 +26,7 @@ from benchmarks import (
     scaling,
     scheduling,
     small_operations,
+    streams,
 )
 
 WORKLOADS = {
@@ -64,6 +65,9 @@ WORKLOADS = {
     "indexes": lambda *_: scaling.indexes(),
     "tenfold": lambda _, rounds: scaling.tenfold(rounds),
     "stream-memory": memory.streams,
+    "rate-limit": lambda *_: streams.rate_limit(),
+    "padding": lambda *_: streams.padding(os.environ.get("PAIRS"), os.environ.get("TOKENIZER")),
+    "like-lengths": lambda *_: streams.like_lengths(),
     "memory": lambda *_: memory.limits(),
     "accuracy": lambda folder, _: accuracy.against_torchvision(folder),
     "checkout": checkouts.against_checkout,

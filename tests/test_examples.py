@@ -86,6 +86,21 @@ def test_corpora_are_mixed_by_tokens_packed_and_resumed(own_data, put):
 
 
 @pytest.mark.parametrize("own_data", [False, True])
+def test_a_model_is_tuned_on_packed_examples(torch, own_data, put):
+    rows = (json.dumps({"question": "why? " * n, "answer": "so " * n}) for n in range(1, 30))
+    output = run("fine_tuning.py", *[put("a.jsonl", "\n".join(list(rows) * 9))] * own_data)
+    losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)]
+    assert losses[-1] < losses[0] / 2
+    assert float(re.search(r"([\d.]+)% padding", output)[1]) < 5
+
+
+def test_a_crawl_is_embedded_batch_by_batch_and_resumed():
+    output = run("crawl_and_embed.py")
+    assert "300 paragraphs of 100 pages, each once" in output
+    assert "fetched 4 pages again" in output
+
+
+@pytest.mark.parametrize("own_data", [False, True])
 def test_urls_are_ingested_and_trained_on(torch, own_data, serve, put):
     rows = [f"{url};{'dog' if n % 2 else 'cat'}\n" for n, url in enumerate(serve(photos(40)).urls)]
     arguments = [put("links.csv", "URL;Label\n" + "".join(rows)), "--allow-private"] * own_data

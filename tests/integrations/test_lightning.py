@@ -1,5 +1,6 @@
 import gc
 import importlib
+import json
 import logging
 import pickle
 import random
@@ -296,6 +297,18 @@ def test_a_loader_made_before_lightning_starts_its_ranks_is_split_among_them(put
     subprocess.run(command, cwd=tmp_path, check=True, timeout=100)
     seen = [(tmp_path / f"rank{rank}").read_text() for rank in range(2)]
     assert seen == ["[0, 2, 4, 6]", "[1, 3, 5, 0]"]
+
+
+def test_a_stream_that_two_ranks_began_is_finished_by_one(put, tmp_path):
+    stream = "al.Stream(range(20)).shuffle(4), 2, even=False"
+    program = DDP.replace("range(7), 2", stream).replace("max_epochs=1", "max_steps=2")
+    program += 'trainer.save_checkpoint("two.ckpt")'
+    subprocess.run([sys.executable, put("fit.py", program)], cwd=tmp_path, check=True, timeout=100)
+    seen = flat(json.loads((tmp_path / f"rank{rank}").read_text()) for rank in range(2))
+    loader = al.Stream(range(20)).shuffle(4).batch(2, output="torch")
+    rest = fit(loader, tmp_path, checkpoint=tmp_path / "two.ckpt", max_epochs=1)
+    assert len(seen) == 8
+    assert sorted(seen + flat(rest)) == list(range(20))
 
 
 @pytest.mark.parametrize(
