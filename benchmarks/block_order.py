@@ -27,6 +27,10 @@ class _Ranges(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def handle(self) -> None:
+        with contextlib.suppress(OSError):  # the client has gone
+            super().handle()
+
     def do_GET(self) -> None:
         path = self.server.folder / Path(self.path).name
         size, wanted = path.stat().st_size, self.headers["Range"]
@@ -38,7 +42,7 @@ class _Ranges(BaseHTTPRequestHandler):
         self.send_header("ETag", '"1"')
         self.end_headers()
         self.server.sent.append(stop - start)
-        with path.open("rb") as file, contextlib.suppress(OSError):
+        with path.open("rb") as file:
             self.connection.sendfile(file, start, stop - start)
 
     def log_message(self, *message) -> None:
@@ -91,8 +95,9 @@ def _measure(name: str, folder: Path) -> Iterator[Row]:
     stored = sum(path.stat().st_size for path in folder.iterdir())
     full = _classes_a_batch(np.random.default_rng(0).permutation(_LABELS).reshape(-1, _BATCH))
     with _serving(folder) as (urls, sent):
+        len(al.load(urls))  # the first scan keeps copies, which would flatter the count
         dataset = al.load(urls)
-        len(dataset)  # the scan for an index is not part of an epoch
+        len(dataset)
         sent.clear()
         labels = [batch["cls"].copy() for batch in dataset.batch(_BATCH, shuffle=True)]
     assert np.array_equal(np.sort(np.concatenate(labels)), _LABELS)

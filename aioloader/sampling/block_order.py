@@ -11,7 +11,7 @@ _COIN_BITS = 3
 
 
 class Rearrangement(NamedTuple):
-    """Pieces of a sequence in another order. A call gives the places that they had before."""
+    """Pieces of a sequence in another order."""
 
     edges: Indices
     shifts: Indices
@@ -21,7 +21,7 @@ class Rearrangement(NamedTuple):
         moved = np.append(0, np.cumsum(np.diff(edges)[order]))
         return cls(moved, edges[order] - moved[:-1])
 
-    def __call__(self, places: Indices) -> Indices:
+    def former(self, places: Indices) -> Indices:
         return places + self.shifts[self.edges.searchsorted(places, "right") - 1]
 
 

@@ -118,14 +118,14 @@ class BlockSampler(ComputedSampler):
         else:
             blocks = spread(count, self._seed, epoch)
         laid_out = Rearrangement.of(layout.edges, blocks)
-        steps: list[Callable[[Indices], Indices]] = [layout.at, laid_out]
+        steps: list[Callable[[Indices], Indices]] = [layout.at, laid_out.former]
         edges = laid_out.edges
         for generation, ranks in enumerate([*map(len, self._earlier), self._world_size]):
             old = self._version_1 and not generation
             # By a whole epoch's run, since slicing the last few blocks would multiply their reads.
             most = most_of(layout.length // ranks)
             if ranks > 1 and not old and (slices := sliced(edges, most)):
-                steps.append(slices)
+                steps.append(slices.former)
                 edges = slices.edges
             key = (self._seed, epoch, generation) if generation else (self._seed, epoch)
             window = (layout.in_version_1() if old else layout).window

@@ -47,13 +47,13 @@ class Remainder:
     def __call__(self, places: Indices) -> Indices:
         ranks = self._starts.searchsorted(places, "right") - 1
         offsets = places - self._starts[ranks]
-        places = self._stops[ranks] + offsets
-        begun = places < self._ends[ranks]
+        before: Indices = self._stops[ranks] + offsets
+        begun = before < self._ends[ranks]
         for rank in np.unique(ranks[begun]).tolist():
             inside = begun & (ranks == rank)
             unused = self._unused_by(rank)[offsets[inside]]
-            places[inside] = self._firsts[rank] + unused.astype(np.int64)
-        return places
+            before[inside] = self._firsts[rank] + unused.astype(np.int64)
+        return before
 
     def _unused_by(self, rank: int) -> Array:
         unused = self._unused.pop(rank, None)

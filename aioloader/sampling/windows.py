@@ -46,7 +46,7 @@ class Windows:
 
     def __call__(self, positions: Indices) -> Indices:
         ranks = len(self.runs) - 1
-        places = self.runs[positions % ranks] + positions // ranks
+        places: Indices = self.runs[positions % ranks] + positions // ranks
         numbers = self.cuts.searchsorted(places, "right") - 1
         for number in np.unique(numbers).tolist():
             inside, first = numbers == number, self.cuts[number]

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import aioloader as al
 from aioloader.datasets.blocks import dataset as blocks
 from aioloader.sampling.blocks import Layout
-from tests.files import column, parquet_bytes
-from tests.support import Numbers, aepoch, check_resume_at_every_step, epoch, flat
+from tests.files import column, need, parquet_bytes
+from tests.support import Numbers, aepoch, assert_same, check_resume_at_every_step, epoch, flat
 
 SIZES = st.lists(st.integers(1, 9), max_size=30)
 
@@ -130,6 +130,25 @@ def test_a_state_is_refused_under_another_window(put, monkeypatch):
     monkeypatch.setattr(blocks, "_WINDOW_BYTES", 50 * al.load(path)._blocks().block_bytes)
     with pytest.raises(ValueError, match="saved with a window of"):
         al.load(path).batch(4, shuffle="blocks").load_state_dict(state)
+
+
+@pytest.mark.parametrize("options", [{}, {"collate_fn": al.default_collate}])
+@pytest.mark.parametrize("gaps", [False, True])
+def test_many_columns_from_many_blocks_keep_their_values_and_types(options, gaps, put):
+    n = np.arange(400)
+    table = {"n": n, "odd": n % 2 == 1, "half": (n / 2).astype("f4"), "low": (n % 7).astype("u1")}
+    table["pair"] = np.stack([n, -n], axis=1).astype("i2")
+    pairs = need("pyarrow").FixedSizeListArray.from_arrays(table["pair"].ravel(), 2)
+    stored = table | {
+        "pair": pairs,
+        "n": [None if gaps and one == 7 else one for one in range(400)],
+    }
+    dataset = al.load(put("a.parquet", parquet_bytes(stored, row_group_size=10)))
+    view = dataset[:7:-1] if gaps else dataset  # whose first block, with the gap, isn't plain
+    batches = list(view.batch(50, shuffle="blocks", **options))
+    assert sorted(column(batches)) == list(range(8 * gaps, 400))
+    for batch in batches:
+        assert_same(batch, {name: values[batch["n"]] for name, values in table.items()})
 
 
 def test_a_window_of_hundreds_of_blocks_is_read_once_and_two_are_kept(put, monkeypatch):

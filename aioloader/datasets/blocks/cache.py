@@ -40,10 +40,13 @@ class Failed:
 
 
 class RecentBlocks:
-    """Keeps alive the most recently used blocks: `fewest` of them, and more while they fit."""
+    """Keeps alive the most recently used blocks: `fewest` of them, and more while they fit.
 
-    def __init__(self, fewest: int, max_bytes: int = 0) -> None:
-        self.fewest, self._max_bytes = fewest, max_bytes
+    `scattered` says that its reader takes a few rows at a time from each of many blocks.
+    """
+
+    def __init__(self, fewest: int, max_bytes: int = 0, scattered: bool = False) -> None:
+        self.fewest, self._max_bytes, self.scattered = fewest, max_bytes, scattered
         self._blocks: OrderedDict[int, Rows] = OrderedDict()
         self._bytes = 0
 
@@ -64,7 +67,7 @@ class BlockCache:
     """Reads and finds blocks. One is found for as long as anyone keeps it, and those who want it
     at once share a read. A read that nobody waits for any more is stopped."""
 
-    def __init__(self, read: Callable[[int], Rows], at_once: int) -> None:
+    def __init__(self, read: Callable[[int, bool], Rows], at_once: int) -> None:
         self._read, self.at_once = read, at_once
         self.loop = asyncio.get_running_loop()
         self._slots = asyncio.Semaphore(at_once)
@@ -82,16 +85,16 @@ class BlockCache:
         if (block := self.find(number, recent)) is not None:
             return block
         load = self._loads.setdefault(number, SharedWork())
-        block = await load.result(lambda: self._load(number))
+        block = await load.result(lambda: self._load(number, recent.scattered))
         if number in self._alive:
             recent.use(block)
         return block
 
-    async def _load(self, number: int) -> Rows:
+    async def _load(self, number: int, scattered: bool) -> Rows:
         block: Rows
         try:
             async with self._slots:
-                block = await blocking.run(self._read, number)
+                block = await blocking.run(self._read, number, scattered)
         except FormatError as error:
             block = Failed(error)
         except Exception as error:  # unlike damage, this may pass, so it isn't kept

@@ -10,6 +10,7 @@ import numpy as np
 from aioloader import arguments
 from aioloader.datasets.blocking import BuiltinDataset
 from aioloader.datasets.blocks.cache import BlockCache, RecentBlocks, Rows
+from aioloader.datasets.blocks.packed import PackedRows
 from aioloader.datasets.blocks.rows import Group, LoadedRows, grouped
 from aioloader.datasets.context import Columnar, ReadContext
 from aioloader.runtime import blocking, loops
@@ -55,6 +56,10 @@ class Blocks:
         # Where all the blocks fit, their exact size must not decide whether a state loads.
         plenty = max(NOMINAL_WINDOW, len(self.edges) - 1)
         return Layout(self.edges, min(plenty, max(2, _WINDOW_BYTES // self.block_bytes)))
+
+    def read_for(self, number: int, scattered: bool) -> Rows:
+        block = self.read(number)
+        return (scattered and PackedRows.of(block)) or block
 
     @property
     def shuffle_by_blocks(self) -> bool:
@@ -106,7 +111,7 @@ class BlockDataset(BuiltinDataset):
             blocks = self._blocks()
             window = blocks.layout.window
             at_once = min(window, _REMOTE_READS_AT_ONCE if blocks.remote else usable_cores(1))
-            self._cached = BlockCache(blocks.read, at_once), RecentBlocks(2, self._block_memory)
+            self._cached = BlockCache(blocks.read_for, at_once), RecentBlocks(2, self._block_memory)
         return self._cached
 
     async def _load_rows(self, indices: Indices, recent: RecentBlocks | None) -> LoadedRows:

@@ -13,6 +13,7 @@ from aioloader.sampling.blocks import NOMINAL_WINDOW, Layout
 logger = logging.getLogger("aioloader")
 
 _MOST_AHEAD_IN_ORDER = 8
+_FEW_BLOCKS = 16
 
 Shuffle: TypeAlias = bool | Literal["full", "blocks"]
 
@@ -81,11 +82,12 @@ def plan_prefetch(
     if blocks is not None:
         window = max(1, min(layout.window, layout.block_count))
         lead = max(1, -(-layout.window_length // 2)) * world_size
-        return Prefetch(RecentBlocks(2 * window + 2), lead)
+        return Prefetch(RecentBlocks(2 * window + 2, scattered=window > _FEW_BLOCKS), lead)
     remote = any(source._blocks().remote for source in sources)
     ahead = max(1, layout.window // 4) if remote else min(2, layout.window // 2)
     lead = max(min(ahead, _MOST_AHEAD_IN_ORDER) * rows, 2 * step)
-    return Prefetch(RecentBlocks(-(-lead // rows) + 2), lead)
+    # The step being read is behind the lead, and its blocks must not push out those ahead.
+    return Prefetch(RecentBlocks(-(-lead // rows) + step // rows + 2), lead)
 
 
 def _warn_of_rereading(sources: list[BlockDataset]) -> None:

@@ -101,6 +101,9 @@ class LoadedRows(NamedTuple):
             [(group, block)] = self.pieces
             return block.columns(group.rows, allocate)
         order = np.concatenate([group.places for group, _ in self.pieces]).argsort()
+        gather = getattr(self.pieces[0][1], "gather", None)
+        if gather is not None and (columns := gather(self.pieces, order)) is not None:
+            return dict(columns)
         packs: list[Any] = [getattr(block, "flat_rows", None) for _, block in self.pieces]
         if len(packs) > _FEW_PIECES and all(
             pack and pack.kinds == packs[0].kinds for pack in packs
