@@ -1,7 +1,5 @@
 """A shuffle for data that is stored in blocks, which reads each of them about once."""
 
-import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,7 +10,6 @@ from aioloader.sampling.block_order import Rearrangement, sliced, spread
 from aioloader.sampling.permutation import Permutation
 from aioloader.sampling.remainder import Remainder, left_of
 from aioloader.sampling.samplers import ComputedSampler
-from aioloader.sampling.segments import Timeline
 from aioloader.sampling.windows import Windows, most_of, shares
 
 _NOMINAL_BLOCK = 1024
@@ -142,37 +139,3 @@ class BlockSampler(ComputedSampler):
             return places
 
         return lookup
-
-
-class ElasticBlockSampler(ComputedSampler):
-    """Whole rounds, in which each segment's ranks are dealt what those before them left."""
-
-    def __init__(
-        self, layout: Layout, seed: int, timeline: Timeline, version_1_epoch: int | None
-    ) -> None:
-        super().__init__(layout.length, seed)
-        self._layout, self._timeline = layout, timeline
-        self._old_rounds = () if version_1_epoch is None else timeline.rounds_of(version_1_epoch)
-
-    def _lookup(self, epoch: int) -> Callable[[Indices], Indices]:
-        segments, old = self._timeline.within(epoch), epoch in self._old_rounds
-        starts = np.array([start for start, _ in segments])
-        used = [
-            shares(stop - start, ranks).tolist()
-            for (start, ranks), (stop, _) in itertools.pairwise(segments)
-        ]
-
-        @functools.lru_cache(4)
-        def lookup_of(number: int) -> Callable[[Indices], Indices]:
-            ranks = segments[number][1]
-            return BlockSampler(self._layout, self._seed, ranks, used[:number], old)._lookup(epoch)
-
-        def lookup(positions: Indices) -> Indices:
-            numbers, indices = starts.searchsorted(positions, "right") - 1, np.empty_like(positions)
-            for number in np.unique(numbers).tolist():
-                inside = numbers == number
-                indices[inside] = lookup_of(number)(positions[inside] - starts[number])
-            return indices
-
-        latest = lookup_of(len(segments) - 1)  # now, on the planning thread and not on the loop
-        return lookup if used else latest

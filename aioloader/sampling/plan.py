@@ -10,9 +10,10 @@ import numpy as np
 
 from aioloader import arguments
 from aioloader.sample import Indices
-from aioloader.sampling.blocks import ElasticBlockSampler, Layout
+from aioloader.sampling.blocks import Layout
 from aioloader.sampling.buckets import BucketSampler
 from aioloader.sampling.descriptions import describe, unrepeatable
+from aioloader.sampling.elastic import by_ranks
 from aioloader.sampling.orders import BatchOrder, ComputedOrder, Order, SamplerOrder
 from aioloader.sampling.samplers import (
     ComputedSampler,
@@ -21,14 +22,9 @@ from aioloader.sampling.samplers import (
     SequentialSampler,
     repeatable,
 )
-from aioloader.sampling.seeding import (
-    groups_by_ranks,
-    with_default_seed,
-    with_segments,
-    with_torch_generator,
-)
+from aioloader.sampling.seeding import with_default_seed, with_torch_generator
 from aioloader.sampling.seeds import hashed
-from aioloader.sampling.segments import Segment, Segments, Timeline, continued
+from aioloader.sampling.segments import Segment, Segments, continued
 from aioloader.sampling.set_epoch import announce_epoch
 
 _NEARBY_ATTEMPTS = 8
@@ -174,8 +170,7 @@ class Planner:
         seeded: Iterable[Any] | None = with_default_seed(self.sampler, seed)
         return seeded
 
-    def _sampler(self, dataset_length: int, by_ranks: Iterable[Any] | None = None) -> Iterable[Any]:
-        sampler = self._seeded_sampler() if by_ranks is None else by_ranks
+    def _sampler(self, dataset_length: int, sampler: Iterable[Any] | None) -> Iterable[Any]:
         if isinstance(sampler, BucketSampler):
             sampler._check_size(dataset_length)
         if sampler is None and self.shuffle:
@@ -187,7 +182,7 @@ class Planner:
         return sampler
 
     def count_steps(self, dataset_length: int) -> int:
-        sampler = self._sampler(dataset_length)
+        sampler = self._sampler(dataset_length, self._seeded_sampler())
         if not isinstance(sampler, Sized):
             raise TypeError(f"the loader has no length, because {type(sampler).__name__} has none")
         return self.dealer.count_steps(len(sampler))
@@ -204,34 +199,21 @@ class Planner:
         dealer, nearby, old = self.dealer, 0, epoch == self.version_1_epoch
         announce_epoch(self.sampler, epoch)
         segments = continued(segments, Segment(epoch, start, dealer.world_size))
-        by_ranks, segments = self._sampler_by_ranks(epoch, blocks, segments)
+        source = blocks or self._seeded_sampler()
+        cycle = self.steps_per_epoch and self.steps_per_epoch * dealer.span
+        given, segments = by_ranks(source, segments, self.seed, epoch, cycle, self.version_1_epoch)
         if blocks is not None:
             # A rank keeps its run into the next epoch, though this one resumed out of step.
             dealer = replace(dealer, rank=(dealer.rank - start) % dealer.world_size)
             nearby = (blocks.in_version_1() if old else blocks).window_length // 2
-        order = self._order(dataset_length, epoch, by_ranks)
+        order = self._order(dataset_length, epoch, given)
         if self.dealer.drop_last and not start:
             self._warn_if_no_step(order.reach(0, self.dealer.span))
         steps = dealer.deal(order, start, segments)
         return Plan(steps, self.seed, epoch, order, dataset_length, dealer, start, nearby, not old)
 
-    def _sampler_by_ranks(
-        self, epoch: int, blocks: Layout | None, segments: Segments
-    ) -> tuple[Iterable[Any] | None, Segments]:
-        """For an order that depends on the world size, with the segments that still matter."""
-        sampler: Any = self._seeded_sampler()
-        if blocks is None and (epoch == self.version_1_epoch or not groups_by_ranks(sampler)):
-            return None, ()
-        length, steps = len(sampler) if blocks is None else blocks.length, self.steps_per_epoch
-        timeline = Timeline(segments, length, length if steps is None else steps * self.dealer.span)
-        if blocks is None:
-            sampler = with_segments(sampler, timeline.within(epoch))
-        else:
-            sampler = ElasticBlockSampler(blocks, self.seed, timeline, self.version_1_epoch)
-        return sampler, timeline.since(timeline.rounds_of(epoch).start)
-
-    def _order(self, length: int, epoch: int, by_ranks: Iterable[Any] | None) -> Order:
-        sampler, ranks = self._sampler(length, by_ranks), self.dealer.world_size
+    def _order(self, length: int, epoch: int, given: Iterable[Any] | None) -> Order:
+        sampler, ranks = self._sampler(length, given), self.dealer.world_size
         if _is_computed(sampler) and not self.batched:
             return ComputedOrder(sampler, epoch, length)
         kind = BatchOrder if self.batched else SamplerOrder
