@@ -25,6 +25,7 @@ from benchmarks import (
     scaling,
     scheduling,
     small_operations,
+    table_streams,
 )
 
 WORKLOADS = {
@@ -54,6 +55,7 @@ WORKLOADS = {
     "tar": formats.tar,
     "parquet": lambda _, rounds: formats.parquet(rounds),
     "csv": lambda _, rounds: formats.csv_tables(rounds),
+    "table-streams": lambda _, rounds: table_streams.against_datasets(rounds),
     "mnist": lambda _, rounds: formats.mnist(os.environ.get("MNIST_PARQUET"), rounds),
     "augmentation": augmentation.photos,
     "speech": lambda _, rounds: augmentation.speech(os.environ.get("SPEECH_CLIPS"), rounds),

@@ -48,6 +48,12 @@ def as_samples(values: Array | list[Any]) -> list[Any]:
     return list(values.tolist() if is_pythons else values)
 
 
+def require_only_text(types: set[type]) -> None:
+    """Of a column's values. One that starts with text is passed on without being collated."""
+    if str in types and not types <= {str, bytes, list, type(None)}:
+        raise TypeError("a field holds text and other values")
+
+
 class FlatRows(NamedTuple):
     """A block's `flat_rows`, if all are plain arrays: each row is one opaque item of a flat array.
 
@@ -115,6 +121,8 @@ class LoadedRows(NamedTuple):
                 for name, (dtype, shape) in packs[0].kinds.items()
             }
         parts = [block.columns(group.rows, allocate) for group, block in self.pieces]
+        if any(list(part) != list(parts[0]) for part in parts):
+            raise LookupError("the blocks differ in their fields")
         return {name: _merged([part[name] for part in parts], order) for name in parts[0]}
 
 
@@ -122,5 +130,8 @@ def _merged(parts: list[Any], order: Indices) -> Array | list[Any]:
     kinds = {None if isinstance(part, list) else (part.dtype, part.shape[1:]) for part in parts}
     if len(kinds) == 1 and None not in kinds:
         return np.concatenate(parts)[order]
+    if any(kind == (np.float64, ()) for kind in kinds):
+        raise TypeError("only the samples show whether the floats are Python's or NumPy's")
     values = [value for part in parts for value in as_samples(part)]
+    require_only_text(set(map(type, values)))
     return [values[place] for place in order.tolist()]

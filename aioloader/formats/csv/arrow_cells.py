@@ -5,14 +5,17 @@ standard reader.
 """
 
 import codecs
+import contextlib
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from aioloader.formats.csv.column_types import Reading
 from aioloader.formats.csv.dialect import Dialect
 from aioloader.formats.csv.spellings import Spelling
+from aioloader.formats.records.lines import LF
 from aioloader.formats.records.records import Spans
 from aioloader.formats.shared.arrow import as_column
 from aioloader.formats.shared.columns import Column
@@ -62,22 +65,51 @@ def read_arrow_columns(
     spans: Spans,
     dialect: Dialect,
     width: int,
-    spellings: Mapping[int, Spelling],
+    readings: Mapping[int, Reading],
     missing: Sequence[str],
 ) -> dict[int, Column] | None:
-    """Only for cells that are known to fit their spellings."""
-    if not all(spelling.plain for spelling in spellings.values()):
+    """None if a cell doesn't fit. Arrow would take `007` for 7, so those that aren't verified are
+    read as text, and tested before they are converted."""
+    if not all(reading.spelling.plain for reading in readings.values()):
         return None
-    kinds = {column: spelling.kind for column, spelling in spellings.items()}
+    kinds = {
+        n: spelling.kind if verified else str for n, (spelling, verified, _) in readings.items()
+    }
     if (table := _read(spans, dialect, width, kinds, missing)) is None:
         return None
-    pa, columns = _arrow(), {}
-    for column, kind in kinds.items():
-        values = table[str(column)]
-        if kind is str and missing:
-            values = pa.compute.if_else(pa.compute.is_in(values, pa.array(missing)), None, values)
-        columns[column] = as_column(values, "")
+    untested: dict[Spelling, list[int]] = {}
+    for column, (spelling, verified, _) in readings.items():
+        if not verified:
+            untested.setdefault(spelling, []).append(column)
+    cells, columns = ArrowCells(table), {}
+    try:
+        if not all(
+            cells.all_match(s.cell_pattern(missing), alike) for s, alike in untested.items()
+        ):
+            return None
+        for column, (spelling, verified, _) in readings.items():
+            values = table[str(column)]
+            if not verified:
+                values = _converted(values, spelling.kind, missing)
+            elif spelling.kind is str and missing:
+                values = _with_nulls(values, missing)
+            columns[column] = as_column(values, "")
+    except _arrow().ArrowException:  # such as `+7` for a declared int
+        return None
     return columns
+
+
+def _converted(texts: Any, kind: type, missing: Sequence[str]) -> Any:
+    pa = _arrow()
+    if not missing:
+        with contextlib.suppress(pa.ArrowInvalid):  # for a cell that is empty or padded
+            return texts.cast(_TYPES[kind])
+    return _with_nulls(pa.compute.ascii_trim(texts, " "), ["", *missing]).cast(_TYPES[kind])
+
+
+def _with_nulls(texts: Any, words: Sequence[str]) -> Any:
+    pa = _arrow()
+    return pa.compute.if_else(pa.compute.is_in(texts, pa.array(words)), None, texts)
 
 
 def _read(
@@ -96,7 +128,8 @@ def _read(
     pa = _arrow()
     # Its own threads read this, and must not need the GIL to let go of it at exit.
     buffer = pa.allocate_buffer(len(data) + 1)
-    np.frombuffer(buffer, np.uint8)[:] = np.frombuffer(data + b"\n", np.uint8)
+    copy = np.frombuffer(buffer, np.uint8)
+    copy[:-1], copy[-1] = np.frombuffer(data, np.uint8), LF
     try:
         if not data.isascii():
             data.decode()

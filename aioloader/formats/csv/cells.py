@@ -9,9 +9,7 @@ import numpy as np
 from aioloader.formats.csv.dialect import Dialect, csv_error
 from aioloader.formats.csv.spellings import Spelling, compiled
 from aioloader.formats.records.lines import decode
-from aioloader.formats.shared.columns import Column, Objects, Values
-
-DTYPES = {bool: np.bool_, int: np.int64, float: np.float64}
+from aioloader.formats.shared.columns import DTYPES, Column, Objects, Values
 
 
 class Cells(NamedTuple):

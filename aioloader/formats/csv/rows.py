@@ -2,12 +2,10 @@
 
 import json
 import re
-from codecs import BOM_UTF8
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from aioloader.datasets.blocks.cache import Rows
 from aioloader.errors import FormatError
 from aioloader.formats.csv import column_types
 from aioloader.formats.csv import spellings as sp
@@ -16,11 +14,11 @@ from aioloader.formats.csv.cells import Cells, convert, read_cells, read_row
 from aioloader.formats.csv.column_types import Doubt, Reading, Survey
 from aioloader.formats.csv.dialect import QUOTE_ADVICE
 from aioloader.formats.csv.heading import Heading, Hints, find_heading
-from aioloader.formats.csv.splitting import split_rows, until_swallowed_rows
-from aioloader.formats.records.lines import TextRecords
+from aioloader.formats.csv.splitting import split_rows, until_repeated_header, until_swallowed_rows
+from aioloader.formats.records.lines import LF, TextRecords
 from aioloader.formats.records.records import Cut, Limits, Spans
 from aioloader.formats.shared.columns import Column, Table
-from aioloader.formats.shared.part import Position
+from aioloader.formats.shared.part import Deferred, Position
 from aioloader.formats.shared.projection import Choice, Projection, match
 from aioloader.runtime.fallbacks import count_fallback
 
@@ -88,15 +86,12 @@ class CsvRecords(TextRecords):
 
     def split(self, data: bytes, number: int, final: bool) -> Cut:
         cut = split_rows(data, self._dialect, final)
+        if self.newline != LF:
+            cut = cut._replace(newlines=None)
         if self._options.doubts_quotes:
             cut = until_swallowed_rows(data, cut, self._dialect, self._width)
-        if self._header is not None and self._header in data:  # where files were joined
-            for row in np.flatnonzero(
-                abs(cut.stops - cut.starts - len(self._header)) <= 3
-            ).tolist():
-                if data[cut.starts[row] : cut.stops[row]].removeprefix(BOM_UTF8) == self._header:
-                    problem = "it repeats the header. Remove it, or pass header=False"
-                    return Cut(cut.starts[:row], cut.stops[:row], int(cut.starts[row]), problem)
+        if self._header is not None:
+            cut = until_repeated_header(data, cut, self._header)
         return cut if cut.problem or not len(cut.starts) else self._with_last_row(data, cut, final)
 
     def _with_last_row(self, data: bytes, cut: Cut, final: bool) -> Cut:
@@ -178,6 +173,7 @@ class CsvRecords(TextRecords):
 
     def read_as(self, kinds: Mapping[str, type], whole_file: bool) -> None:
         self.kinds, spellings, fits = kinds, self.spellings(), self._survey.fits
+        self._streamed = not whole_file
         usual = column_types.file_mark(fits.values(), self._dialect.delimiter) or "."
         features = set(self.choice.features or ())
         for ours, column in self._places.items():
@@ -197,15 +193,17 @@ class CsvRecords(TextRecords):
     def _cells(self, spans: Spans) -> Cells:
         return read_cells(spans.records(), self._dialect, self._width)
 
-    def rows(self, spans: Spans) -> Table:
+    def rows(self, spans: Spans) -> Rows:
+        if self._streamed:  # one thread finds the rows, and Arrow can convert them on several
+            return Deferred(lambda: self._table(spans), spans.nbytes)
+        return self._table(spans)
+
+    def _table(self, spans: Spans) -> Table:
         def where(row: int) -> str:
             return self.where(spans.position(row))
 
-        columns, missing = None, self._options.hints.missing
-        problems: dict[int, str] = {}
-        if all(reading.verified for reading in self._readings.values()):
-            spellings = {column: reading.spelling for column, reading in self._readings.items()}
-            columns = read_arrow_columns(spans, self._dialect, self._width, spellings, missing)
+        missing, problems = self._options.hints.missing, dict[int, str]()
+        columns = read_arrow_columns(spans, self._dialect, self._width, self._readings, missing)
         if columns is None:
             if worth_arrow(spans):
                 count_fallback("Arrow's CSV reader", len(spans.starts))

@@ -1,6 +1,7 @@
 """Finding where CSV records end. The standard reader decides, wherever a quote is unusual."""
 
 import itertools
+from codecs import BOM_UTF8
 
 import numpy as np
 
@@ -14,7 +15,7 @@ UNCLOSED = "a quote opens in this row and is never closed, or the file is cut sh
 
 def split_rows(data: bytes, dialect: Dialect, final: bool) -> Cut:
     """CR and LF each end a record, and the empty one between the two goes with the blank rows."""
-    ends = find_byte(data, LF)
+    ends = feeds = find_byte(data, LF)
     if CR in data:
         ends = np.sort(np.concatenate([ends, find_byte(data, CR)]), kind="stable")
     problem = None
@@ -28,7 +29,7 @@ def split_rows(data: bytes, dialect: Dialect, final: bool) -> Cut:
     used = int(ends[-1]) + 1 if len(ends) else 0
     if final and problem is None and used < len(data):
         ends, used = np.append(ends, len(data)), len(data)
-    cut = Cut(np.append(0, ends + 1)[:-1], ends, used, problem)
+    cut = Cut(np.append(0, ends + 1)[:-1], ends, used, problem, newlines=feeds)
     cut = without_blanks(data, cut, b" \t" + dialect.delimiter.encode())
     return _without_quoted_blanks(data, cut, dialect)
 
@@ -63,14 +64,26 @@ def _ends_by_reader(
 def _without_quoted_blanks(data: bytes, cut: Cut, dialect: Dialect) -> Cut:
     """A blank row from a writer that quotes every cell. One such cell alone is an empty value."""
     empty = (dialect.quotechar or "").encode() * 2
-    if not empty or empty + dialect.delimiter.encode() + empty not in data:
+    if not empty:
         return cut
-    keep = np.ones(len(cut.starts), bool)
-    for row in np.flatnonzero(np.frombuffer(data, np.uint8)[cut.starts] == empty[0]).tolist():
-        if data.startswith(empty, cut.starts[row]):
-            cells = data[cut.starts[row] : cut.stops[row]].split(dialect.delimiter.encode())
-            keep[row] = len(cells) == 1 or set(cells) != {empty}
+    values = np.frombuffer(data, np.uint8)
+    keep = values[cut.starts] != empty[0]
+    keep |= values.take(cut.starts + 1, mode="clip") != empty[0]
+    keep |= values[cut.stops - 1] != empty[0]
+    for row in np.flatnonzero(~keep).tolist():
+        cells = data[cut.starts[row] : cut.stops[row]].split(dialect.delimiter.encode())
+        keep[row] = len(cells) == 1 or set(cells) != {empty}
     return cut._replace(starts=cut.starts[keep], stops=cut.stops[keep])
+
+
+def until_repeated_header(data: bytes, cut: Cut, header: bytes) -> Cut:
+    """Stop where files were joined."""
+    alike = np.flatnonzero(abs(cut.stops - cut.starts - len(header)) <= len(BOM_UTF8))
+    for row in alike.tolist() if len(alike) and header in data else ():
+        if data[cut.starts[row] : cut.stops[row]].removeprefix(BOM_UTF8) == header:
+            problem = "it repeats the header. Remove it, or pass header=False"
+            return Cut(cut.starts[:row], cut.stops[:row], int(cut.starts[row]), problem)
+    return cut
 
 
 def until_swallowed_rows(data: bytes, cut: Cut, dialect: Dialect, width: int) -> Cut:

@@ -42,7 +42,7 @@ class UntypedRecords(Records):
     """The fields that are given as floats, however they are written."""
     assumed: Kinds | None = None
     """What a stream's first rows showed. Its files share it, so a field is reported once."""
-    in_array = False
+    in_array = typed = False
     _kinds: Kinds | None = None
 
     def is_object(self, record: bytes) -> bool:
@@ -50,6 +50,10 @@ class UntypedRecords(Records):
 
     def decode(self, record: bytes) -> dict[Any, Any]:
         """The record as it is written."""
+        raise NotImplementedError
+
+    def decode_all(self, records: list[bytes]) -> list[Any]:
+        """The value of each, which may be no dict. It raises if any fails."""
         raise NotImplementedError
 
     def float_patterns(self, names: set[str], first_byte: int) -> list[bytes]:
@@ -82,6 +86,19 @@ class UntypedRecords(Records):
             self._find_floats(kinds, spans)
 
     def rows(self, spans: Spans) -> Rows:
+        self.report_late_floats(spans)
+        return super().rows(spans)
+
+    def floated(self, name: str, values: list[Any]) -> list[Any]:
+        """One field's values from `decode`, as `parse` would give them."""
+        kind = (self.floats or {})[name]
+        return [value if type(value) is float else _floated(value, kind) for value in values]
+
+    def may_be_late(self, name: str) -> bool:
+        """Whether a float in this field, or within it, would be reported."""
+        return bool(list(_undecided({name: (self.assumed or {}).get(name, _OTHER)})))
+
+    def report_late_floats(self, spans: Spans) -> None:
         # Every value is right as it stands, and the file is valid, so the row doesn't fail.
         if self.assumed and (late := self._find_floats(self.assumed, spans)):
             logger.warning(
@@ -89,7 +106,6 @@ class UntypedRecords(Records):
                 "differ from batch to batch. Pass floats=%s.",
                 *(self.name, late, late),
             )
-        return super().rows(spans)
 
     def _find_floats(self, kinds: Kinds, spans: Spans) -> list[str]:
         """Decide the undecided fields that have a float here, and give their names."""
@@ -203,12 +219,16 @@ def _make_floats(sample: dict[str, Any], floats: Kinds, absent_too: bool = False
     """In place, their ints become floats and their nulls NaN. So may those that are absent."""
     for name in floats if absent_too or len(floats) <= len(sample) else floats.keys() & sample:
         value = sample.get(name)
-        if type(value) is float:
-            continue
-        if floats[name] != _FLOAT:
-            if type(value) is dict:
-                _make_floats(value, floats[name])
-        elif value is None and (absent_too or name in sample):
-            sample[name] = math.nan
-        elif type(value) is int and abs(value) <= _LARGEST_EXACT:
-            sample[name] = float(value)
+        if type(value) is not float and (name in sample or (absent_too and floats[name] == _FLOAT)):
+            sample[name] = _floated(value, floats[name])
+
+
+def _floated(value: Any, kind: Any) -> Any:
+    if kind != _FLOAT:
+        if type(value) is dict:
+            _make_floats(value, kind)
+    elif value is None:
+        return math.nan
+    elif type(value) is int and abs(value) <= _LARGEST_EXACT:
+        return float(value)
+    return value

@@ -44,13 +44,13 @@ class TextRecords(Records):
         self.newline = CR if LF not in head and head.count(CR) > 1 else LF
 
     def split(self, data: bytes, number: int, final: bool) -> Cut:
-        ends = find_byte(data, self.newline or LF)
+        ends = newlines = find_byte(data, self.newline or LF)
         used = int(ends[-1]) + 1 if len(ends) else 0
         if final and used < len(data):
             ends, used = np.append(ends, len(data)), len(data)
         starts = np.append(0, ends + 1)[:-1]
         returns = (np.frombuffer(data, np.uint8)[ends - 1] == CR) & (ends > starts)
-        return Cut(starts, ends - returns, used)
+        return Cut(starts, ends - returns, used, newlines=newlines)
 
 
 def without_blanks(data: bytes, cut: Cut, filler: bytes) -> Cut:

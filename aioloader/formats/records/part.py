@@ -1,6 +1,7 @@
 """One file of records, by index or in sequence."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,7 +27,7 @@ class RecordPart(Part):
     def __init__(self, content: Content, records: Records, recipe: str | None) -> None:
         super().__init__(content.file)
         self.content, self.records, self._recipe = content, records, recipe
-        self.columnar = records.columnar
+        self.columnar, self.typed = records.columnar, records.typed
         self.unseen: list[Any] = []
         """In a dataset's first part, the chosen fields that its first records all lack."""
         self._reader: _Reader | None = None
@@ -46,8 +47,8 @@ class RecordPart(Part):
         self.direct = None if self.file.remote else Picked(self._reader.rows)
 
     def _scan(self) -> Iterator[tuple[Spans, list[int] | None]]:
-        start = self.records.start
-        for found in split(self.content.scanned(start.offset), self.records, start, BLOCK_BYTES):
+        start, steps = self.records.start, itertools.repeat(BLOCK_BYTES)
+        for found in split(self.content.scanned(start.offset), self.records, start, steps):
             self.records.survey(found[0])
             yield found
 
@@ -59,7 +60,10 @@ class RecordPart(Part):
         self, start: Position | None = None
     ) -> Iterator[tuple[Spans, list[int] | None]]:
         start = start or self.records.start
-        return split(self.content.chunks(start.offset), self.records, start, _STREAM_STEP)
+        # Whole columns cost much for each piece and little for each row.
+        later = BLOCK_BYTES if self.columnar else _STREAM_STEP
+        steps = itertools.chain([_STREAM_STEP] * 2, itertools.repeat(later))
+        return split(self.content.chunks(start.offset), self.records, start, steps)
 
     def survey_start(self, end: int) -> bool:
         """Survey the first record and those before the offset `end`, so that it doesn't matter
@@ -82,7 +86,7 @@ class RecordPart(Part):
             if len((spans := whole if stray is None else whole.first(stray)).starts):
                 numbers = range(int(spans.numbers[0]), int(spans.numbers[-1]) + 1)
                 rows = self.records.rows(spans)
-                yield Piece(rows, numbers, spans.offsets.tolist(), spans.lines.tolist())
+                yield Piece(rows, numbers, spans.offsets, spans.lines)
             if stray is not None:
                 key = self.records.key_of(whole.records()[stray])
                 where = self.records.where(whole.position(stray))

@@ -46,6 +46,8 @@ class Cut(NamedTuple):
     """No record follows, though the file may go on."""
     further_lines: int = 0
     """How many lines the problem runs on for, after the one at `used`."""
+    newlines: Indices | None = None
+    """Where the bytes that count lines are, if finding the records showed that."""
 
 
 class Spans(NamedTuple):
@@ -57,6 +59,10 @@ class Spans(NamedTuple):
     numbers: Indices
     offsets: Indices
     lines: Indices
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.data) + 40 * len(self.starts)
 
     def records(self, rows: Indices | slice = slice(None)) -> list[bytes]:
         data, bounds = self.data, (self.starts[rows].tolist(), self.stops[rows].tolist())
@@ -77,6 +83,7 @@ class Records:
     """The byte by which to count lines, for text."""
     choice: Choice | None = None
     columnar = has_keys = False
+    typed = True
 
     def __init__(self, name: str, limits: Limits) -> None:
         self.name, self.limits = name, limits
@@ -99,7 +106,7 @@ class Records:
         return self.parse(record)
 
     def rows(self, spans: Spans) -> Rows:
-        return _Parsed(self, spans)
+        return Parsed(self, spans)
 
     def where(self, position: Position) -> str:
         if self.newline is not None:
@@ -132,7 +139,7 @@ class Records:
 
 
 @dataclass(eq=False)
-class _Parsed:
+class Parsed:
     """Parsing waits until a sample is wanted: bytes are smaller than objects, and can't change."""
 
     records: Records
@@ -140,7 +147,7 @@ class _Parsed:
 
     @property
     def nbytes(self) -> int:
-        return len(self.spans.data) + 40 * len(self.spans.starts)
+        return self.spans.nbytes
 
     def samples(self, rows: Indices) -> list[Any]:
         parse, choice, samples = self.records.parse, self.records.choice, []

@@ -15,10 +15,11 @@ _LARGEST_STEP = 3 * 1024 * 1024
 
 
 def split(
-    chunks: Iterator[bytes], records: Records, position: Position, step: int
+    chunks: Iterator[bytes], records: Records, position: Position, steps: Iterator[int]
 ) -> Iterator[tuple[Spans, list[int] | None]]:
-    """`chunks` start at `position`. Every record before a fault is given before it is raised."""
-    limit, data, wanted = records.limits.record_bytes, b"", step
+    """`chunks` start at `position`, and `steps` says how many bytes to take each time. Every
+    record before a fault is given before it is raised."""
+    limit, data, wanted = records.limits.record_bytes, b"", next(steps)
     while True:
         data, final, failure = _extend(data, chunks, wanted)
         cut = records.split(data, position.number, final)
@@ -35,7 +36,7 @@ def split(
 
         lines = np.zeros(len(starts) + 1, np.int64)
         if records.newline is not None:
-            ends = find_byte(data[:used], records.newline)
+            ends = find_byte(data, records.newline) if cut.newlines is None else cut.newlines
             lines = position.line + ends.searchsorted(np.append(starts, used))
         if count := len(starts):
             numbers = np.arange(position.number, position.number + count)
@@ -54,7 +55,7 @@ def split(
         # Doubling keeps the work on a long record linear in its length.
         data, enough = data[used:], min(_LARGEST_STEP, _RECORDS_IN_A_STEP * used // max(1, count))
         wanted = max(
-            len(data) + max(step, enough),
+            len(data) + max(next(steps), enough),
             cut.needed,
             min(2 * len(data), limit + 2 * _AROUND_A_RECORD),
         )

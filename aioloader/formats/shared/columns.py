@@ -13,6 +13,8 @@ from aioloader.sample import Array, Indices, measure
 
 Chosen: TypeAlias = Indices | slice
 
+DTYPES: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64}
+
 _WORTH_SLICING = 32
 _WORTH_POOLING = 128 * 1024
 

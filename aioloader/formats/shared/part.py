@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,15 +31,14 @@ class Piece(NamedTuple):
 
     rows: Rows
     numbers: range
-    offsets: Sequence[int] | None = None
-    lines: Sequence[int] | None = None
+    offsets: Indices | None = None
+    lines: Indices | None = None
     skip: int = 0
 
     def position(self, row: int) -> Position:
-        offsets, lines = self.offsets, self.lines
-        return Position(
-            self.numbers[row], offsets[row] if offsets else 0, lines[row] if lines else 0
-        )
+        if self.offsets is None or self.lines is None:
+            return Position(self.numbers[row])
+        return Position(self.numbers[row], self.offsets.item(row), self.lines.item(row))
 
 
 class Part:
@@ -50,6 +49,8 @@ class Part:
     nbytes: int
     choice: Choice | None = None
     columnar = True
+    typed = True
+    """Its numbers have a dtype, where those of JSON are Python's."""
     direct: Rows | None = None
     """Set where single samples are cheap to read."""
 
@@ -106,6 +107,19 @@ class Picked(NamedTuple):
 
     def columns(self, rows: Indices, allocate: Allocate) -> dict[str, Array | list[Any]]:
         return self.pick(rows, allocate).columns(np.arange(len(rows)), allocate)
+
+
+class Deferred:
+    """Rows that are made when they are first wanted, and so on the thread that wants them."""
+
+    def __init__(self, make: Callable[[], Rows], nbytes: int) -> None:
+        self._made, self.nbytes = functools.cache(make), nbytes
+
+    def samples(self, rows: Indices) -> list[Any]:
+        return self._made().samples(rows)
+
+    def columns(self, rows: Indices, allocate: Allocate) -> dict[str, Array | list[Any]]:
+        return self._made().columns(rows, allocate)
 
 
 def even_edges(count: int, row_bytes: int, multiple: int = 1) -> Indices:

@@ -42,13 +42,14 @@ class PartitionedPart(Part):
                 "Name the others by features= or columns="
             )
         self._part, self._values, self._asked = part, values, asked
-        self.columnar = part.columnar
+        self.columnar, self.typed = part.columnar, part.typed
         if hasattr(part, "edges"):
             self.edges, self.nbytes = part.edges, part.nbytes
         self.direct = part.direct and self._extended(part.direct)
 
     def _extended(self, rows: Rows) -> Rows:
-        return _Extended(rows, self._values, self._asked, self.file.name, self.columnar)
+        numpy_ints = self.columnar and self.typed
+        return _Extended(rows, self._values, self._asked, self.file.name, numpy_ints)
 
     def block(self, number: int) -> Rows:
         return self._extended(self._part.block(number))
@@ -79,7 +80,7 @@ class _Extended:
     values: Mapping[str, Value]
     asked: Projection
     file: str
-    columnar: bool
+    numpy_ints: bool
 
     @property
     def nbytes(self) -> int:
@@ -87,7 +88,7 @@ class _Extended:
 
     def samples(self, rows: Indices) -> list[Any]:
         values: Mapping[str, Any] = self.values
-        if self.columnar:
+        if self.numpy_ints:
             values = {k: np.int64(v) if type(v) is int else v for k, v in values.items()}
         samples = self.rows.samples(rows)
         for row, sample in enumerate(samples):
