@@ -1,13 +1,12 @@
 """The three ways in which a JSON file holds records: on lines, in sequence, or in an array."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
 from aioloader.datasets.blocks.cache import Rows
+from aioloader.formats.json_parsing import parse_json
+from aioloader.formats.json_rows import JsonRows
 from aioloader.formats.json_structure import (
     CLOSE,
     COMMA,
@@ -18,43 +17,12 @@ from aioloader.formats.json_structure import (
     structure,
 )
 from aioloader.formats.records.floats import MOST_SEARCHED_BY_NAME, UntypedRecords
-from aioloader.formats.records.lines import TextRecords, decode, without_blanks
+from aioloader.formats.records.lines import TextRecords, without_blanks
 from aioloader.formats.records.records import Cut, Limits, Spans, as_sample
-from aioloader.formats.records.transposed import Transposed
 from aioloader.formats.shared.part import Position
 
 _A_FLOAT = rb"\s*(?:-?\d+[.eE]|NaN|-?Infinity)"
 _PLAIN_NAME = re.compile(r"[\w .-]+", re.ASCII)  # which no writer escapes
-_BRACKET, _BRACE = b"[{"
-
-_parse_strictly = msgspec.json.Decoder().decode
-
-
-def parse_json(record: bytes, limits: Limits) -> Any:
-    """The standard parser defines the result. msgspec is several times as fast, and gives the
-    same value or refuses, as it does NaN, `1e999`, a lone surrogate and a byte-order mark."""
-    if len(record) > limits.depth:
-        _check_depth(record, limits)
-    try:
-        return _parse_strictly(record)
-    except ValueError:
-        return _parse_leniently(record)
-
-
-def _check_depth(record: bytes, limits: Limits) -> None:
-    nests = _BRACKET in record or record.rfind(_BRACE) > 0  # far quicker than counting
-    if nests and record.count(_BRACKET) + record.count(_BRACE) > limits.depth:
-        depths = structure(record, limits.depth).depths
-        if len(depths) and depths[-1] > limits.depth:
-            raise ValueError(limits.too_deep())
-
-
-def _parse_leniently(record: bytes) -> Any:
-    try:
-        return json.loads(decode(record).removeprefix("\ufeff"))
-    except json.JSONDecodeError as error:
-        where = f"line {error.lineno} of it, " * (error.lineno > 1) + f"column {error.colno}"
-        raise ValueError(f"it is not valid JSON, or is cut short: {error.msg} ({where})") from None
 
 
 class JsonLines(TextRecords, UntypedRecords):
@@ -75,22 +43,8 @@ class JsonLines(TextRecords, UntypedRecords):
     def decode(self, record: bytes) -> dict[Any, Any]:
         return as_sample(parse_json(record, self.limits))
 
-    def decode_all(self, records: list[bytes]) -> list[Any]:
-        shortest = 2 * self.limits.depth  # of a valid value that is too deep
-        for record in records:
-            if len(record) > shortest:
-                _check_depth(record, self.limits)
-        values: list[Any] = []
-        rest = iter(records)
-        while len(values) < len(records):
-            try:
-                values.extend(map(_parse_strictly, rest))
-            except ValueError:  # `extend` keeps the values before it
-                values.append(_parse_leniently(records[len(values)]))
-        return values
-
     def rows(self, spans: Spans) -> Rows:
-        return Transposed(self, spans)
+        return JsonRows(self, spans)
 
     def is_object(self, record: bytes) -> bool:
         return record.lstrip(SPACE).startswith(b"{")

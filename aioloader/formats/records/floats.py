@@ -52,10 +52,6 @@ class UntypedRecords(Records):
         """The record as it is written."""
         raise NotImplementedError
 
-    def decode_all(self, records: list[bytes]) -> list[Any]:
-        """The value of each, which may be no dict. It raises if any fails."""
-        raise NotImplementedError
-
     def float_patterns(self, names: set[str], first_byte: int) -> list[bytes]:
         """Patterns of which one is found in any record that has a float under one of the names."""
         raise NotImplementedError

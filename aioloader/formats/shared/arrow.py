@@ -116,11 +116,23 @@ def _picked(array: Any, rows: Indices) -> list[Any]:
 
 def _listed(array: Any) -> list[Any]:
     if hasattr(array, "dictionary_decode"):
+        words = array.dictionary
+        if _is_text(words.type) and len(words) < len(array):
+            with contextlib.suppress(ValueError):  # a word that isn't UTF-8 fails only its rows
+                shared = np.array([*words.to_pylist(), None], object)
+                places = array.indices.cast("int64").fill_null(len(words)).to_numpy()
+                return list(shared[places].tolist())
         array = array.dictionary_decode()
     try:
         return list(array.to_pylist())
     except (OverflowError, ValueError):
         return list(map(_value, array))
+
+
+def _is_text(kind: Any) -> bool:
+    from pyarrow import types
+
+    return bool(types.is_string(kind) or types.is_large_string(kind))
 
 
 def _value(scalar: Any) -> Any:

@@ -8,7 +8,7 @@ from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.msgpack import TooDeep, decode_msgpack
 from aioloader.codecs.npy import decode_npy
 from aioloader.errors import FormatError
-from aioloader.formats.json_records import parse_json
+from aioloader.formats.json_parsing import parse_json
 from aioloader.formats.records.records import Limits
 from aioloader.storage import contents
 

@@ -1,6 +1,7 @@
-"""Records that each have keys and types of their own, as columns where they are alike."""
+"""JSON records as samples, and as columns where they are alike."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from aioloader.datasets.blocks.rows import require_only_text
+from aioloader.formats.json_parsing import check_depth, may_be_too_deep, parse_many
 from aioloader.formats.records.floats import UntypedRecords
 from aioloader.formats.records.records import Parsed, Spans, as_sample
 from aioloader.formats.shared.columns import DTYPES, Objects
@@ -17,7 +19,7 @@ from aioloader.sample import Array, Indices
 _chained = itertools.chain.from_iterable
 
 
-class Transposed(Parsed):
+class JsonRows(Parsed):
     """Any slice of its `columns` collates as those samples would."""
 
     records: UntypedRecords
@@ -25,6 +27,9 @@ class Transposed(Parsed):
     def __init__(self, records: UntypedRecords, spans: Spans) -> None:
         super().__init__(records, spans)
         self._searched = False
+        self._may_be_too_deep = functools.cache(
+            functools.partial(may_be_too_deep, spans, records.limits)
+        )
 
     def samples(self, rows: Indices) -> list[Any]:
         self._report_late_floats()
@@ -32,7 +37,9 @@ class Transposed(Parsed):
 
     def columns(self, rows: Indices, allocate: Allocate) -> dict[str, Array | list[Any]]:
         records, choice = self.records, self.records.choice
-        samples = records.decode_all(self.spans.records(rows))
+        for record in self.spans.records(rows[self._may_be_too_deep()[rows]]):
+            check_depth(record, records.limits)
+        samples = parse_many(self.spans, rows)
         if set(map(type, samples)) != {dict}:
             samples = list(map(as_sample, samples))
         stored = _all_fields(samples) if choice is None else _some_fields(samples, choice.needed)
