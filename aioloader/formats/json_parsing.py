@@ -53,7 +53,7 @@ def may_be_too_deep(spans: Spans, limits: Limits) -> Array:
     if not long.any():
         return long
     folded = np.frombuffer(spans.data, np.uint8) | (_OPEN_LIST ^ _OPEN_OBJECT)
-    opens = np.flatnonzero(folded == _OPEN_OBJECT)
+    opens = np.flatnonzero(np.equal(folded, _OPEN_OBJECT, out=folded.view(bool)))
     return opens.searchsorted(spans.stops) - opens.searchsorted(spans.starts) > limits.depth
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aioloader.formats.csv.cells import Cells
 from aioloader.formats.csv.column_types import Reading
 from aioloader.formats.csv.dialect import Dialect
 from aioloader.formats.csv.spellings import Spelling
@@ -21,6 +22,7 @@ from aioloader.formats.shared.arrow import as_column
 from aioloader.formats.shared.columns import Column
 
 _FEWEST_BYTES = 8 * 1024  # below this, a call costs more than it saves
+_FEWEST_SEARCHED = 4000  # cells, below which `re` is done before Arrow has compiled its pattern
 _LARGEST_BLOCK = 2**30
 _TYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
 
@@ -48,6 +50,8 @@ class ArrowCells(NamedTuple):
         """One search over the cells joined, since each call compiles its pattern anew."""
         pa = _arrow()
         cells = pa.concat_arrays([chunk for n in columns for chunk in self.table[str(n)].chunks])
+        if len(cells) < _FEWEST_SEARCHED:
+            return Cells([cells.to_pylist()], {}).all_match(pattern, [0])
         whole = pa.ListArray.from_arrays(pa.array([0, len(cells)], pa.int32()), cells)
         joined = pa.compute.binary_join(whole, "\0")
         found = pa.compute.match_substring_regex(joined, rf"\A{pattern}(?:\x00{pattern})*\z")
