@@ -27,6 +27,7 @@ from benchmarks import (
     scheduling,
     small_operations,
     streams,
+    table_streams,
 )
 
 WORKLOADS = {
@@ -57,6 +58,7 @@ WORKLOADS = {
     "block-order": lambda *_: block_order.sorted_classes(),
     "parquet": lambda _, rounds: formats.parquet(rounds),
     "csv": lambda _, rounds: formats.csv_tables(rounds),
+    "table-streams": lambda _, rounds: table_streams.against_datasets(rounds),
     "mnist": lambda _, rounds: formats.mnist(os.environ.get("MNIST_PARQUET"), rounds),
     "augmentation": augmentation.photos,
     "speech": lambda _, rounds: augmentation.speech(os.environ.get("SPEECH_CLIPS"), rounds),

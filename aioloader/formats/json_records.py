@@ -1,10 +1,12 @@
 """The three ways in which a JSON file holds records: on lines, in sequence, or in an array."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from aioloader.datasets.blocks.cache import Rows
+from aioloader.formats.json_parsing import parse_json
+from aioloader.formats.json_rows import JsonRows
 from aioloader.formats.json_structure import (
     CLOSE,
     COMMA,
@@ -15,29 +17,18 @@ from aioloader.formats.json_structure import (
     structure,
 )
 from aioloader.formats.records.floats import MOST_SEARCHED_BY_NAME, UntypedRecords
-from aioloader.formats.records.lines import TextRecords, decode, without_blanks
-from aioloader.formats.records.records import Cut, Limits, as_sample
+from aioloader.formats.records.lines import TextRecords, without_blanks
+from aioloader.formats.records.records import Cut, Limits, Spans, as_sample
 from aioloader.formats.shared.part import Position
 
 _A_FLOAT = rb"\s*(?:-?\d+[.eE]|NaN|-?Infinity)"
 _PLAIN_NAME = re.compile(r"[\w .-]+", re.ASCII)  # which no writer escapes
 
 
-def parse_json(record: bytes, limits: Limits) -> Any:
-    deepest = limits.depth
-    if len(record) > deepest and record.count(b"[") + record.count(b"{") > deepest:
-        depths = structure(record, deepest).depths
-        if len(depths) and depths[-1] > deepest:
-            raise ValueError(limits.too_deep())
-    try:
-        return json.loads(decode(record).removeprefix("\ufeff"))
-    except json.JSONDecodeError as error:
-        where = f"line {error.lineno} of it, " * (error.lineno > 1) + f"column {error.colno}"
-        raise ValueError(f"it is not valid JSON, or is cut short: {error.msg} ({where})") from None
-
-
 class JsonLines(TextRecords, UntypedRecords):
     """A value on each line."""
+
+    columnar = True
 
     def split(self, data: bytes, number: int, final: bool) -> Cut:
         cut = without_blanks(data, super().split(data, number, final), SPACE)
@@ -51,6 +42,9 @@ class JsonLines(TextRecords, UntypedRecords):
 
     def decode(self, record: bytes) -> dict[Any, Any]:
         return as_sample(parse_json(record, self.limits))
+
+    def rows(self, spans: Spans) -> Rows:
+        return JsonRows(self, spans)
 
     def is_object(self, record: bytes) -> bool:
         return record.lstrip(SPACE).startswith(b"{")
