@@ -8,7 +8,7 @@ from torch import nn
 
 import aioloader as al
 
-EOS, LENGTH, WIDTH = 256, 256, 32
+EOS, LENGTH, WIDTH = 256, 384, 32
 
 
 def as_example(row: dict) -> dict:

@@ -59,7 +59,7 @@ def may_be_too_deep(spans: Spans, limits: Limits) -> Array:
 
 def parse_many(spans: Spans, rows: Indices) -> list[Any]:
     """It raises if any fails, but doesn't check how deep they are."""
-    if (values := _parse_lines(spans.data, spans.starts[rows], spans.stops[rows])) is not None:
+    if (values := parse_lines(spans, rows, _strict)) is not None:
         return values
     records, values = spans.records(rows), []
     rest = iter(records)
@@ -71,12 +71,15 @@ def parse_many(spans: Spans, rows: Indices) -> list[Any]:
     return values
 
 
-def _parse_lines(data: bytes, starts: Indices, stops: Indices) -> list[Any] | None:
+def parse_lines(
+    spans: Spans, rows: Indices, decoder: "msgspec.json.Decoder[Any]"
+) -> list[Any] | None:
     """Objects on consecutive lines, in one call.
 
     `decode_lines` lets a value run over a line's end, but none can hold `}`, a line feed and `{`.
     So each line has at least one, and the count shows whether any has two.
     """
+    data, starts, stops = spans.data, spans.starts[rows], spans.stops[rows]
     view, gaps = np.frombuffer(data, np.uint8), starts[1:] - stops[:-1]
     if (
         ((gaps == 1) | (gaps == 2)).all()
@@ -86,6 +89,6 @@ def _parse_lines(data: bytes, starts: Indices, stops: Indices) -> list[Any] | No
         and np.isin(view[stops[:-1]], (CR, LF)).all()
     ):
         with contextlib.suppress(ValueError):
-            values: list[Any] = _strict.decode_lines(memoryview(data)[starts[0] : stops[-1]])
+            values: list[Any] = decoder.decode_lines(memoryview(data)[starts[0] : stops[-1]])
             return values if len(values) == len(starts) else None
     return None

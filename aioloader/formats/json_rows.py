@@ -10,6 +10,7 @@ import numpy as np
 
 from aioloader.datasets.blocks.rows import require_only_text
 from aioloader.formats.json_parsing import check_depth, may_be_too_deep, parse_many
+from aioloader.formats.json_shape import Shape
 from aioloader.formats.records.floats import UntypedRecords
 from aioloader.formats.records.records import Parsed, Spans, as_sample
 from aioloader.formats.shared.columns import DTYPES, Objects
@@ -24,8 +25,9 @@ class JsonRows(Parsed):
 
     records: UntypedRecords
 
-    def __init__(self, records: UntypedRecords, spans: Spans) -> None:
+    def __init__(self, records: UntypedRecords, spans: Spans, shape: Shape | None) -> None:
         super().__init__(records, spans)
+        self._shape = shape
         self._searched = False
         self._may_be_too_deep = functools.cache(
             functools.partial(may_be_too_deep, spans, records.limits)
@@ -39,11 +41,7 @@ class JsonRows(Parsed):
         records, choice = self.records, self.records.choice
         for record in self.spans.records(rows[self._may_be_too_deep()[rows]]):
             check_depth(record, records.limits)
-        samples = parse_many(self.spans, rows)
-        if set(map(type, samples)) != {dict}:
-            samples = list(map(as_sample, samples))
-        stored = _all_fields(samples) if choice is None else _some_fields(samples, choice.needed)
-        types = {name: set(map(type, values)) for name, values in stored.items()}
+        stored, types = self._fields(rows)
         for name, found in types.items():
             if not found.isdisjoint((float, dict)) and records.may_be_late(name):
                 self._report_late_floats()
@@ -57,6 +55,20 @@ class JsonRows(Parsed):
             name: _column(values, set(map(type, values))) if isinstance(values, list) else values
             for name, values in table.columns(np.arange(len(rows)), allocate).items()
         }
+
+    def _fields(self, rows: Indices) -> tuple[dict[str, list[Any]], dict[str, set[type]]]:
+        """The values of those that are needed, and the types among them."""
+        choice, known = self.records.choice, {}
+        if self._shape is not None and (stored := self._shape.fields(self.spans, rows)):
+            known = {name: {kind} for name, kind in self._shape.types.items() if kind is not Any}
+            if choice is not None:
+                stored = {name: stored.get(name) or [None] * len(rows) for name in choice.needed}
+        else:
+            samples = parse_many(self.spans, rows)
+            if set(map(type, samples)) != {dict}:
+                samples = list(map(as_sample, samples))
+            stored = _some_fields(samples, choice.needed) if choice else _all_fields(samples)
+        return stored, {n: known.get(n) or set(map(type, values)) for n, values in stored.items()}
 
     def _report_late_floats(self) -> None:
         """It searches all the bytes, which `columns` can often tell is needless."""

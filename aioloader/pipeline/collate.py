@@ -114,11 +114,11 @@ class BatchMaker:
         """None where they need a look each, which is also how a mismatch is named."""
         if not stretches.are_alike(items):
             return None
+        collator = Collator(self._allocate)
         try:
-            columns, collator = stretches.joined(items, self._allocate), Collator(self._allocate)
-            for name, values in columns.items():
-                if isinstance(values, list):
-                    columns[name] = collator.collate(values, (name,))
+            columns = stretches.joined(
+                items, lambda values, name: collator.collate(values, (name,))
+            )
         except ValueError:
             return None
         return columns, items[0].kernels or {}

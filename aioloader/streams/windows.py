@@ -132,8 +132,8 @@ class Shuffled(Windowed):
         size, seeds = sum(item.count for item in items), (*trip.own_seeds, self.depth, self._seed)
         # By sorting hashes, since NumPy may change how it permutes.
         order = hashed(size, "window", *seeds, number).argsort(kind="stable")
-        if stretches.are_alike(items):
-            return [stretches.permuted(items, order)]
+        if trip.stretches and (whole := stretches.permuted(items, order)):
+            return [whole]
         items = stretches.taken_apart(items) if trip.stretches else items
         return [items[slot] for slot in order.tolist()]
 

@@ -109,7 +109,6 @@ def test_json_columns_are_the_collated_values_of_json_loads(layout, put):
 @pytest.mark.parametrize(
     "lines",
     [
-        ['{"a": 1, "b": 2}', '{"b": 2, "a": 1}'],
         ['{"a": 1, "b": null}', '{"a": 1}'],
         ['{"a": 1}', '{"a": 1, "b": 2}'],
         ['{"a": "x"}', '{"a": 1}'],
@@ -125,6 +124,12 @@ def test_json_records_that_are_unlike_or_faulty_give_no_columns(lines, put):
     [piece] = pieces_of(al.load(put("a.jsonl", "\n".join(lines) + "\n")))
     with pytest.raises((LookupError, TypeError, ValueError)):
         all_columns(piece)
+
+
+def test_lines_may_have_their_keys_in_any_order(put):
+    [piece] = pieces_of(al.load(put("a.jsonl", '{"a": 1, "b": 2}\n{"b": 3, "a": 4}\n')))
+    columns = [(name, values.tolist()) for name, values in all_columns(piece).items()]
+    assert columns == [("a", [1, 4]), ("b", [2, 3])]
 
 
 def test_json_columns_follow_the_rule_for_floats_and_the_projection(put):

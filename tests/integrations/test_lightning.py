@@ -301,8 +301,9 @@ def test_a_loader_made_before_lightning_starts_its_ranks_is_split_among_them(put
 
 def test_a_stream_that_two_ranks_began_is_finished_by_one(put, tmp_path):
     stream = "al.Stream(range(20)).shuffle(4), 2, even=False"
+    saving = "lightning.pytorch.callbacks.ModelCheckpoint('.', 'two', every_n_train_steps=2)"
     program = DDP.replace("range(7), 2", stream).replace("max_epochs=1", "max_steps=2")
-    program += 'trainer.save_checkpoint("two.ckpt")'
+    program = program.replace("barebones=True", f"logger=False, callbacks=[{saving}]")
     subprocess.run([sys.executable, put("fit.py", program)], cwd=tmp_path, check=True, timeout=100)
     seen = flat(json.loads((tmp_path / f"rank{rank}").read_text()) for rank in range(2))
     loader = al.Stream(range(20)).shuffle(4).batch(2, output="torch")

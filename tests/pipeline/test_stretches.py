@@ -53,7 +53,7 @@ def shift(batch, rng):
 
 def test_batches_and_states_are_those_of_samples_and_no_row_becomes_one(files, monkeypatch):
     monkeypatch.setattr(
-        stretches, "as_samples", lambda values: list(values) if type(values) is list else 1 / 0
+        stretches.Stretch, "values", lambda *_: pytest.fail("a stretch was taken apart")
     )
     stream = al.load_stream(files, shuffle=True)
     for steps, options in (
@@ -106,3 +106,11 @@ def test_a_mismatch_between_stretches_names_its_samples(put):
     stream = al.load_stream(put("1.jsonl", '{"n": "one"}\n' * 3).parent)
     with pytest.raises(al.SampleError, match=r"0\.jsonl, line 1.*1\.jsonl, line 1"):
         list(stream.batch(6))
+
+
+@pytest.mark.parametrize("window", [None, 5])
+def test_files_that_differ_in_the_types_of_a_field_give_what_their_samples_would(window, put):
+    for number, value in enumerate(["1", "2.5", "null", "true"]):
+        folder = put(f"{number}.jsonl", f'{{"n": {value}}}\n' * 4).parent
+    stream = al.load_stream(folder)
+    assert_as_by_samples(stream.shuffle(window) if window else stream, 3)

@@ -12,6 +12,7 @@ from aioloader.runtime.fallbacks import count_fallback
 from aioloader.sample import Encoded, Indices, measure
 from aioloader.stages.item import Item
 from aioloader.streams.flow import buffered_bytes
+from aioloader.streams.hops import Hop
 from aioloader.streams.stretches import Stretch
 
 _MOST_SAMPLES_IN_A_HOP, _MOST_IN_A_STRETCH = 256, 65_536
@@ -45,18 +46,22 @@ class PieceItems(NamedTuple):
     first_count: int
     """How many samples came before row 0."""
 
-    def hops(self, rows: Indices, sizes: HopSizes, as_stretches: bool) -> Iterator[list[Item]]:
+    def hops(self, rows: Indices, sizes: HopSizes, as_stretches: bool) -> Iterator[Hop]:
         stored = self.piece.rows.nbytes // len(self.piece.numbers) + 1
         while len(rows):
             most = min(sizes.rows, _BYTES_IN_A_HOP // stored + 1)
+            most = most if as_stretches else min(most, _MOST_SAMPLES_IN_A_HOP)
             some, rows = rows[:most], rows[most:]
-            if as_stretches and (stretch := self._stretch(some)) is not None:
-                yield sizes.noting([stretch.item()])
-                continue
             if as_stretches:
-                count_fallback("whole batches", len(some))
-            for first in range(0, len(some), _MOST_SAMPLES_IN_A_HOP):
-                yield sizes.noting(self._samples(some[first : first + _MOST_SAMPLES_IN_A_HOP]))
+                yield functools.partial(self._whole, some, sizes)
+            else:
+                yield sizes.noting(self._samples(some))
+
+    def _whole(self, rows: Indices, sizes: HopSizes) -> list[Item]:
+        if (stretch := self._stretch(rows)) is not None:
+            return sizes.noting([stretch.item()])
+        count_fallback("whole batches", len(rows))
+        return sizes.noting(self._samples(rows))
 
     def _stretch(self, rows: Indices) -> Stretch | None:
         """None where some row has failed, or has to be decoded."""
@@ -67,13 +72,18 @@ class PieceItems(NamedTuple):
         row_bytes = 1
         for values in columns.values():
             if isinstance(values, list):
-                if any(issubclass(kind, Encoded) for kind in set(map(type, values))):
+                kinds = () if type(values[0]) is str else set(map(type, values))
+                if any(issubclass(kind, Encoded) for kind in kinds):
                     return None
                 values = values[:: len(values) // _ROWS_MEASURED + 1]
             row_bytes += measure(values)[0] // len(values)
         without_rows = self._replace(piece=self.piece._replace(rows=Failed(LookupError())))
         origin = functools.partial(without_rows._origin, rows)
-        return Stretch(columns, range(len(rows)), row_bytes, origin) if columns else None
+        return (
+            Stretch(columns, range(len(rows)), row_bytes, origin, self.part.typed)
+            if columns
+            else None
+        )
 
     def _origin(self, rows: Indices, place: int) -> Item:
         return self._item(int(rows[place]))

@@ -1,30 +1,25 @@
 """A stream's source that is files. It reads each once, with no scan first, and seeks to resume."""
 
-import asyncio
 import itertools
 from collections.abc import Iterator
-from time import perf_counter
 
 import numpy as np
 
 from aioloader.display.outline import Outline
-from aioloader.errors import StorageError
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.dataset import FormatDataset
 from aioloader.formats.shared.file_shares import FileMark, share_of
 from aioloader.formats.shared.part import Part, Piece, Position
 from aioloader.formats.shared.piece_items import HopSizes, PieceItems
-from aioloader.runtime import blocking, loops
+from aioloader.runtime import loops
 from aioloader.sampling.permutation import Permutation
 from aioloader.sampling.seeds import hashed
-from aioloader.stages.item import Item, Mark
+from aioloader.stages.item import Mark
 from aioloader.streams.dataset_source import streamed_outline
 from aioloader.streams.flow import Buffer, Flow, filled_by
+from aioloader.streams.hops import Hop, write_hops
 from aioloader.streams.node import Node, Pass
 from aioloader.streams.past import ALL
-from aioloader.streams.stretches import is_stretch
-
-_STRETCHES_AHEAD = 4
 
 
 class FileSource(Node):
@@ -46,26 +41,11 @@ class FileSource(Node):
 
     def open(self, trip: Pass, mark: Mark) -> Flow:
         async def write(buffer: Buffer) -> None:
-            hops = self._hops(trip, mark and FileMark(*mark))
-            while True:
-                started = perf_counter()
-                items = await _next_hop(hops, trip)
-                trip.resources.meters.stages["fetch"].add(0, perf_counter() - started)
-                if not items:
-                    break
-                if is_stretch(items[0]):
-                    buffer.capacity = _STRETCHES_AHEAD
-                for item in items:
-                    if not buffer.has_room():
-                        buffer.reader.notify()
-                        await buffer.writer.until(buffer.wants_more)
-                    buffer.put(item)
-                buffer.reader.notify()
-            buffer.end()
+            await write_hops(self._hops(trip, mark and FileMark(*mark)), buffer, trip.resources)
 
         yield from filled_by(trip.resources, loops.background.loop, write)
 
-    def _hops(self, trip: Pass, mark: FileMark | None) -> Iterator[list[Item]]:
+    def _hops(self, trip: Pass, mark: FileMark | None) -> Iterator[Hop]:
         dataset = self._dataset
         if opened_now := self._found is None:
             found = dataset._locate_files()
@@ -113,12 +93,3 @@ def _pieces_after(part: Part, mark: FileMark | None) -> Iterator[Piece]:
     for piece in itertools.islice(pieces, 1):
         yield piece._replace(skip=piece.skip + 1)
     yield from pieces
-
-
-async def _next_hop(hops: Iterator[list[Item]], trip: Pass) -> list[Item]:
-    seconds = trip.resources.settings.timeout
-    try:
-        async with asyncio.timeout(seconds):
-            return await blocking.run(lambda: next(hops, []), pool=trip.resources.readers)
-    except TimeoutError:
-        raise StorageError(f"the files gave no sample within timeout={seconds:g} s") from None
