@@ -59,8 +59,10 @@ def may_be_too_deep(spans: Spans, limits: Limits) -> Array:
 
 def parse_many(spans: Spans, rows: Indices) -> list[Any]:
     """It raises if any fails, but doesn't check how deep they are."""
-    if (values := parse_lines(spans, rows, _strict)) is not None:
-        return values
+    if (lines := lines_of_objects(spans, rows)) is not None:
+        with contextlib.suppress(ValueError):
+            if len(values := _strict.decode_lines(lines)) == len(rows):
+                return values
     records, values = spans.records(rows), []
     rest = iter(records)
     while len(values) < len(records):
@@ -71,16 +73,14 @@ def parse_many(spans: Spans, rows: Indices) -> list[Any]:
     return values
 
 
-def parse_lines(
-    spans: Spans, rows: Indices, decoder: "msgspec.json.Decoder[Any]"
-) -> list[Any] | None:
-    """Objects on consecutive lines, in one call.
+def lines_of_objects(spans: Spans, rows: Indices) -> memoryview | None:
+    """The records' bytes, if they are objects on consecutive lines, which one call can parse.
 
-    `decode_lines` lets a value run over a line's end, but none can hold `}`, a line feed and `{`.
-    So each line has at least one, and the count shows whether any has two.
+    Such a call lets a value run over a line's end, but none can hold `}`, a line feed and `{`. So
+    each line has at least one, and the count of values shows whether any has two.
     """
-    data, starts, stops = spans.data, spans.starts[rows], spans.stops[rows]
-    view, gaps = np.frombuffer(data, np.uint8), starts[1:] - stops[:-1]
+    starts, stops = spans.starts[rows], spans.stops[rows]
+    view, gaps = np.frombuffer(spans.data, np.uint8), starts[1:] - stops[:-1]
     if (
         ((gaps == 1) | (gaps == 2)).all()
         and (view[starts[1:] - 1] == LF).all()
@@ -88,7 +88,5 @@ def parse_lines(
         and (view[stops - 1] == _CLOSE_OBJECT).all()
         and np.isin(view[stops[:-1]], (CR, LF)).all()
     ):
-        with contextlib.suppress(ValueError):
-            values: list[Any] = decoder.decode_lines(memoryview(data)[starts[0] : stops[-1]])
-            return values if len(values) == len(starts) else None
+        return memoryview(spans.data)[starts[0] : stops[-1]]
     return None

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from aioloader.datasets.blocks.cache import Rows
+from aioloader.formats.json_arrow import flat_types
 from aioloader.formats.json_parsing import parse_json
 from aioloader.formats.json_rows import JsonRows
-from aioloader.formats.json_shape import Shape
 from aioloader.formats.json_structure import (
     CLOSE,
     COMMA,
@@ -33,7 +33,7 @@ class JsonLines(TextRecords, UntypedRecords):
 
     def __init__(self, name: str, limits: Limits, head: bytes) -> None:
         super().__init__(name, limits, head)
-        self._shape = Shape.of(head[self.start.offset :].lstrip(SPACE).partition(b"\n")[0])
+        self._flat = flat_types(head[self.start.offset :].lstrip(SPACE).partition(b"\n")[0])
 
     def split(self, data: bytes, number: int, final: bool) -> Cut:
         cut = without_blanks(data, super().split(data, number, final), SPACE)
@@ -49,7 +49,7 @@ class JsonLines(TextRecords, UntypedRecords):
         return as_sample(parse_json(record, self.limits))
 
     def rows(self, spans: Spans) -> Rows:
-        return JsonRows(self, spans, self._shape)
+        return JsonRows(self, spans, self._flat)
 
     def is_object(self, record: bytes) -> bool:
         return record.lstrip(SPACE).startswith(b"{")

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from aioloader.datasets.blocks.rows import require_only_text
+from aioloader.formats.json_arrow import read_arrow_lines
 from aioloader.formats.json_parsing import check_depth, may_be_too_deep, parse_many
-from aioloader.formats.json_shape import Shape
 from aioloader.formats.records.floats import UntypedRecords
 from aioloader.formats.records.records import Parsed, Spans, as_sample
-from aioloader.formats.shared.columns import DTYPES, Objects
+from aioloader.formats.shared.columns import DTYPES, Objects, Values
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices
 
@@ -25,9 +25,9 @@ class JsonRows(Parsed):
 
     records: UntypedRecords
 
-    def __init__(self, records: UntypedRecords, spans: Spans, shape: Shape | None) -> None:
+    def __init__(self, records: UntypedRecords, spans: Spans, flat: dict[str, type]) -> None:
         super().__init__(records, spans)
-        self._shape = shape
+        self._flat = flat
         self._searched = False
         self._may_be_too_deep = functools.cache(
             functools.partial(may_be_too_deep, spans, records.limits)
@@ -39,36 +39,31 @@ class JsonRows(Parsed):
 
     def columns(self, rows: Indices, allocate: Allocate) -> dict[str, Array | list[Any]]:
         records, choice = self.records, self.records.choice
+        floats = {*(records.floats or ()), *(choice.only_features if choice else ())}
+        stored = read_arrow_lines(self.spans, rows, self._flat, floats)
+        if stored is None or not all(name in stored for name in (choice.needed if choice else ())):
+            stored = self._parsed(rows)
+        if choice is None:
+            return stored
+        columns = {n: Objects(v) if isinstance(v, list) else Values(v) for n, v in stored.items()}
+        return choice.table(columns, len(rows), str).columns(np.arange(len(rows)), allocate)
+
+    def _parsed(self, rows: Indices) -> dict[str, Array | list[Any]]:
+        records, choice = self.records, self.records.choice
         for record in self.spans.records(rows[self._may_be_too_deep()[rows]]):
             check_depth(record, records.limits)
-        stored, types = self._fields(rows)
+        samples = parse_many(self.spans, rows)
+        if set(map(type, samples)) != {dict}:
+            samples = list(map(as_sample, samples))
+        stored = _all_fields(samples) if choice is None else _some_fields(samples, choice.needed)
+        types = {name: set(map(type, values)) for name, values in stored.items()}
         for name, found in types.items():
             if not found.isdisjoint((float, dict)) and records.may_be_late(name):
                 self._report_late_floats()
             if found != {float} and name in (records.floats or ()):
                 stored[name] = records.floated(name, stored[name])
                 types[name] = set(map(type, stored[name]))
-        if choice is None:
-            return {name: _column(values, types[name]) for name, values in stored.items()}
-        table = choice.table({n: Objects(v) for n, v in stored.items()}, len(rows), str)
-        return {
-            name: _column(values, set(map(type, values))) if isinstance(values, list) else values
-            for name, values in table.columns(np.arange(len(rows)), allocate).items()
-        }
-
-    def _fields(self, rows: Indices) -> tuple[dict[str, list[Any]], dict[str, set[type]]]:
-        """The values of those that are needed, and the types among them."""
-        choice, known = self.records.choice, {}
-        if self._shape is not None and (stored := self._shape.fields(self.spans, rows)):
-            known = {name: {kind} for name, kind in self._shape.types.items() if kind is not Any}
-            if choice is not None:
-                stored = {name: stored.get(name) or [None] * len(rows) for name in choice.needed}
-        else:
-            samples = parse_many(self.spans, rows)
-            if set(map(type, samples)) != {dict}:
-                samples = list(map(as_sample, samples))
-            stored = _some_fields(samples, choice.needed) if choice else _all_fields(samples)
-        return stored, {n: known.get(n) or set(map(type, values)) for n, values in stored.items()}
+        return {name: _column(values, types[name]) for name, values in stored.items()}
 
     def _report_late_floats(self) -> None:
         """It searches all the bytes, which `columns` can often tell is needless."""

@@ -16,12 +16,12 @@ from aioloader.streams.stretches import is_stretch
 Hop: TypeAlias = list[Item] | Callable[[], list[Item]]
 """Items, or what makes them on a worker while the reader goes on."""
 
-_STRETCHES_AHEAD = 4
+_STRETCHES_AHEAD, _MOST_ON_WORKERS = 2, 4
 
 
 async def write_hops(hops: Iterator[Hop], buffer: Buffer, resources: Resources) -> None:
     """Each hop waits for the one before it to be written, and so does an error."""
-    slots = asyncio.Semaphore(min(resources.settings.workers, _STRETCHES_AHEAD) + 1)
+    slots = asyncio.Semaphore(min(resources.settings.workers, _MOST_ON_WORKERS) + 1)
 
     async def write(hop: Hop, earlier: "asyncio.Task[None] | None") -> None:
         try:

@@ -5,6 +5,7 @@ import io
 import json
 import math
 import random
+import re
 
 import numpy as np
 import pytest
@@ -126,10 +127,54 @@ def test_json_records_that_are_unlike_or_faulty_give_no_columns(lines, put):
         all_columns(piece)
 
 
-def test_lines_may_have_their_keys_in_any_order(put):
-    [piece] = pieces_of(al.load(put("a.jsonl", '{"a": 1, "b": 2}\n{"b": 3, "a": 4}\n')))
-    columns = [(name, values.tolist()) for name, values in all_columns(piece).items()]
-    assert columns == [("a", [1, 4]), ("b", [2, 3])]
+FLAT = '{"n": 1, "x": 0.5, "ok": true, "text": "2026-01-01"}'
+ODD = {
+    "n": ["-0", str(2**63), "1.0", "1e2", "true", '"1"', "null", "01", "[1]"],
+    "x": [
+        "2",
+        "-0",
+        "-0.0",
+        str(2**53 + 1),
+        "1e400",
+        "NaN",
+        "Inf",
+        "-NaN",
+        "null",
+        "1.",
+        "0.1e-320",
+    ],
+    "ok": ["1", "null", '"true"'],
+    "text": ["1", "null", r'"\ud800"', r'"\udc00"', r'"\ud83d\ude00\u0000"', '"\t"', r'"\x"'],
+}
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        *(re.sub(rf'(?<="{n}": )[^,}}]+', lambda _, v=v: v, FLAT) for n in ODD for v in ODD[n]),
+        '{"text": "a", "ok": false, "x": 2.5, "n": 7}',
+        FLAT.replace('"n": 1', '"n": 1, "n": 2'),
+        FLAT.replace('"n": 1, ', ""),
+        FLAT.replace('"n": 1', '"n": 1, "m": 2'),
+        FLAT + FLAT,
+    ],
+)
+def test_arrow_reads_flat_lines_as_the_standard_parser_does_or_leaves_them_to_it(odd, put):
+    need("pyarrow")
+    path = put("a.jsonl", "\n".join([FLAT] * 200 + [odd, FLAT, ""]))
+    [piece], rows = pieces_of(al.load(path)), np.arange(202)
+    try:
+        columns = piece.rows.columns(rows, np.empty)
+    except (LookupError, TypeError, ValueError):
+        assert '"x": 2' not in odd
+        return
+    expected = json.loads(odd)
+    if type(x := expected["x"]) is int and x <= 2**53:
+        expected["x"] = float(x)
+    expected["x"] = float("nan") if x is None else expected["x"]
+    found = {name: values[200] for name, values in columns.items()}
+    found = {name: v.item() if isinstance(v, np.generic) else v for name, v in found.items()}
+    assert repr(sorted(found.items())) == repr(sorted(expected.items()))
 
 
 def test_json_columns_follow_the_rule_for_floats_and_the_projection(put):

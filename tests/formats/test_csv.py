@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import aioloader as al
-from aioloader.formats.csv import arrow_cells
+from aioloader.formats.shared import arrow
 from tests.files import arrow_rows, column, comparable, indexed, need, read, refused, streamed
 
 CLEAN = 'name,qty,price,ok\nZoë,1,2.5,true\n"a, b",,10.25,false\nc,-3,1000.5,true\n'
@@ -325,7 +325,7 @@ def test_arrow_changes_no_result(tmp_path, monkeypatch):
         (path := tmp_path / "t.csv").write_text("a,b\n" + "".join(f"{cell},k\n" for cell in cells))
         results = []
         for fewest in (0, 2**29):
-            monkeypatch.setattr(arrow_cells, "_FEWEST_BYTES", fewest)
+            monkeypatch.setattr(arrow, "_FEWEST_BYTES", fewest)
             [batch] = al.load(path, missing=["NA"] * with_missing).batch(4096)
             results.append([repr(value) for value in batch["a"][-4:]])
         assert results[0] == results[1]

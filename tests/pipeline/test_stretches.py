@@ -70,6 +70,7 @@ def test_batches_and_states_are_those_of_samples_and_no_row_becomes_one(files, m
     assert_same(
         batch, {"n": np.arange(700), "x": np.arange(700) / 4, "text": [r["text"] for r in ROWS]}
     )
+    assert batch["n"].flags.writeable
     assert loader.stats().samples == loader.stats().stages["fetch"].items == 700
 
 

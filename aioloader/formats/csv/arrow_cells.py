@@ -6,41 +6,28 @@ standard reader.
 
 import codecs
 import contextlib
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from aioloader.formats.csv.cells import Cells
 from aioloader.formats.csv.column_types import Reading
 from aioloader.formats.csv.dialect import Dialect
 from aioloader.formats.csv.spellings import Spelling
-from aioloader.formats.records.lines import LF
 from aioloader.formats.records.records import Spans
-from aioloader.formats.shared.arrow import as_column
+from aioloader.formats.shared.arrow import (
+    arrow_if_worth_it,
+    as_column,
+    installed_arrow,
+    owned_by_arrow,
+)
 from aioloader.formats.shared.columns import Column
 
-_FEWEST_BYTES = 8 * 1024  # below this, a call costs more than it saves
 _FEWEST_SEARCHED = 4000  # cells, below which `re` is done before Arrow has compiled its pattern
-_LARGEST_BLOCK = 2**30
 _TYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
 
 
-@functools.cache
-def _arrow() -> Any:
-    try:
-        import pyarrow
-        import pyarrow.compute
-        import pyarrow.csv
-    except ImportError:
-        return None
-    return pyarrow
-
-
 def worth_arrow(spans: Spans) -> bool:
-    """Whether Arrow is installed, and would be the faster reader for this many bytes."""
-    return _FEWEST_BYTES <= len(spans.data) < _LARGEST_BLOCK and _arrow() is not None
+    return arrow_if_worth_it(len(spans.data)) is not None
 
 
 class ArrowCells(NamedTuple):
@@ -48,7 +35,7 @@ class ArrowCells(NamedTuple):
 
     def all_match(self, pattern: str, columns: Iterable[int]) -> bool:
         """One search over the cells joined, since each call compiles its pattern anew."""
-        pa = _arrow()
+        pa = installed_arrow()
         cells = pa.concat_arrays([chunk for n in columns for chunk in self.table[str(n)].chunks])
         if len(cells) < _FEWEST_SEARCHED:
             return Cells([cells.to_pylist()], {}).all_match(pattern, [0])
@@ -98,13 +85,13 @@ def read_arrow_columns(
             elif spelling.kind is str and missing:
                 values = _with_nulls(values, missing)
             columns[column] = as_column(values, "")
-    except _arrow().ArrowException:  # such as `+7` for a declared int
+    except installed_arrow().ArrowException:  # such as `+7` for a declared int
         return None
     return columns
 
 
 def _converted(texts: Any, kind: type, missing: Sequence[str]) -> Any:
-    pa = _arrow()
+    pa = installed_arrow()
     if not missing:
         with contextlib.suppress(pa.ArrowInvalid):  # for a cell that is empty or padded
             return texts.cast(_TYPES[kind])
@@ -112,7 +99,7 @@ def _converted(texts: Any, kind: type, missing: Sequence[str]) -> Any:
 
 
 def _with_nulls(texts: Any, words: Sequence[str]) -> Any:
-    pa = _arrow()
+    pa = installed_arrow()
     return pa.compute.if_else(pa.compute.is_in(texts, pa.array(words)), None, texts)
 
 
@@ -129,16 +116,12 @@ def _read(
     # It would take " -1" for a number, where "-1" stands for none.
     if data.startswith(codecs.BOM_UTF8) or 0 in data or any(_is_padded(w, data) for w in missing):
         return None
-    pa = _arrow()
-    # Its own threads read this, and must not need the GIL to let go of it at exit.
-    buffer = pa.allocate_buffer(len(data) + 1)
-    copy = np.frombuffer(buffer, np.uint8)
-    copy[:-1], copy[-1] = np.frombuffer(data, np.uint8), LF
+    pa = installed_arrow()
     try:
         if not data.isascii():
             data.decode()
         table = pa.csv.read_csv(
-            pa.BufferReader(buffer),
+            pa.BufferReader(owned_by_arrow(data)),
             pa.csv.ReadOptions(
                 use_threads=False, block_size=len(data) + 2, column_names=[*map(str, range(width))]
             ),

@@ -18,7 +18,7 @@ from aioloader.formats.shared.part import BLOCK_BYTES, Part, Picked, Piece, Posi
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Indices
 
-_STREAM_STEP = 256 * 1024
+_STREAM_STEP, _LOCAL_TABLE_STEP = 256 * 1024, 4 * 1024 * 1024
 _RECORDS_FOR_FIELDS = 1000
 _NAME_BYTES = 8192
 
@@ -61,7 +61,8 @@ class RecordPart(Part):
     ) -> Iterator[tuple[Spans, list[int] | None]]:
         start = start or self.records.start
         # Whole columns cost much for each piece and little for each row.
-        later = BLOCK_BYTES if self.columnar else _STREAM_STEP
+        later = BLOCK_BYTES if self.file.remote else _LOCAL_TABLE_STEP
+        later = later if self.columnar else _STREAM_STEP
         steps = itertools.chain([_STREAM_STEP] * 2, itertools.repeat(later))
         return split(self.content.chunks(start.offset), self.records, start, steps)
 

@@ -1,6 +1,7 @@
 """Arrow arrays as columns."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +13,35 @@ from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Indices
 
 _FEW = 4
+_FEWEST_BYTES = 8 * 1024  # of text. Below this, a call costs more than it saves
+_LARGEST_BLOCK = 2**30
+
+
+@functools.cache
+def installed_arrow() -> Any:
+    """With its readers of text, or None."""
+    try:
+        import pyarrow
+        import pyarrow.compute
+        import pyarrow.csv
+        import pyarrow.json
+    except ImportError:
+        return None
+    return pyarrow
+
+
+def arrow_if_worth_it(text_bytes: int) -> Any:
+    """None unless it is installed, and would be the faster reader for so much."""
+    return installed_arrow() if _FEWEST_BYTES <= text_bytes < _LARGEST_BLOCK else None
+
+
+def owned_by_arrow(lines: bytes | memoryview) -> Any:
+    """A copy that ends in a line feed. Arrow's own threads read it, and must not need the GIL to
+    let go of it at exit."""
+    buffer = installed_arrow().allocate_buffer(len(lines) + 1)
+    copy = np.frombuffer(buffer, np.uint8)
+    copy[:-1], copy[-1] = np.frombuffer(lines, np.uint8), ord("\n")
+    return buffer
 
 
 def as_column(

@@ -17,7 +17,7 @@ from aioloader.streams.stretches import Stretch
 
 _MOST_SAMPLES_IN_A_HOP, _MOST_IN_A_STRETCH = 256, 65_536
 _ROWS_MEASURED = 16
-_BYTES_IN_A_HOP = 4 * 1024 * 1024
+_BYTES_IN_A_HOP = 8 * 1024 * 1024
 
 
 def _name(part: Part, position: Position, key: str | None, number: int) -> str:

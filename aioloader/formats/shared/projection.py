@@ -122,6 +122,12 @@ class Choice(NamedTuple):
     def needed(self) -> list[Any]:
         return list(dict.fromkeys(self.stored.values()))
 
+    @property
+    def only_features(self) -> set[Any]:
+        """The stored names of those that end up as float32 and as nothing else."""
+        names = set(self.features or ()) - {*self.kept, self.label}
+        return {self.stored[name] for name in names}
+
     def sample(self, record: Mapping[Any, Any]) -> dict[Any, Any]:
         """What a record lacks is None."""
         found = {name: record.get(stored) for name, stored in self.stored.items()}
