@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import aioloader as al
+from tests.stored import streams
 from tests.stored.loaders import FOREIGN, LINES, LOADERS, ON_RANKS, SEEDED, Rotating
 from tests.support import Numbers, epoch, flat, in_turns
 
@@ -164,3 +165,15 @@ def test_a_dataset_whose_order_has_changed_refuses_a_state_of_version_1(streamed
     loader.load_state_dict(state | spots | {"version": 1})
     with pytest.raises(ValueError, match="another order"):
         epoch(loader)
+
+
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [*((1, n) for n in streams.VERSION_1), *((2, n) for n in streams.VERSION_2)],
+)
+def test_a_streams_states_on_several_ranks_finish_their_epoch_exactly(version, name, tmp_path):
+    saved = json.loads((HERE / f"states-v{version}-streams.json").read_text())[name]
+    for rank, rest in enumerate(saved["rest"]):
+        loader = streams.loader(streams.VERSION_2[name](tmp_path), rank)
+        loader.load_state_dict(saved["states"])
+        assert epoch(loader) == rest
