@@ -140,6 +140,7 @@ class Batch:
     value: Any = None
     error: BaseException | None = None
     mark: Mark = None
+    reach: Reach = None
     tallies: tuple[Tally, ...] = ()
 
 

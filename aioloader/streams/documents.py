@@ -65,6 +65,7 @@ class Packer:
         self.length, self._eos, self._named = length, eos, pad.keys()
         fillers = {"input_ids": eos or 0, **_USUAL_FILLERS, **pad}
         self._fillers = {name: value for name, value in fillers.items() if value is not None}
+        self._end, self._counting = np.array([eos or 0], np.int64), np.arange(length)
         self._others = [name for name in self._fillers if name != "input_ids"]
         self._fields: list[str] | None = None
 
@@ -80,13 +81,12 @@ class Packer:
         except (TypeError, ValueError) as error:
             item.fail(error, "transform")
             return None
-        document = {"input_ids": tokens, **found}
-        if self._eos is None:
-            return document
-        return {
-            name: self._joined(name, [values, self._beside_eos(name, values)], len(values) + 1)
-            for name, values in document.items()
-        }
+        if self._eos is not None:
+            tokens = np.concatenate([tokens, self._end])
+            for name, values in found.items():
+                parts = [values, self._beside_eos(name, values)]
+                found[name] = self._joined(name, parts, len(tokens))
+        return {"input_ids": tokens, **found}
 
     def _check_fields(self, fields: list[str], item: Item) -> None:
         if self._fields is None:
@@ -100,16 +100,16 @@ class Packer:
 
     def _beside_eos(self, name: str, values: Array) -> Array:
         """A document's end is learnt if its last token is."""
-        if name == "input_ids":
-            return np.array([self._eos])
         if name == "labels" and values.ndim == 1 and len(values):
-            return values[-1:] if values[-1] == self._fillers[name] else np.array([self._eos])
+            return values[-1:] if values[-1] == self._fillers[name] else self._end
         return values[-1:] if name == "loss_mask" else values[:0]
 
     def _joined(self, name: str, parts: Sequence[Array], length: int) -> Array:
         """Padded to `length`. An empty part has no say in the dtype."""
         filler, parts = self._fillers[name], [part for part in parts if len(part)]
         joined = np.concatenate(parts) if parts else np.array([], bool)
+        if len(joined) == length and joined.dtype == np.int64 and type(filler) is int:
+            return joined
         keeps_bools = joined.dtype == bool and filler in (0, 1) and type(filler) is not float
         dtype = joined.dtype if keeps_bools else np.result_type(joined, filler)
         padded = np.full((length, *joined.shape[1:]), filler, dtype)
@@ -118,11 +118,12 @@ class Packer:
 
     def row(self, pieces: Sequence[Document], named: Item, tallies: Sequence[Tally]) -> Item:
         """An error will call it by the name of `named`."""
-        lengths = np.array(list(map(length_of, pieces)))
-        filled = int(lengths.sum())
         positions, segments = np.zeros(self.length, np.int64), np.zeros(self.length, np.int64)
-        positions[:filled] = np.arange(filled) - np.repeat(lengths.cumsum() - lengths, lengths)
-        segments[:filled] = np.repeat(np.arange(1, len(pieces) + 1), lengths)
+        start = 0
+        for number, size in enumerate(map(length_of, pieces), 1):
+            positions[start : start + size] = self._counting[:size]
+            segments[start : start + size] = number
+            start += size
         item = Item(named.index, named.source_index, key_of=named.key_of, tallies=tuple(tallies))
         item.tried = len(pieces)
         try:

@@ -13,7 +13,7 @@ from typing import Any
 from aioloader.runtime import loops
 from aioloader.runtime.watch import Watch
 from aioloader.sampling.stream_state import DONE, UNKNOWN, Bookmark, Leftover, Weights
-from aioloader.stages.item import Item
+from aioloader.stages.item import Batch, Item
 from aioloader.streams.flow import PAUSE, Flow, Portions, Tap, pull
 from aioloader.streams.node import Node, Pass
 from aioloader.streams.past import Past
@@ -23,13 +23,19 @@ _SKIPPED_IN_A_TURN = 1024
 
 
 class OpenStream:
-    """A node that is being read. It may outlive an iteration. Its items' marks are bookmarks."""
+    """A node that is being read. It may outlive an iteration."""
 
     def __init__(self, node: Node, trip: Pass, spot: Bookmark) -> None:
         self.trip, self.spot = trip, spot
         """The spot is that of the latest item that was taken."""
         self.tap = tap = Tap(_skipping(_resumed(node, trip, spot), spot.skip), Watch())
         trip.resources.on_close.append(lambda: loops.call_soon(loops.background.loop, tap.close))
+
+    def spot_after(self, last: Item | Batch) -> Bookmark:
+        """An item of a leftover has it for its mark."""
+        if isinstance(last.mark, Bookmark):
+            return last.mark
+        return Bookmark(last.mark, 0, last.reach, self.spot.deals)
 
 
 def _skipping(flow: Flow, count: int) -> Flow:
@@ -61,14 +67,8 @@ def _resumed(node: Node, trip: Pass, spot: Bookmark) -> Flow:
                 given += item.members is not None
                 yield stamped(item, functools.partial(note, leftovers[number:], given))
 
-    def note_own(item: Item, _: int) -> None:
-        item.mark = Bookmark(item.mark, 0, item.reach, deals)
-
     if mark != DONE:
-        own = trip._replace(past=Past(deals, reach), batches_before=given)
-        with contextlib.closing(node.open(own, mark)) as flow:
-            for entry in flow:
-                yield stamped(entry, note_own) if isinstance(entry, Item) else entry
+        yield from node.open(trip._replace(past=Past(deals, reach), batches_before=given), mark)
 
 
 def dealt_anew(

@@ -54,11 +54,15 @@ class Windowed(Node):
                 total, here = sum(item.count for item in leaving), (start, number)
                 start, number = following, self.next_number(number, leaving)
                 _check_length(total, gone, trip)
-                stamp = functools.partial(_stamp, here, (start, number, 0), reach, total)
-                leaving = _without_first(leaving, gone)[::-1]
+                after, leaving = (start, number, 0), _without_first(leaving, gone)[::-1]
                 while leaving:  # so that it keeps none alive
-                    gone += leaving[-1].count
-                    yield stretches.stamped(leaving.pop(), functools.partial(stamp, gone))
+                    gone += (item := leaving.pop()).count
+                    if trip.stretches:
+                        stamp = functools.partial(_stamp, here, after, reach, total, gone)
+                        stretches.stamped(item, stamp)
+                    else:
+                        _stamp(here, after, reach, total, gone, item, 0)
+                    yield item
                     coming.top_up(self.window * gone // total)
                 if not total:
                     yield PAUSE

@@ -145,7 +145,7 @@ class StreamEpochs(Epochs):
 
     def delivered(self, batch: Batch) -> None:
         assert self._latest is not None
-        end, last, spot = batch.step.end, batch.step.last, batch.mark
+        end, last, spot = batch.step.end, batch.step.last, self._latest[1].spot_after(batch)
         step = self._reached.step + 1
         self._reached = self._reached._replace(step=step, position=end, finished=last, spot=spot)
         self.cursor.place = self._reached

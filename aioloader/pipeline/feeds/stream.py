@@ -88,7 +88,7 @@ class StreamFeed(Feed):
         budget.admit(samples, budget.sample_bytes)
         for item in samples:
             budget.fetched(item)
-        self._stream.spot = items[-1].mark
+        self._stream.spot = self._stream.spot_after(items[-1])
         self._meter.add(self._fed - first, 0.0)
         self._assembler.expect(items, perf_counter())
         if stretches:

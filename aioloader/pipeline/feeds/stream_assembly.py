@@ -118,7 +118,8 @@ class StreamAssembler:
         size = self._size
         while not self.done:
             while self._in_turn and self._filled < size and not self.done:
-                self._place(self._next_that_fits())
+                item = self._in_turn.popleft()
+                self._place(item if item.count == 1 else self._what_fits(item))
             full = self._filled == size
             closing = (self._ended or self._cut_short) and self._slots == self._filled
             closing |= self._cut_short and bool(self._filling) and not self._settings.ordered
@@ -140,9 +141,8 @@ class StreamAssembler:
                 self._release([*self._passed_over, *self._filling], delivers=False)
                 self.done = True
 
-    def _next_that_fits(self) -> Item:
-        item, room = self._in_turn.popleft(), self._size - self._filled
-        if item.count <= room:
+    def _what_fits(self, item: Item) -> Item:
+        if item.count <= (room := self._size - self._filled):
             return item
         head, tail = split(item, room)
         head.number, head.position, head.charge = item.number, item.position, head.size
@@ -202,9 +202,10 @@ class StreamAssembler:
         latest = self._latest
         end, mark = (latest.number + latest.count, latest.mark) if latest else (0, None)
         indices = np.array([item.index for item in items], np.int64)
-        indices = indices.repeat([item.count for item in items]) if items else indices
+        if sum(counts := [item.count for item in items]) > len(items):
+            indices = indices.repeat(counts)
         batch = Batch(Step(indices, range(first, first + 1), end, last), self.count, list(items))
-        batch.mark = mark
+        batch.mark, batch.reach = mark, latest and latest.reach
         batch.tallies = tuple([tally for item in good for tally in item.tallies])
         for item in self._unjudged:
             if item.error is not None:
