@@ -108,7 +108,8 @@ class StreamState(NamedTuple):
         """`identity` is what must be as it was."""
         try:
             old = isinstance(saved, Mapping) and (saved.get("version"), saved.get("kind"))
-            saved = _with_reach_and_weights(saved) if old == (1, _KIND) else saved
+            if old == (1, _KIND):
+                saved = _with_reach_and_weights(saved) | {"sources": identity["sources"]}
         except (TypeError, ValueError, KeyError) as error:
             raise ValueError(f"the state is damaged: {error!r}") from None
         saved = checked(saved, _KIND, _FIELDS)

@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import threading
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from time import perf_counter
@@ -16,6 +18,7 @@ from aioloader.stages.readers import Reader, WrappingReader
 from aioloader.stages.settings import Settings
 
 _MOST_WAKES_A_SECOND = 100  # a timer is a millisecond late, so faster calls start in small bursts
+_LONGEST_SLEEP_SECONDS = 0.1
 _MOST_CAUSES = 16
 
 
@@ -39,7 +42,11 @@ class Calls:
             self._span = burst / (rate - burst + 1)  # no second then holds more than `rate`
             # Each look at a bound method makes a new one.
             key = id(getattr(function, "__self__", 0)), id(getattr(function, "__func__", function))
-            self._starts = settings.latest_calls.setdefault((key, rate), deque(maxlen=burst))
+            self._starts, self._starts_on_threads = (
+                settings.latest_calls.setdefault((key, rate, where), deque(maxlen=burst))
+                for where in ("loop", "threads")
+            )
+            self._lock = threading.Lock()
 
     async def turn(self, attempt: int) -> None:
         """Wait until a call may start.
@@ -50,12 +57,20 @@ class Calls:
             await asyncio.sleep(backoff.seconds_after(attempt))
         if self.limits_rate:
             async with self._queue:
-                while (wait := self._seconds_to_wait()) > 0:  # noqa: ASYNC110
+                while (wait := self._seconds_to_wait(self._starts)) > 0:  # noqa: ASYNC110
                     await asyncio.sleep(wait)
                 self._starts.append(perf_counter())
 
-    def _seconds_to_wait(self) -> float:
-        starts = self._starts
+    def turn_on_thread(self, abandoned: Callable[[], bool]) -> None:
+        """Calls that had their turns may have queued for a busy worker, and come all at once."""
+        while self.limits_rate and not abandoned():
+            with self._lock:
+                if (wait := self._seconds_to_wait(self._starts_on_threads)) <= 0:
+                    self._starts_on_threads.append(perf_counter())
+                    return
+            time.sleep(min(wait, _LONGEST_SLEEP_SECONDS))
+
+    def _seconds_to_wait(self, starts: deque[float]) -> float:
         return starts[0] + self._span - perf_counter() if len(starts) == starts.maxlen else 0.0
 
     def may_retry(self, error: BaseException, attempt: int) -> bool:

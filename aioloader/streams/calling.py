@@ -141,6 +141,8 @@ class PlainMap(_Map):
         started, node, abandoned = perf_counter(), self._node, blocking.abandonment()
         self._finish(items)
         due = [item for item in items if item.error is None and node.step.function is not None]
+        if due:
+            self.calls.turn_on_thread(abandoned)
         plain = functools.partial(_call_plain, node.step.function, node.digest)
         processes = self._resources.processes if node.may_leave_process else None
         if processes is None or not due:

@@ -59,7 +59,7 @@ def length_of(document: Document) -> int:
 
 
 class Packer:
-    """For one pass, whose documents must all have the same fields."""
+    """Makes documents of samples, and rows of those. All must have the fields of the first."""
 
     def __init__(self, length: int, eos: int | None, pad: Mapping[str, Any]) -> None:
         self.length, self._eos, self._named = length, eos, pad.keys()
@@ -101,7 +101,8 @@ class Packer:
     def _beside_eos(self, name: str, values: Array) -> Array:
         """A document's end is learnt if its last token is."""
         if name == "labels" and values.ndim == 1 and len(values):
-            return values[-1:] if values[-1] == self._fillers[name] else self._end
+            learnt = values[-1] != self._fillers[name]
+            return self._end.astype(values.dtype) if learnt else values[-1:]
         return values[-1:] if name == "loss_mask" else values[:0]
 
     def _joined(self, name: str, parts: Sequence[Array], length: int) -> Array:

@@ -5,9 +5,9 @@ from abc import abstractmethod
 from collections.abc import AsyncIterable, Iterable, Mapping
 from typing import Any
 
+from aioloader.datasets.frames import is_table
 from aioloader.display.outline import Outline
 from aioloader.errors import UnusableFunctionError
-from aioloader.sampling.stream_state import DONE
 from aioloader.stages.item import Item, Mark, Reach
 from aioloader.streams.calling import Step
 from aioloader.streams.flow import PAUSE, Flow, pull
@@ -66,18 +66,27 @@ def part_of(whole: Item, part: Item, number: int) -> Item:
     return part
 
 
+def _as_list(name: str, result: Any) -> list[Any]:
+    """A table would give its columns, and a set another order in the run that resumes."""
+    hints: list[tuple[object, str]] = [
+        (is_table(result), ". Convert its rows, as with to_dict('records') or to_pylist()"),
+        (isinstance(result, set | frozenset), ". For an order that repeats, use sorted()"),
+        (isinstance(result, AsyncIterable), ". Pass the async generator function itself"),
+        (isinstance(result, str | bytes | Mapping) or not isinstance(result, Iterable), ""),
+    ]
+    for hint in (hint for applies, hint in hints if applies):
+        raise UnusableFunctionError(
+            f"the function of {name} must give a list of samples, not {type(result).__name__}{hint}"
+        )
+    return list(result)
+
+
 class _Listing(Mapped):
     name, gives_many = "flat_map", True
 
     @staticmethod
     def digest(result: Any) -> list[Any]:
-        if isinstance(result, str | bytes | Mapping) or not isinstance(result, Iterable):
-            hint = ". Pass the async generator function itself, or a functools.partial of it"
-            raise UnusableFunctionError(
-                f"flat_map's function must give a list of samples, not {type(result).__name__}"
-                + hint * isinstance(result, AsyncIterable)
-            )
-        return list(result)
+        return _as_list("flat_map", result)
 
 
 class FlatMapped(Flattened):
@@ -119,7 +128,7 @@ class _Grouped(Node):
                     yield _group(members, item.reach)
                     members = []
         if members:
-            yield _group(members, DONE)
+            yield _group(members, self.reach_at_end(members[-1].reach))
 
 
 def _group(members: list[Item], reach: Reach) -> Item:
@@ -137,12 +146,7 @@ class _OnLists(Mapped):
 
     @staticmethod
     def digest(result: Any) -> list[Any]:
-        if isinstance(result, str | bytes | Mapping | set) or not isinstance(result, Iterable):
-            raise UnusableFunctionError(
-                "map_batches' function must give a list with a result for each sample, not "
-                f"{type(result).__name__}"
-            )
-        return list(result)
+        return _as_list("map_batches", result)
 
     def store(self, item: Item, result: Any) -> None:
         sent = sum(member.error is None for member in item.members or ())

@@ -32,7 +32,7 @@ class Buffer:
     def __init__(self, capacity: int, byte_limit: int) -> None:
         self.capacity, self._byte_limit = capacity, byte_limit
         self._items: deque[Item] = deque()
-        self._put_bytes = self._taken_bytes = 0
+        self._put_bytes = self._taken_bytes = self.latest_bytes = 0
         self._was_full = False
         self._ended = False
         self._error: BaseException | None = None
@@ -60,7 +60,8 @@ class Buffer:
 
     def put(self, item: Item) -> None:
         """The caller notifies `reader`."""
-        self._put_bytes += buffered_bytes(item)
+        self.latest_bytes = buffered_bytes(item)
+        self._put_bytes += self.latest_bytes
         if not self.abandoned:
             self._items.append(item)
 

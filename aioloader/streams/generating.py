@@ -4,6 +4,7 @@ import asyncio
 import functools
 import inspect
 import itertools
+from collections import deque
 
 from aioloader.display.outline import Outline, value_text
 from aioloader.errors import SampleError
@@ -79,13 +80,14 @@ class _Generators:
         usual = (settings.concurrency or _ASYNC_AT_ONCE) if node.awaits else settings.workers
         self._room = concurrency or usual
         self._most_begun = _BEGUN_FOR_EACH_RUNNING * self._room
+        self._recent = deque[Buffer](maxlen=self._room)
         buffer.capacity = 2 * self._most_begun  # it wakes its writer when half empty
 
     async def run(self, flow: Flow, used: int) -> None:
         buffer, tap = self._buffer, Tap(flow, self._buffer.writer)
 
         def can_begin() -> bool:
-            return self._room > 0 and len(buffer) < self._most_begun and tap.ready()
+            return self._room > 0 and tap.ready() and len(buffer) < self._fitting()
 
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -100,9 +102,16 @@ class _Generators:
         finally:
             tap.close()
 
+    def _fitting(self) -> int:
+        """How many may have begun. Each holds a sample, however large that is."""
+        budget = self._trip.resources.budget
+        largest = max([samples.latest_bytes for samples in self._recent.copy()], default=0)
+        fitting = budget.buffer_bytes // largest if largest else budget.first_flight
+        return max(1, min(fitting, self._most_begun))
+
     def _begin(self, item: Item, used: int, tasks: asyncio.TaskGroup) -> Item:
         share = self._trip.resources.budget.buffer_bytes // self._most_begun
-        samples = Buffer(LONGEST_BUFFER, share)
+        self._recent.append(samples := Buffer(LONGEST_BUFFER, share))
 
         def ended(_: object) -> None:
             samples.end(RuntimeError("flat_map's generators were stopped"))  # unless it has ended

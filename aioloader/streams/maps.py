@@ -79,8 +79,7 @@ class Mapped(Caller):
         async def write(buffer: Buffer) -> None:
             reader = (AsyncMap if awaits else PlainMap)(self, trip)
             # Twice the workers, so that a thread finds its next chunk without waiting for a loop.
-            # Under a rate limit, calls that queued for a thread would then start in a burst.
-            lanes = settings.workers * (1 if reader.calls.limits_rate else 2)
+            lanes = 2 * settings.workers
             concurrency = self.step.concurrency or (settings.concurrency if awaits else lanes)
             flow = self.inputs[0].open(trip if self.keeps_count else trip.unlimited(), mark)
             reordering = Reordering(flow, buffer, resources, reader=reader, waits=awaits)

@@ -70,7 +70,7 @@ class Mixed(Node):
         self._keys = [functools.partial(_named, title) for title in titles]
         # What a function makes is known only once its turn has come, which timing would decide.
         self.may_be_live = any(node.may_be_live for node in self.walk())
-        self.names = names
+        self.names, self.ends_early = names, recipe.on_exhausted == "stop"
         self.delivered = [0] * len(sources)
 
     def describe(self) -> str:

@@ -1,7 +1,7 @@
 """What every part of a stream offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from aioloader.datasets.base import Dataset
@@ -70,9 +70,12 @@ class Node(ABC):
     """It needs no samples one by one."""
     reads_ahead_of_mark = False
     """Between two items, it may hold samples that it has read and not given."""
+    ends_early = False
+    """It may end before its sources do."""
     calls_users_code = False
     weights: tuple[float, ...] | None = None
-    """A mix's."""
+    names: Sequence[Hashable] = ()
+    """A mix's weights, and what it calls its sources."""
 
     def __init__(self, *inputs: "Node") -> None:
         self.inputs = inputs
@@ -100,6 +103,10 @@ class Node(ABC):
 
     def _mark_at(self, reach: Reach) -> Mark:
         return self.inputs[0].mark_at(reach) if self.inputs else reach
+
+    def reach_at_end(self, last: Reach) -> Reach:
+        """For what it makes once its input has ended. A leftover must come to the same end."""
+        return DONE if any(node.ends_early for node in self.walk()) else last
 
     def why_not_elastic(self, ranks_change: bool) -> str | None:
         """Why a pass can't go on with other ranks or, without `ranks_change`, other weights."""

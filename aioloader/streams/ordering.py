@@ -17,7 +17,7 @@ _MOST_EMPTY_ROUNDS = 16
 
 
 class Taken(Node):
-    takes_stretches = True
+    takes_stretches = ends_early = True
 
     def __init__(self, upstream: Node, count: int) -> None:
         super().__init__(upstream)

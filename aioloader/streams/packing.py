@@ -2,12 +2,10 @@
 
 import bisect
 import contextlib
-from collections.abc import Callable
 from typing import NamedTuple
 
 from aioloader.display.outline import Outline
 from aioloader.sampling.seeds import hashed
-from aioloader.sampling.stream_state import DONE
 from aioloader.stages.item import Item, Mark, Reach, Tally
 from aioloader.streams.documents import Document, Packer, cut, length_of
 from aioloader.streams.flow import Flow, pull
@@ -22,7 +20,7 @@ class Packed(Node):
 
     reads_ahead_of_mark = True
 
-    def __init__(self, upstream: Node, packer: Callable[[], Packer], options: str) -> None:
+    def __init__(self, upstream: Node, packer: Packer, options: str) -> None:
         super().__init__(finished(upstream))
         self._packer, self._options = packer, options
 
@@ -36,7 +34,7 @@ class Packed(Node):
         return self.inputs[0].mark_at(reach), 0, 0
 
     def open(self, trip: Pass, mark: Mark) -> Flow:
-        (before, used, reported), packer = mark or (None, 0, 0), self._packer()
+        (before, used, reported), packer = mark or (None, 0, 0), self._packer
         row_start, failures, filled = (before, used), 0, 0
         pieces: list[Document] = []
         tallies: list[Tally] = []
@@ -62,7 +60,7 @@ class Packed(Node):
                 before, used = after, 0
         if pieces:
             row = packer.row(pieces, latest, tallies)
-            row.mark, row.reach = (before, 0, 0), DONE
+            row.mark, row.reach = (before, 0, 0), self.reach_at_end(latest.reach)
             yield row
 
 
@@ -77,7 +75,7 @@ class PackedWhole(Windowed):
     """Best fit, longest first. The rows leave in a random order, or the longest would lead."""
 
     def __init__(
-        self, upstream: Node, packer: Callable[[], Packer], options: str, window: int, too_long: str
+        self, upstream: Node, packer: Packer, options: str, window: int, too_long: str
     ) -> None:
         super().__init__(finished(upstream), window)
         self._packer, self._options, self._too_long = packer, options, too_long
@@ -92,7 +90,7 @@ class PackedWhole(Windowed):
         return super().outline()._replace(fields=None)
 
     def arranged(self, items: list[Item], trip: Pass, number: int) -> list[Item]:
-        packer, pieces = self._packer(), list[_Piece]()
+        packer, pieces = self._packer, list[_Piece]()
         for item in items:
             for part, document in enumerate(self._fitting(item, packer)):
                 pieces.append(_Piece(len(pieces), document, item, not part))

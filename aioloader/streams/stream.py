@@ -170,7 +170,7 @@ class Stream(Batchable, Generic[T_co]):
         """
         length = arguments.integer("length", length, minimum=1)
         eos = None if eos is None else arguments.integer("eos", eos)
-        packer = functools.partial(Packer, length, eos, checked_fillers(pad))
+        packer = Packer(length, eos, checked_fillers(pad))
         window = arguments.integer("window", window, minimum=1)
         arguments.choice("too_long", too_long, ("error", "split", "truncate"))
         named = f"{length}, eos={eos}"

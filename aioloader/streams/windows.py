@@ -5,7 +5,6 @@ import functools
 from abc import abstractmethod
 
 from aioloader.sampling.seeds import hashed
-from aioloader.sampling.stream_state import DONE
 from aioloader.stages.item import Item, Mark, Reach
 from aioloader.streams import stretches
 from aioloader.streams.flow import PAUSE, Flow, Portions
@@ -48,8 +47,8 @@ class Windowed(Node):
                 yield from coming.fill(self.window)
                 if not coming.items:
                     return _check_length(0, gone, trip)
-                following = coming.items[-1].mark
-                reach = coming.items[-1].reach if coming.count == self.window else DONE
+                following, reach = coming.items[-1].mark, coming.items[-1].reach
+                reach = reach if coming.count == self.window else self.reach_at_end(reach)
                 leaving = self.arranged(coming.take(), trip, number)
                 total, here = sum(item.count for item in leaving), (start, number)
                 start, number = following, self.next_number(number, leaving)

@@ -118,6 +118,22 @@ async def test_a_blocked_loop_is_followed_by_no_burst():
     assert all(at >= unblocked + n / 50 for n, at in enumerate(later))
 
 
+def test_calls_that_waited_for_a_busy_worker_do_not_start_together():
+    service, freed = Service(), []
+
+    def collate(samples):
+        if not freed:
+            time.sleep(0.3)
+            freed.append(time.perf_counter())
+        return samples
+
+    stream = al.Stream(range(16)).map(service, rate_limit=50, concurrency=16)
+    assert len(list(stream.batch(1, num_workers=1, collate_fn=collate))) == 16
+    later = [at for at in service.starts if at > freed[0]]
+    assert len(later) > 2
+    assert all(at >= freed[0] + n / 50 for n, at in enumerate(later))
+
+
 @pytest.mark.usefixtures("quick_retries")
 async def test_each_attempt_has_the_whole_timeout_and_the_same_sample_and_draws():
     attempts = Counter()

@@ -302,3 +302,40 @@ def test_every_file_gets_the_same_number_of_passes(sizes, ranks, steps, put):
     seen = Counter(everything(trace(al.load_stream(folder), ranks, steps_per_epoch=steps)))
     passes = [seen[file] / size for file, size in enumerate(sizes)]
     assert max(passes) - min(passes) <= 1
+
+
+def test_sources_that_change_places_do_not_pass_for_new_weights():
+    sources, weights = {"a": range(9), "b": range(100, 109)}, {"a": 4, "b": 1}
+    [state] = cut_at(trace(al.mix(sources, weights), 1), 2)[1]
+    with pytest.raises(ValueError, match=r"saved with sources=\[\['a', 'b'"):
+        al.mix(dict(reversed(sources.items())), weights).batch(2).load_state_dict(state)
+
+
+def test_a_paused_source_is_read_once_its_weight_is_raised_even_in_the_last_window():
+    def mixed(weights):
+        return al.mix([range(9), range(100, 109)], weights).shuffle(20).map_batches(list, 4)
+
+    had, states = cut_at(trace(mixed([1, 0]), 1), 2)
+    assert sorted(had + everything(trace(mixed([1, 1]), 1, states))) == [
+        *range(9),
+        *range(100, 109),
+    ]
+
+
+def test_a_rank_that_has_run_out_waits_for_the_others_whatever_changes():
+    def mixed(weights):
+        return al.mix([range(5), range(0)], weights)
+
+    had, states = cut_at(trace(mixed([1, 1]), 2), 1)
+    assert [state["finished"] for state in states] == [False, True]
+    weighed = [mixed([1, 2]).batch(2, rank=rank, world_size=2, even=False) for rank in range(2)]
+    for loader, state in zip(weighed, states, strict=True):
+        loader.load_state_dict(state)
+    for given in (states, list(map(saved, weighed))):
+        for ranks in (1, 2, 3):
+            new = [
+                mixed([1, 2]).batch(2, rank=r, world_size=ranks, even=False) for r in range(ranks)
+            ]
+            for loader in new:
+                loader.load_state_dict(given)
+            assert sorted(had + flat(flat(map(epoch, new)))) == list(range(5))

@@ -70,7 +70,13 @@ class StreamEpochs(Epochs):
         return place
 
     def _identity(self) -> dict[str, Any]:
-        return {"seed": self._seed, "stream": self._node.describe(), "steps_per_epoch": self._steps}
+        # Sources that change places in a dict would otherwise pass for new weights.
+        names = [
+            [str(name) if isinstance(name, str | int) else "" for name in mix.names]
+            for mix in self._node.mixes()
+        ]
+        stream, steps = self._node.describe(), self._steps
+        return {"seed": self._seed, "stream": stream, "sources": names, "steps_per_epoch": steps}
 
     def seek(self, step: int) -> tuple[StreamPlace, int]:
         place = next_batch(self.cursor.place)

@@ -34,7 +34,10 @@ def place_from(
             f"ranks {ranks}"
         )
     if saved_size == world_size:
-        return _own_place(states[rank], node)
+        own = states[rank].place
+        others_go_on = any(s.place.epoch == own.epoch and not s.place.finished for s in states)
+        own = own._replace(finished=False) if others_go_on and not own.epoch_samples else own
+        return _own_place(states[rank]._replace(place=own), node)
     return _dealt_place(states, node, rank, world_size)
 
 
@@ -42,13 +45,12 @@ def _own_place(state: StreamState, node: Node) -> StreamPlace:
     place = state.place
     if state.weights == weights_of(node):
         return place
-    if place.finished and not place.epoch_samples:
-        return place._replace(spot=Bookmark())
 
     def anew(spot: Bookmark) -> Bookmark:
         return weighed_anew(node, spot, state.weights, state.rank, state.world_size)
 
-    spot = anew(place.spot)
+    is_over = place.finished and not place.epoch_samples
+    spot = _or(place.spot, lambda: anew(place.spot)) if is_over else anew(place.spot)
     return place._replace(spot=spot, epoch_spot=_or(spot, lambda: anew(place.epoch_spot)))
 
 
@@ -74,9 +76,9 @@ def _dealt_place(states: list[StreamState], node: Node, rank: int, world_size: i
     return joint._replace(position=position, spot=spot, epoch_spot=epoch_spot)
 
 
-def _or(spot: Bookmark, epoch_spot: Callable[[], Bookmark]) -> Bookmark:
-    """An epoch that began under version 1 can't be found again, and starts over from `spot`."""
+def _or(otherwise: Bookmark, anew: Callable[[], Bookmark]) -> Bookmark:
+    """For a spot from which the next batch doesn't come, and which so is no reason to refuse."""
     try:
-        return epoch_spot()
+        return anew()
     except ValueError:
-        return spot
+        return otherwise

@@ -1,7 +1,6 @@
 """`flat_map`, `map_batches` and an async `batch_transform`."""
 
 import itertools
-import time
 
 import anyio
 import numpy as np
@@ -79,7 +78,6 @@ def test_a_crawl_fetches_only_its_unfinished_pages_again(lazily, steps, unfinish
     stream = al.Stream(urls).flat_map(each if lazily else fetch)
     loader = stream.batch(4)
     had = flat(itertools.islice(loader, steps))
-    time.sleep(0.2)  # for what was in flight
     before, resumed = dict(server.attempts), stream.batch(4)
     resumed.load_state_dict(loader.state_dict())
     assert had + flat(resumed) == [f"{n}{letter}" for n in range(100) for letter in "abcde"]
@@ -154,12 +152,30 @@ def test_functions_see_decoded_samples_and_may_give_encoded_ones():
         assert (batch["width"].tolist(), batch["image"].shape) == ([6, 6], (2, 8, 6, 3))
 
 
-@pytest.mark.parametrize("result", ["text", {"a": 1}, None, 3])
+@pytest.mark.parametrize("result", ["text", {"a": 1}, None, 3, {1, 2}])
 def test_what_is_no_list_is_an_error_under_any_policy(result):
     stream = al.Stream(range(4))
     for wrong in (stream.flat_map(lambda _: result), stream.map_batches(lambda _: result, 2)):
         with pytest.raises(al.SampleError, match=f"sample 0.*list.*not {type(result).__name__}"):
             epoch(wrong.batch(2, on_error="skip"))
+
+
+def test_a_data_frame_is_not_taken_for_its_columns():
+    frame = pytest.importorskip("pandas").DataFrame({"x": [1, 2]})
+    with pytest.raises(al.SampleError, match=r"not DataFrame\. Convert its rows"):
+        list(al.Stream([0]).flat_map(lambda _: frame))
+
+
+async def test_generators_of_large_samples_keep_within_the_memory_limit():
+    made = []
+
+    async def large(number):
+        made.append(number)
+        yield np.zeros(4_000_000, np.uint8)
+
+    async for _ in al.Stream(range(100)).flat_map(large).batch(1, memory_limit="16MB"):
+        assert await settled(lambda: len(made)) <= 10
+        break
 
 
 @pytest.mark.parametrize("function", [generated, generated_async])

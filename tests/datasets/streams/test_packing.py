@@ -69,6 +69,11 @@ def test_a_field_that_does_not_match_its_tokens_names_the_sample(odd, reason, wh
         rows([CHAT, odd], 8, whole_documents=whole)
 
 
+def test_the_fields_must_agree_from_window_to_window():
+    with pytest.raises(al.SampleError, match=r"sample 2: .*pack expects"):
+        rows([CHAT, CHAT, [1], [2]], 8, whole_documents=True, window=2)
+
+
 def test_a_field_that_pad_names_must_be_there():
     with pytest.raises(al.SampleError, match=r"sample 0: .*'lables'"):
         rows([CHAT], 8, pad={"lables": -1})
