@@ -49,8 +49,8 @@ from .saving.pipelines import to_json as to_json
 from .saving.shards import save as save
 from .storage.cache import DiskCache as DiskCache
 from .storage.download import download as download
+from .streams.mix import mix as mix
 from .streams.stream import Stream as Stream
-from .streams.stream import mix as mix
 from .transforms.apply import Apply as Apply
 from .transforms.arranging import Rename as Rename
 from .transforms.arranging import Select as Select

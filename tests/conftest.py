@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import gc
 import os
 import shutil
 import sys
@@ -75,6 +76,15 @@ def _loopback_only(monkeypatch, tmp_path_factory):
 def _not_a_rank(monkeypatch):
     for name in ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def no_collections():
+    """For tests of `stats`. With the frameworks imported, a full collection takes as long as a
+    short epoch, and counts towards whichever stage it falls in."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
-"""`Stream` and `mix`: the public face of the nodes."""
+"""`Stream`: the public face of the nodes."""
 
 import functools
-import math
 import os
 from collections.abc import (
     AsyncIterable,
@@ -31,7 +30,7 @@ from aioloader.streams.flattening import BatchMapped, FlatMapped
 from aioloader.streams.generating import Generated, is_generator_function
 from aioloader.streams.iterables import IterableSource, SequenceSource
 from aioloader.streams.maps import Filtered, Mapped, Transformed
-from aioloader.streams.mixing import Mixed, Recipe
+from aioloader.streams.mixing import Mixed
 from aioloader.streams.node import Node
 from aioloader.streams.ordering import Taken
 from aioloader.streams.packing import Packed, PackedWhole
@@ -243,7 +242,7 @@ class Stream(Batchable, Generic[T_co]):
         )
 
     def _then(self, node: Node) -> "Stream":
-        _refuse_buckets(self)
+        refuse_buckets(self)
         return Stream(node, self._background)
 
     def _has_users_calls(self) -> bool:
@@ -261,7 +260,7 @@ class Stream(Batchable, Generic[T_co]):
         return edge.loop_for_blocking_call(call, instead, needs_callers_loop=needed)
 
 
-def _refuse_buckets(stream: Stream) -> None:
+def refuse_buckets(stream: Stream) -> None:
     if isinstance(stream._node, Bucketed):
         raise TypeError(
             "bucket makes the batches, so it is a stream's last step. Put this one before it, or "
@@ -300,52 +299,3 @@ def _as_node(source: Any, background: bool, sharded: bool | None) -> Node:
 def stream_over(dataset: Dataset, shuffle: bool, background: bool) -> Stream:
     dataset._check_usable()
     return Stream(DatasetSource(dataset, arguments.flag("shuffle", shuffle)), background)
-
-
-def mix(
-    streams: Iterable[Any] | Mapping[Any, Any],
-    weights: Iterable[float] | Mapping[Any, float] | None = None,
-    on_exhausted: Literal["drain", "stop", "cycle"] = "drain",
-    *,
-    by: Literal["samples", "tokens"] = "samples",
-    seed: int = 0,
-    check_classes: bool = True,
-) -> Stream:
-    """Interleave streams, or anything that `Stream` takes, in proportion to `weights`.
-
-    When one runs out, "drain" goes on with the others, "stop" ends the mix, and "cycle" starts it
-    again, without end. The result's `shares()` says what was delivered, by name if given a dict.
-    A label that datasets' `classes` give two names is an error, unless `check_classes` is False.
-    """
-    if isinstance(streams, Stream | Dataset):
-        raise TypeError("mix takes a list or a dict of streams")
-    given = list(streams.values() if isinstance(streams, Mapping) else streams)
-    if not given:
-        raise ValueError("mix needs at least one stream")
-    names = list(streams) if isinstance(streams, Mapping) else range(len(given))
-    sources = [source if isinstance(source, Stream) else Stream(source) for source in given]
-    for source in sources:
-        _refuse_buckets(source)
-    recipe = Recipe(
-        _checked_weights(weights, names),
-        arguments.choice("on_exhausted", on_exhausted, ("drain", "stop", "cycle")),
-        arguments.choice("by", by, ("samples", "tokens")),
-        arguments.integer("seed", seed),
-    )
-    check_classes = arguments.flag("check_classes", check_classes)
-    mixed = Mixed([source._node for source in sources], names, recipe, check_classes)
-    return Stream(mixed, all(source._background for source in sources))
-
-
-def _checked_weights(weights: Any, names: list[Any] | range) -> tuple[float, ...]:
-    if isinstance(weights, Mapping):
-        if set(weights) != set(names):
-            raise ValueError(f"weights are for {list(weights)}, and the streams are {list(names)}")
-        weights = [weights[name] for name in names]
-    weights = [1] * len(names) if weights is None else weights
-    checked = tuple(arguments.number("a weight", weight) for weight in weights)
-    if len(checked) != len(names):
-        raise ValueError(f"there are {len(names)} streams, but {len(checked)} weights")
-    if min(checked) < 0 or not 0 < sum(checked) < math.inf:
-        raise ValueError(f"weights must be finite, at least 0 and not all 0, not {list(checked)}")
-    return checked

@@ -245,6 +245,7 @@ def test_a_program_may_end_in_the_middle_of_an_epoch():
     assert running(map(int, output.split())) == []
 
 
+@pytest.mark.usefixtures("no_collections")
 @with_and_without_workers
 def test_stats_count_samples_and_name_torchs_own_remedy(workers):
     loader = DataLoader(Calling(lambda n: time.sleep(0.01) or n), 3, num_workers=workers)

@@ -1,5 +1,4 @@
 import asyncio
-import gc
 import time
 
 import pytest
@@ -8,14 +7,7 @@ import aioloader as al
 from aioloader.codecs import image as decoding
 from tests.support import Numbers
 
-
-@pytest.fixture(autouse=True)
-def _no_collections():
-    """With the frameworks imported, a full collection takes as long as these epochs, and counts
-    towards whichever stage it falls in."""
-    gc.disable()
-    yield
-    gc.enable()
+pytestmark = pytest.mark.usefixtures("no_collections")
 
 
 def slow(value):

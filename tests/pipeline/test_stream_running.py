@@ -239,6 +239,7 @@ async def test_coroutines_run_on_the_callers_loop_unless_the_stream_says_backgro
     assert epoch(al.Stream(lambda: range(2)).map(abs).batch(2)) == [[0, 1]]
 
 
+@pytest.mark.usefixtures("no_collections")
 async def test_stats_name_a_blocked_loop_a_slow_map_and_a_slow_consumer():
     async def stats(stream, step=0.0, **options):
         loader = stream.batch(4, **options)

@@ -190,6 +190,7 @@ def test_stats_blame_threads_that_hold_the_gil_against_the_step(executor, blamed
     assert run_script(HEAVY, EXECUTOR=executor).split()[1:] == [str(blamed)] * 2
 
 
+@pytest.mark.usefixtures("no_collections")
 def test_stats_do_not_blame_the_loader_for_a_step_in_pure_python():
     loader = al.DataLoader(dataset_of(lambda _, n: time.sleep(0.002) or n, 80), 8)
     for _ in loader:

@@ -292,6 +292,7 @@ async def test_an_async_batch_transform_that_fails_or_is_left_stops_the_rest():
         epoch(loader)
 
 
+@pytest.mark.usefixtures("no_collections")
 async def test_stats_blame_a_slow_async_batch_transform():
     async def slow(batch):
         await anyio.sleep(0.05)
