@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -12,8 +12,10 @@ from aioloader import arguments
 from aioloader.caching.cache import FolderCache
 from aioloader.caching.origins import Origin
 from aioloader.datasets.batchable import Batchable
+from aioloader.datasets.exploring import queries
+from aioloader.datasets.exploring.windows import WindowedRows
 from aioloader.datasets.indexed import Indexed
-from aioloader.datasets.lifecycle.subclassing import apply_rules, not_a_default
+from aioloader.datasets.lifecycle.subclassing import apply_rules, not_a_default, unless_taken
 from aioloader.datasets.outlines import outline_of
 from aioloader.datasets.routes import Route
 from aioloader.datasets.sample_cache import SampleCache, total_stats
@@ -28,14 +30,13 @@ from aioloader.datasets.selections import (
 from aioloader.display.outline import Outline
 from aioloader.hints import T_co, TakesRng, U
 from aioloader.runtime import edge, loops
-from aioloader.sample import Indices
+from aioloader.sample import Array, Indices
 from aioloader.sampling.blocks import Layout
 from aioloader.sampling.seeds import fresh_seed
 from aioloader.stages.item import Item
 from aioloader.stages.replies import unwrap
 from aioloader.storage.cache import CacheStats
 from aioloader.transforms.base import Transform, as_transform
-from aioloader.transforms.chain import Chain
 
 if TYPE_CHECKING:
     from aioloader.streams.stream import Stream
@@ -96,9 +97,50 @@ class Dataset(Indexed[T_co], Batchable):
         """A view of the samples at `indices`, in that order."""
         return View(self, Listed(indices))
 
-    def split(self, fractions: Iterable[float], seed: int = 0) -> list["Dataset[T_co]"]:
-        """A view for each of `fractions`. They share out all the samples, shuffled by `seed`."""
-        return [View(self, share) for share in shares(fractions, seed)]
+    def split(
+        self, fractions: Iterable[float], seed: int = 0, *, stratify: Hashable | None = None
+    ) -> list["Dataset[T_co]"]:
+        """A view for each of `fractions`. They share out all the samples, shuffled by `seed`.
+
+        `stratify` names a field, which is read now. Each of its values is shared out alike.
+        """
+        plain = shares(fractions, seed)
+        parts = plain if stratify is None else queries.stratified(self, stratify, plain)
+        return [View(self, part) for part in parts]
+
+    @unless_taken
+    def head(self, n: int = 5) -> "Dataset[T_co]":
+        """A view of the first `n` samples."""
+        return View(self, Slice(slice(arguments.integer("n", n, minimum=0))))
+
+    @unless_taken
+    def filter(
+        self, fn: Callable[[Any], object], columns: Sequence[Hashable] | None = None
+    ) -> "Dataset[T_co]":
+        """A view of the samples for which `fn` is true. It is called now, once for each.
+
+        With `columns`, `fn` is given a dict of those fields, and no others are read.
+        """
+        return View(self, queries.passing(self, fn, columns))
+
+    @unless_taken
+    def column(self, name: Hashable) -> Array:
+        """One field of all the samples, as an array. Other fields are read only if need be."""
+        return queries.column(self, name)
+
+    @unless_taken
+    def to_pandas(self, columns: Sequence[Hashable] | None = None) -> Any:
+        """A data frame of `columns`: by default, of all fields but images and audio."""
+        return queries.to_pandas(self, columns)
+
+    @unless_taken
+    def windows(self, length: int, *, horizon: int = 0, stride: int = 1) -> "Dataset[Any]":
+        """A dataset of runs of `length` rows, one every `stride` rows. The rows are read now.
+
+        With a `horizon`, a sample is a pair: the window, and so many rows that follow it.
+        Each file and each part of a concatenation is a series, which no window leaves.
+        """
+        return Windows(self, length, horizon, stride)
 
     @not_a_default
     def cache(
@@ -155,25 +197,31 @@ class Dataset(Indexed[T_co], Batchable):
         return list(sample) if isinstance(sample, Mapping) else []
 
 
+class Windows(WindowedRows, Dataset):
+    """Runs of consecutive rows of a dataset."""
+
+
 class Derived(Dataset):
     """A dataset made of others, which keep their own loops and count their own opens."""
 
     _holds_samples = False
     _parents: Sequence[Dataset]
+    _stand_ins: Sequence[Dataset] = ()
+    """Sources of its own, which read fewer fields than those of its parents."""
 
     async def open(self) -> None:
-        opened = 0
+        opened, parents = 0, [*self._parents, *self._stand_ins]
         try:
-            for parent in self._parents:
+            for parent in parents:
                 await parent.open()
                 opened += 1
         except BaseException:
-            for parent in self._parents[:opened]:
+            for parent in parents[:opened]:
                 await parent.close()
             raise
 
     async def close(self) -> None:
-        await loops.close_all(parent.close for parent in self._parents)
+        await loops.close_all(parent.close for parent in (*self._stand_ins, *self._parents))
 
     @edge.any_loop
     async def get(self, index: int) -> Any:
@@ -231,9 +279,11 @@ class View(Derived):
         self._steps = steps
         self._resolved: tuple[int, Selected] | None = None
         self._layout: Layout | None = None
-        self._own_routes = [
-            Route(source, Chain((*chain.steps, *steps)), cache)
-            for source, chain, cache in parent._routes_to_sources()
+        routes = parent._routes_to_sources()
+        self._own_routes = [route.then(steps) for route in routes]
+        pairs = zip(self._own_routes, routes, strict=True)
+        self._stand_ins = [
+            ours.source for ours, theirs in pairs if ours.source is not theirs.source
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:

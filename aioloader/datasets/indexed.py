@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from aioloader import arguments
 from aioloader.codecs.decode import decode_sample
 from aioloader.datasets.context import Columnar, ReadContext, reader_of_methods
@@ -117,6 +119,22 @@ class Indexed(Generic[T_co]):
     def _storage_layout(self, length: int) -> Layout:
         """For any thread, since it relies on the last `len` and calls no user's code."""
         return Layout.nominal(length)
+
+    def _schema_of_samples(self) -> dict[Any, bool] | None:
+        """Whether each field holds media, if samples are dicts of known keys. It may block."""
+        return None
+
+    def _narrowed_to_fields(self, names: Sequence[Any]) -> Any:
+        """A source of the same samples, which may lack all other fields. It does no I/O."""
+        return self
+
+    def _arrays_of_samples(self) -> Any:
+        """Where the samples are the rows of a NumPy array, or of a tuple or dict of them."""
+        return None
+
+    def _edges_of_files(self, length: int) -> Indices:
+        """Of the runs of samples that share a file, where there are such."""
+        return np.array([0, length])
 
     def _check_state_of_version_1(self) -> None:
         """Raise if a state of version 1 counted the samples in another order. It is open."""

@@ -2,12 +2,14 @@
 
 import asyncio
 import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from aioloader.caching.cache import FolderCache
 from aioloader.caching.reader import FolderLayer
 from aioloader.datasets.context import ReadContext
 from aioloader.datasets.copies import private_copy
+from aioloader.datasets.exploring.lineage import selected_fields
 from aioloader.datasets.lifecycle import guards
 from aioloader.datasets.sample_cache import CacheLayer, SampleCache
 from aioloader.runtime import loops
@@ -16,6 +18,7 @@ from aioloader.sampling.seeds import sample_generator
 from aioloader.stages.finish import Finisher
 from aioloader.stages.item import Item
 from aioloader.stages.replies import unwrap
+from aioloader.transforms.base import Transform
 from aioloader.transforms.chain import Chain
 
 
@@ -26,6 +29,22 @@ class Route(NamedTuple):
     chain: Chain
     cache: CacheLayer | FolderLayer | None = None
     """A cache, which comes between the two."""
+
+    def then(self, steps: Sequence[Transform]) -> "Route":
+        """With further steps. If they bring a leading `Select`, only its fields are read."""
+        source, chain = self.source, Chain((*self.chain.steps, *steps))
+        names = None if selected_fields(self.chain.steps) else selected_fields(chain.steps)
+        if names and self.cache is None:  # other views may take other fields from a cache
+            source = source._narrowed_to_fields(names)
+        return Route(source, chain, self.cache)
+
+    def all_steps(self) -> tuple[Transform, ...]:
+        """With those whose results a cache keeps."""
+        steps, layer = self.chain.steps, self.cache
+        while layer is not None:
+            steps = (*(layer.chain.steps if layer.chain else ()), *steps)
+            layer = layer.beneath if isinstance(layer, CacheLayer) else None
+        return steps
 
     def through(self, cache: SampleCache, number: int, deterministic: bool) -> "Route":
         """With the chain cut in two: what is done once and kept, and what is done each time."""
@@ -40,11 +59,7 @@ class Route(NamedTuple):
 
     def through_folder(self, cache: FolderCache, number: int, deterministic: bool) -> "Route":
         """It takes the place of earlier caches, whose samples may be older than their files."""
-        steps, layer = self.chain.steps, self.cache
-        while layer is not None:
-            steps = (*(layer.chain.steps if layer.chain else ()), *steps)
-            layer = layer.beneath if isinstance(layer, CacheLayer) else None
-        steps = Chain(steps).steps
+        steps = Chain(self.all_steps()).steps
         fixed = list(itertools.takewhile(lambda step: step._repeats(deterministic), steps))
         kept = Chain(fixed).tail_start
         layer = FolderLayer(cache, number, Chain(steps[:kept]), self.source)

@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from aioloader.datasets.blocking import BlockingDataset
 from aioloader.datasets.context import Columnar, ReadContext
+from aioloader.datasets.lifecycle.guards import is_ours
 from aioloader.display.outline import Outline
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices
@@ -62,6 +63,23 @@ class ArrayDataset(BlockingDataset):
             return _Rows(self, indices)
 
         return Columnar(sum(array[:1].nbytes for array in columns), load, waits=False)
+
+    def _arrays_of_samples(self) -> Any:
+        arrays = _columns_by_name(self._columns).values()
+        plain = self._reads_by_loading() and all(isinstance(array, np.ndarray) for array in arrays)
+        return self._columns if plain else None
+
+    def _schema_of_samples(self) -> dict[Any, bool] | None:
+        if not (isinstance(self._columns, dict) and self._reads_by_loading()):
+            return None
+        return {name: len(array.shape) > 3 for name, array in self._columns.items()}
+
+    def _narrowed_to_fields(self, names: Sequence[Any]) -> Any:
+        if not (is_ours(type(self)) and set(names) < (self._schema_of_samples() or {}).keys()):
+            return self
+        narrow = object.__new__(type(self))
+        vars(narrow).update(vars(self), _columns={name: self._columns[name] for name in names})
+        return narrow
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_columns": self._each(_by_reference_if_mapped)}

@@ -25,6 +25,12 @@ class Column(NamedTuple):
 class Contents(NamedTuple):
     fields: Fields
     drawn: dict[Hashable, Column]
+    in_dataset: int | None = None
+    """The length of the dataset whose first samples these are."""
+
+    @property
+    def total(self) -> int:
+        return self.in_dataset or self.leading.total
 
     @property
     def leading(self) -> Column:
@@ -179,8 +185,8 @@ def _column(value: Any, limit: int, labelled: int | None, lengths: Any) -> Colum
 def _nothing_to_draw(batch: Any, fields: Fields) -> str:
     if hasattr(type(batch), "peek") or hasattr(type(batch), "batch"):
         return (
-            f"show takes a batch or a sample, not a whole {type(batch).__name__}: pass "
-            "loader.peek(), or dataset[0]"
+            f"show takes a batch, a sample or a dataset, not a whole {type(batch).__name__}: pass "
+            "loader.peek()"
         )
     found = [
         ("" if name is None else f"{name!r}: ") + _kind_of(value) for name, value in fields.items()

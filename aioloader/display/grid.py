@@ -54,7 +54,7 @@ def captions_of(contents: Contents, given: Any, classes: Classes) -> list[str]:
                 f"{list(contents.fields)}, and captions of your own go in a list"
             )
     elif isinstance(given, Iterable):
-        listed, total = list(given), contents.leading.total
+        listed, total = list(given), contents.total
         if not count <= len(listed) <= total:
             raise ValueError(f"there are {total} samples, but {len(listed)} captions")
         found = [listed]

@@ -1,5 +1,6 @@
 """`show`."""
 
+import itertools
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
@@ -27,7 +28,7 @@ def show(
     std: ArrayLike | None = None,
     sample_rate: int | None = None,
 ) -> Figure:
-    """Draw the images of a batch or a sample as a grid, or play its audio.
+    """Draw the images of a batch, a sample or a dataset's start as a grid, or play its audio.
 
     A notebook shows it at once. Elsewhere, `save` the result as .png, .wav or .html. `limit` is 32
     images or 8 clips unless given. `mean` and `std` undo a `Normalize`, which is otherwise guessed.
@@ -43,12 +44,44 @@ def show(
         raise ValueError("give both mean and std, as to Normalize, or neither")
     if isinstance(classes, str) or not isinstance(classes, Iterable | None):
         raise TypeError(f"classes must be a list or a dict of names, not {type(classes).__name__}")
+    total = None
+    if hasattr(type(batch), "_routes_to_sources"):  # a `Dataset`, which is in a layer above
+        classes = _classes_of(batch) if classes is None else classes
+        batch, total = _first_samples(batch, field, limit, sample_rate), len(batch)
     names = classes if classes is None or isinstance(classes, Mapping) else list(classes)
 
     found = contents.find(batch, field, limit or _MOST_IMAGES, sample_rate)
-    values = (value for column in found.drawn.values() for value in column.first)
-    if limit is None and any(isinstance(value, Audio | EncodedAudio) for value in values):
+    if limit is None and _has_clips(found):
         found = contents.find(batch, field, _MOST_CLIPS, sample_rate)
+    if total is not None:
+        found = found._replace(in_dataset=total)
     words = grid.captions_of(found, captions, names)
     cells, remarks = grid.cells_of(found, size, mean, std)
-    return grid.grid(cells, words, found.leading.total, remarks, columns)._drawn()
+    return grid.grid(cells, words, found.total, remarks, columns)._drawn()
+
+
+def _has_clips(found: Any) -> bool:
+    values = (value for column in found.drawn.values() for value in column.first)
+    return any(isinstance(value, Audio | EncodedAudio) for value in values)
+
+
+def _classes_of(dataset: Any) -> Any:
+    classes = getattr(dataset, "classes", None)
+    return classes if isinstance(classes, list | tuple | Mapping) and classes else None
+
+
+def _first_samples(dataset: Any, field: Any, limit: int | None, sample_rate: int | None) -> Any:
+    from aioloader.display import contents
+
+    def as_record(sample: Any) -> Any:
+        return sample if isinstance(sample, Mapping | tuple) else {None: sample}
+
+    samples = map(as_record, dataset)
+    if not (first := list(itertools.islice(samples, 1))):
+        raise ValueError("there is nothing to show: the dataset is empty")
+    try:
+        has_clips = _has_clips(contents.find(first, field, 1, sample_rate))
+    except TypeError as error:
+        raise TypeError(f"{error} For a table, use dataset.head().to_pandas().") from None
+    limit = limit or (_MOST_CLIPS if has_clips else _MOST_IMAGES)
+    return [*first, *itertools.islice(samples, limit - 1)]

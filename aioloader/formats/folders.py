@@ -13,10 +13,12 @@ from aioloader.codecs import audio, image
 from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
 from aioloader.datasets.files import FileDataset
+from aioloader.datasets.lifecycle.guards import is_ours
 from aioloader.display.outline import Outline, location_text
 from aioloader.formats import folder_scan
+from aioloader.formats.folder_fields import FolderFields
 from aioloader.formats.folder_scan import FolderIndex
-from aioloader.formats.layout.wanted import Wanted
+from aioloader.formats.layout.wanted import LayoutError, Wanted
 from aioloader.formats.metadata import files_in, with_contents
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.saved_options import snapshot
@@ -35,6 +37,7 @@ class ClassFolder(FileDataset[FolderIndex]):
     _file_nouns: ClassVar[str]
     _file_endings: ClassVar[tuple[str, ...]]
     _listed_roots: tuple[str, ...] | None = None
+    _gives_paths = False
 
     def __init__(
         self,
@@ -47,7 +50,9 @@ class ClassFolder(FileDataset[FolderIndex]):
         config: str | None = None,
         metadata: bool | Mapping[str, Any] = True,
         layout: Literal["auto", "v1"] = "auto",
+        paths: bool = False,
     ) -> None:
+        self._gives_paths = arguments.flag("paths", paths)
         self.root = locations.normalise(root)
         if not isinstance(metadata, Mapping):
             metadata = arguments.flag("metadata", metadata)
@@ -68,6 +73,8 @@ class ClassFolder(FileDataset[FolderIndex]):
             metadata=metadata,
             layout=layout,
         )
+        if paths:  # only then, so that folder caches keep their keys
+            self._saved_options["paths"] = True
 
     @classmethod
     def _of(cls, entries: Sequence[str], **options: Any) -> Self:
@@ -100,7 +107,7 @@ class ClassFolder(FileDataset[FolderIndex]):
         kind, source = type(self).__name__, location_text(self._listed_roots or [self.root])
         if (index := self._index) is None:
             return Outline(kind, source, classes=self._scan_request.classes)
-        fields = _fields(self._file_field, index)
+        fields = _fields(self._file_field, index, self._gives_paths)
         return Outline(kind, source, len(index.paths), fields, index.classes)
 
     def __len__(self) -> int:
@@ -109,7 +116,28 @@ class ClassFolder(FileDataset[FolderIndex]):
     def _names_of_fields(self) -> list[Any]:
         if not self._reads_by_loading():
             return super()._names_of_fields()
-        return _fields(self._file_field, self._indexed())
+        return _fields(self._file_field, self._indexed(), self._gives_paths)
+
+    def _schema_of_samples(self) -> dict[Any, bool] | None:
+        if not self._reads_by_loading():
+            return None
+        rows = self._indexed().rows
+        media = {self._file_field} if rows is None else rows.media
+        return {name: name in media for name in self._names_of_fields()}
+
+    def _narrowed_to_fields(self, names: Sequence[Any]) -> Any:
+        narrows = is_ours(type(self)) and self._file_field not in names
+        return FolderFields(self, names) if narrows else self
+
+    def _listed_fields(self, index: int) -> dict[Any, Any]:
+        """What is known of a sample without reading a file. A row's media are still locations."""
+        found = self._indexed()
+        fields = {} if found.rows is None else found.rows[index]
+        if found.rows is None and found.labels:
+            fields["label"] = found.labels[bisect.bisect_right(found.ends, index)]
+        if self._gives_paths:
+            fields["path"] = self._key_of_sample(index)
+        return fields
 
     def _check_state_of_version_1(self) -> None:
         """Such a state counts the files in the order of their paths."""
@@ -122,21 +150,23 @@ class ClassFolder(FileDataset[FolderIndex]):
     async def _make_index(self, storage: Storage) -> FolderIndex:
         files, entries = Files(storage.options, self._file_storage.cache), self._listed_roots
         try:
-            return await blocking.run(
+            index = await blocking.run(
                 folder_scan.scan, files, entries or [self.root], self._scan_request
             )
         finally:
             await files.close()
+        if self._gives_paths and index.rows is not None and "path" in index.rows.fields:
+            raise LayoutError(
+                f'paths=True would overwrite the column "path" in the metadata of {self!r}'
+            )
+        return index
 
     def _location_of(self, index: int) -> str:
         found = self._indexed()
         return locations.join(found.start, found.paths[index])
 
     def _sample_from(self, index: int, data: bytes) -> dict[str, Any]:
-        sample: dict[str, Any] = {self._file_field: self._encoded_file(data)}
-        if (found := self._indexed()).labels:
-            sample["label"] = found.labels[bisect.bisect_right(found.ends, index)]
-        return sample
+        return {self._file_field: self._encoded_file(data), **self._listed_fields(index)}
 
     def _description(self) -> object:
         first, options = min(self._listed_roots or [self.root]), self._saved_options
@@ -153,14 +183,14 @@ class ClassFolder(FileDataset[FolderIndex]):
         return self._indexed().rows is None
 
     def _load(self, index: int) -> Any:
-        if (rows := self._indexed().rows) is None:
+        if self._indexed().rows is None:
             return super()._load(index)
-        return self._sample_from_row(rows[index], local.read_file)
+        return self._sample_from_row(self._listed_fields(index), local.read_file)
 
     async def _load_remote(self, index: int) -> Any:
-        if (rows := self._indexed().rows) is None:
+        if self._indexed().rows is None:
             return await super()._load_remote(index)
-        row = rows[index]
+        row = self._listed_fields(index)
         places = list(map(str, files_in(row)))
 
         async def read() -> list[Any]:
@@ -182,8 +212,9 @@ class ClassFolder(FileDataset[FolderIndex]):
         return with_contents(row, encoded)
 
 
-def _fields(field: str, index: FolderIndex) -> list[Any]:
-    return [field] + ["label"] * bool(index.labels) if index.rows is None else [*index.rows.fields]
+def _fields(field: str, index: FolderIndex, paths: bool) -> list[Any]:
+    own = [field] + ["label"] * bool(index.labels) if index.rows is None else index.rows.fields
+    return [*own, *["path"] * paths]
 
 
 def _class_names(classes: Iterable[str]) -> list[str]:

@@ -22,6 +22,7 @@ class ImageFolder(ClassFolder):
     `split` and `config` choose a part of a folder that has several. The rows of a `metadata.jsonl`,
     `.csv` or `.parquet` are the samples, unless `classes` is given or `metadata` is False; a dict
     holds options for its reader. `layout` is for `from_json`. docs/folders.md has the rules.
+    With `paths`, each sample also has its file's `"path"`.
     """
 
     _file_field, _file_nouns, _file_endings = "image", "images", EXTENSIONS
@@ -38,6 +39,7 @@ class ImageFolder(ClassFolder):
         config: str | None = None,
         metadata: bool | Mapping[str, Any] = True,
         layout: Literal["auto", "v1"] = "auto",
+        paths: bool = False,
     ) -> None:
         self.image_mode = arguments.choice("image_mode", image_mode, IMAGE_MODES)
         super().__init__(
@@ -49,6 +51,7 @@ class ImageFolder(ClassFolder):
             config=config,
             metadata=metadata,
             layout=layout,
+            paths=paths,
         )
         self._saved_options["image_mode"] = image_mode
 

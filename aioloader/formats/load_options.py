@@ -37,6 +37,7 @@ class LoadOptions(TypedDict, total=False):
     missing: Sequence[str]
     names: Sequence[str] | None
     offset: int | None
+    paths: bool
     quotechar: str | None
     raw: bool
     rename: Mapping[str, str] | None

@@ -50,11 +50,14 @@ class PackedRows:
         self._data, self._offsets = bytearray(), array("q", [0])
         self.fields: dict[Any, float | None] = {}
         """Each with what stands for no value."""
+        self.media: set[Any] = set()
+        """The fields that name files."""
 
     def append(self, row: dict[Any, Any]) -> None:
         if not self.fields.keys() >= row.keys():
             for name, value in row.items():
                 self.fields.setdefault(name, math.nan if isinstance(value, float) else None)
+        self.media.update(name for name in row.keys() - self.media if _names_files(row[name]))
         self._data += pickle.dumps(row)
         self._offsets.append(len(self._data))
 
@@ -64,6 +67,10 @@ class PackedRows:
     def __getitem__(self, index: int) -> dict[Any, Any]:
         row: dict[Any, Any] = pickle.loads(self._data[slice(*self._offsets[index : index + 2])])
         return self.fields | row
+
+
+def _names_files(value: Any) -> bool:
+    return type(value[0] if type(value) is list and value else value) is MediaFile
 
 
 def files_in(row: Mapping[Any, Any]) -> list[MediaFile]:

@@ -15,7 +15,7 @@ from aioloader import synthetic
 from aioloader.caching.cache import FolderCache
 from aioloader.codecs.tagged import to_tagged
 from aioloader.collate.padding import PadCollate
-from aioloader.datasets.base import Cached, Dataset, View
+from aioloader.datasets.base import Cached, Dataset, View, Windows
 from aioloader.datasets.concat import Concatenation, concat
 from aioloader.datasets.selections import Listed, Share, Slice, checked_share
 from aioloader.datasets.synthetic.dataset import Synthetic
@@ -129,6 +129,8 @@ def call_for(value: Any, scrubber: Scrubber) -> Call | None:
         if custom:
             return Call("custom", {"kind": kind, "options": _options_of_custom(value)})
         return Call("function" if kind is Function else value._name, value._options())
+    if kind is Windows:
+        raise UnsavableError("windows can't be saved: save the rows, and call windows() on those")
     if kind is PadCollate:
         return Call("PadCollate", vars(value))
     if kind is Synthetic:

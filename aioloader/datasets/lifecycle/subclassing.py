@@ -1,5 +1,6 @@
 """How `Dataset` gets on with users' subclasses, and with the names that they choose."""
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -39,6 +40,26 @@ class _NoDefault:
 def not_a_default(method: Method) -> Method:
     """For a method whose name a dataclass may well give to one of its fields."""
     return cast("Method", _NoDefault(method))
+
+
+class _Yielding(_NoDefault):
+    def __set_name__(self, definer: type, name: str) -> None:
+        self._definer = definer
+
+    def __get__(self, dataset: Any, owner: type) -> Any:
+        name = self._method.__name__
+        for base in owner.__mro__[owner.__mro__.index(self._definer) + 1 :]:
+            if name in vars(base):
+                return getattr(super(self._definer, owner if dataset is None else dataset), name)
+        if dataset is not None and hasattr(owner, "__getattr__"):
+            with contextlib.suppress(AttributeError, KeyError):
+                return dataset.__getattr__(name)
+        return super().__get__(dataset, owner)
+
+
+def unless_taken(method: Method) -> Method:
+    """As `not_a_default`. It also gives way to a later base class, and to a `__getattr__`."""
+    return cast("Method", _Yielding(method))
 
 
 def apply_rules(cls: Any, root: Any) -> None:

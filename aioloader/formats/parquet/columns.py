@@ -31,6 +31,7 @@ class ColumnReader:
         features = hugging_face.described_features(schema)
         for name in names:
             self._plan(name, schema.field(name).type, features.get(name), media)
+        self.media = {name for name in self._finishers if _holds_files(schema.field(name).type)}
         self.columnar = self._finishers.keys() == self._icon_modes.keys()
 
     def _plan(self, name: str, stored_type: Any, feature: Any, media: Media) -> None:
@@ -58,6 +59,12 @@ class ColumnReader:
             array = hugging_face.as_fixed_lists(array, self._shapes[name], where)
         # What `al.save` was given comes back as it was, and a None that it was given is no NaN.
         return as_column(array, where, self._finishers.get(name), name not in self._saved)
+
+
+def _holds_files(kind: Any) -> bool:
+    kind = getattr(kind, "storage_type", kind)
+    inner = (kind.field(number).type for number in range(kind.num_fields))
+    return hugging_face.is_file_struct(kind) or any(map(_holds_files, inner))
 
 
 def file_bytes(structs: Any) -> list[Any]:

@@ -4,7 +4,7 @@ import os
 import re
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Unpack
 
 import numpy as np
@@ -113,6 +113,9 @@ class ParquetPart(Part):
         self.edges = np.cumsum([0, *filter(None, parquet.row_counts)])
         self.nbytes = sum(self._columns.leaves.row_bytes.values()) * int(self.edges[-1])
         self.columnar = self._columns.columnar
+
+    def media_columns(self) -> Collection[Any]:
+        return self._columns.media
 
     def reading(self) -> object:
         return self.choice, self._partitions

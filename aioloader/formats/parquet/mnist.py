@@ -1,5 +1,6 @@
 """MNIST as Hugging Face stores it."""
 
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,8 +13,9 @@ from aioloader.formats.parquet.columns import file_bytes
 from aioloader.formats.parquet.dataset import ParquetDataset, ParquetPart
 from aioloader.formats.shared.arrow import as_column
 from aioloader.formats.shared.columns import Column, Values
-from aioloader.formats.shared.dataset import Source, StorageOptions
+from aioloader.formats.shared.dataset import FormatDataset, Source, StorageOptions
 from aioloader.formats.shared.part import Part
+from aioloader.formats.shared.projection import match
 from aioloader.runtime import edge
 from aioloader.runtime.fallbacks import count_fallback
 from aioloader.sample import IMAGE_MODES, Array
@@ -36,11 +38,15 @@ class MnistDataset(ParquetDataset):
         super().__init__(path, columns=["image", "label"], image_mode=mode, **options)
         del self._saved_options["columns"], self._saved_options["root"]  # it takes neither
 
+    def _with_only_fields(self, names: Sequence[Any]) -> FormatDataset:
+        return self if "image" in names else super()._with_only_fields(names)
+
     def _open_part(self, file: File, first: Any) -> Part:
         import pyarrow as pa
 
         part = _MnistPart(file, self._projection, first, self._media_of(file), {})
-        image, label = (part.schema.field(name).type for name in part.choice.needed)
+        stored = match(["image", "label"], part.schema.names, file.name)
+        image, label = (part.schema.field(name).type for name in stored.values())
         has_bytes = pa.types.is_struct(image) and image.get_field_index("bytes") >= 0
         if not (has_bytes and image["bytes"].type in (pa.binary(), pa.large_binary())):
             raise ColumnError(

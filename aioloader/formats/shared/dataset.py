@@ -1,6 +1,7 @@
 """`FormatDataset`: any number of files of one format, as one dataset."""
 
 import asyncio
+import copy
 import functools
 import os
 import re
@@ -13,10 +14,12 @@ from aioloader.caching.keys import is_built_in
 from aioloader.caching.origins import Origin, options_of_samples
 from aioloader.datasets.blocks.cache import Rows
 from aioloader.datasets.blocks.dataset import BlockDataset, Blocks
+from aioloader.datasets.lifecycle.guards import is_ours
 from aioloader.display.outline import Outline, location_text
 from aioloader.formats.layout.partitions import Partitions
 from aioloader.formats.layout.wanted import Wanted
 from aioloader.formats.shared import partitioned, sources
+from aioloader.formats.shared.narrowed import Narrowed
 from aioloader.formats.shared.origin import PartsOrigin
 from aioloader.formats.shared.part import Part
 from aioloader.formats.shared.projection import Projection
@@ -201,6 +204,35 @@ class FormatDataset(BlockDataset):
     def _names_of_fields(self) -> list[Any]:
         parts = self._open_blocking().parts
         return next((part for part in parts if part.edges[-1]), parts[0]).fields()
+
+    def _schema_of_samples(self) -> dict[Any, bool] | None:
+        if not self._reads_by_loading():
+            return None
+        first = self._open_blocking().parts[0]
+        if (choice := getattr(first, "records", first).choice) is None:
+            return None
+        media = first.media_columns()
+        return {name: choice.stored_name(name) in media for name in choice.fields}
+
+    def _narrowed_to_fields(self, names: Sequence[Any]) -> Any:
+        return Narrowed(self, names) if is_ours(type(self)) and self._skips_fields() else self
+
+    def _skips_fields(self) -> bool:
+        """Whether there is less to read for fewer fields."""
+        return True
+
+    def _with_only_fields(self, names: Sequence[Any]) -> "FormatDataset":
+        """A copy, not yet open, whose samples have only these of this open dataset's fields.
+
+        A subclass whose options name columns extends it, to forget those that are not read.
+        """
+        first, narrow = self._open_blocking().parts[0], copy.copy(self)
+        choice = getattr(first, "records", first).choice
+        narrow._asked_projection = narrow._projection = choice.narrowed(names)
+        return narrow
+
+    def _edges_of_files(self, length: int) -> Indices:
+        return self._blocks().file_edges
 
     def _key_of_sample(self, index: int) -> str:
         parts, blocks = self._open_blocking()

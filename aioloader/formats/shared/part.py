@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +66,10 @@ class Part:
     def fields(self) -> list[Any]:
         assert self.choice is not None
         return self.choice.fields
+
+    def media_columns(self) -> Collection[Any]:
+        """The stored names of those that hold images or audio."""
+        return ()
 
     def reading(self) -> object:
         """All that its samples depend on besides its bytes and the options, as plain data.

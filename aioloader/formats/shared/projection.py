@@ -128,6 +128,18 @@ class Choice(NamedTuple):
         names = set(self.features or ()) - {*self.kept, self.label}
         return {self.stored[name] for name in names}
 
+    def stored_name(self, field: Any) -> Any:
+        """Of the one column that a sample's field is. None for the features."""
+        if field == "features" and self.features is not None:
+            return None
+        return self.stored[self.label if field == "label" and self.label is not None else field]
+
+    def narrowed(self, fields: Collection[Any]) -> Projection:
+        """What gives only these of its `fields`."""
+        features = tuple(self.features) if self.features and "features" in fields else None
+        kept = tuple(name for name in self.kept if name in fields)
+        return Projection(kept, features, self.label if "label" in fields else None)
+
     def sample(self, record: Mapping[Any, Any]) -> dict[Any, Any]:
         """What a record lacks is None."""
         found = {name: record.get(stored) for name, stored in self.stored.items()}

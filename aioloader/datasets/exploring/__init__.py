@@ -1,0 +1,1 @@
+"""Looking at a dataset's fields without reading its media."""
