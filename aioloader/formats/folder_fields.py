@@ -34,8 +34,10 @@ class FolderFields(BlockingDataset):
 
     def _own_reader(self, context: ReadContext) -> Reader:
         schema = self._whole._schema_of_samples()
-        needs_files = any(schema.get(name, True) for name in self._names)
-        return (self._whole if needs_files else super())._own_reader(context)
+        if not any(schema.get(name, True) for name in self._names):
+            return super()._own_reader(context)
+        reader: Reader = self._whole._own_reader(context)
+        return reader
 
     def _load(self, index: int) -> Any:
         return self._whole._listed_fields(index)

@@ -227,7 +227,7 @@ class FormatDataset(BlockDataset):
         A subclass whose options name columns extends it, to forget those that are not read.
         """
         first, narrow = self._open_blocking().parts[0], copy.copy(self)
-        choice = getattr(first, "records", first).choice
+        choice: Any = getattr(first, "records", first).choice
         narrow._asked_projection = narrow._projection = choice.narrowed(names)
         return narrow
 

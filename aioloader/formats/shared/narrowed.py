@@ -19,7 +19,7 @@ class _NarrowBlocks(Blocks):
     whole: Blocks
 
     @property
-    def layout(self) -> Layout:  # type: ignore[override]
+    def layout(self) -> Layout:
         return self.whole.layout
 
     @property
