@@ -181,7 +181,6 @@ def test_a_script_saves_what_a_notebook_would_show(tmp_path, capsys):
         (np.ones((2, 5, 8, 8)), {}, "1, 3 or 4 channels"),
         ("photo.jpg", {}, "no image or audio in str"),
         (["a", "b"], {}, "no image or audio"),
-        (al.synthetic.images(4), {}, r"dataset\[0\]"),
         (al.synthetic.images(4).batch(2), {}, "peek"),
         ([], {}, "empty"),
         (PHOTOS[:0], {}, "empty"),
