@@ -11,7 +11,7 @@ from aioloader.formats import detection
 from aioloader.formats.records.content import Content
 from aioloader.formats.records.dataset import MAX_RECORD_BYTES, RecordDataset
 from aioloader.formats.records.records import Cut, Limits, Records
-from aioloader.formats.shared.dataset import Source, TableOptions
+from aioloader.formats.shared.dataset import ManifestOptions, Source
 from aioloader.formats.shared.part import Position
 from aioloader.storage import contents
 
@@ -85,9 +85,9 @@ class CustomDataset(RecordDataset):
         *,
         max_record_bytes: int | str = MAX_RECORD_BYTES,
         allow_empty: bool = False,
-        **options: Unpack[TableOptions],
+        **options: Unpack[ManifestOptions],
     ) -> None:
-        if unknown := options.keys() - TableOptions.__annotations__.keys():
+        if unknown := options.keys() - ManifestOptions.__annotations__.keys():
             raise TypeError(f"the format {self._format!r} has no option {min(unknown)!r}")
         own: Any = {"max_record_bytes": max_record_bytes, "allow_empty": allow_empty}
         super().__init__(source, **own, **options)

@@ -12,7 +12,7 @@ from aioloader.errors import ColumnError, FormatError
 from aioloader.formats.hdf5_pages import Pages
 from aioloader.formats.hdf5_virtual import fault_in_sources
 from aioloader.formats.shared.columns import Column, Objects, Table, Values
-from aioloader.formats.shared.dataset import FormatDataset, Source, TableOptions
+from aioloader.formats.shared.dataset import FormatDataset, ManifestOptions, Source
 from aioloader.formats.shared.part import BLOCK_BYTES, Part, Picked, even_edges
 from aioloader.formats.shared.projection import Choice, Projection
 from aioloader.runtime.buffers import Allocate
@@ -42,7 +42,7 @@ class Hdf5Dataset(FormatDataset):
     _format = "HDF5"
     _endings = re.compile(r"\.(h5|hdf5|hdf|he5)$")
 
-    def __init__(self, source: Source, **options: Unpack[TableOptions]) -> None:
+    def __init__(self, source: Source, **options: Unpack[ManifestOptions]) -> None:
         extras.check("h5py", "hdf5", "HDF5")
         super().__init__(source, **options)
 

@@ -16,7 +16,7 @@ from aioloader.formats.records.one_object import keys_of, refuse_rows_in_one_obj
 from aioloader.formats.records.part import RecordPart
 from aioloader.formats.records.records import MAX_DEPTH, Records
 from aioloader.formats.shared import sources
-from aioloader.formats.shared.dataset import Source, TableOptions
+from aioloader.formats.shared.dataset import ManifestOptions, Source
 from aioloader.formats.shared.part import Position
 from aioloader.formats.shared.saved_options import snapshot
 from aioloader.storage.files import File
@@ -48,7 +48,7 @@ class JsonDataset(UntypedDataset):
         field: str | Sequence[str] | None = None,
         allow_empty: bool = False,
         floats: Sequence[str] = (),
-        **options: Unpack[TableOptions],
+        **options: Unpack[ManifestOptions],
     ) -> None:
         limits: Any = {"max_record_bytes": max_record_bytes, "max_depth": max_depth}
         super().__init__(

@@ -14,16 +14,21 @@ class LoadOptions(TypedDict, total=False):
 
     allow_empty: bool
     array: bool | None
+    audio: str | Sequence[str]
     block_memory: int | str
     cache: DiskCache | None
-    classes: Iterable[str] | None
+    categories: Sequence[str] | Mapping[str, Iterable[Any]] | None
+    classes: Iterable[Any] | None
     columns: Sequence[str] | None
+    dates: Sequence[str] | Mapping[str, str] | None
     decimal: Literal[".", ","] | None
     delimiter: str | None
     dtype: DTypeLike | None
+    duration: str | None
     encoding: str
     features: Sequence[str] | None
     field: str | Sequence[str] | None
+    fill: str | float | Mapping[str, Any] | None
     floats: Sequence[str]
     footer: bool | None
     header: Literal["auto"] | bool | int | Sequence[str] | None
@@ -36,7 +41,7 @@ class LoadOptions(TypedDict, total=False):
     metadata: bool | Mapping[str, Any]
     missing: Sequence[str]
     names: Sequence[str] | None
-    offset: int | None
+    offset: int | str | None
     quotechar: str | None
     raw: bool
     rename: Mapping[str, str] | None

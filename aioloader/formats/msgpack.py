@@ -15,7 +15,7 @@ from aioloader.formats.records.floats import MOST_SEARCHED_BY_NAME, UntypedDatas
 from aioloader.formats.records.one_object import keys_of, refuse_rows_in_one_object
 from aioloader.formats.records.part import RecordPart
 from aioloader.formats.records.records import MAX_DEPTH, Cut, Limits, Records, as_sample
-from aioloader.formats.shared.dataset import Source, TableOptions
+from aioloader.formats.shared.dataset import ManifestOptions, Source
 from aioloader.formats.shared.part import Position
 from aioloader.formats.shared.saved_options import snapshot
 from aioloader.storage.files import File
@@ -46,7 +46,7 @@ class MsgpackDataset(UntypedDataset):
         field: str | Sequence[str] | None = None,
         allow_empty: bool = False,
         floats: Sequence[str] = (),
-        **options: Unpack[TableOptions],
+        **options: Unpack[ManifestOptions],
     ) -> None:
         library()
         super().__init__(

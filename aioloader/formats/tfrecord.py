@@ -15,7 +15,7 @@ from aioloader.formats.records.content import Content
 from aioloader.formats.records.dataset import MAX_RECORD_BYTES, RecordDataset
 from aioloader.formats.records.records import Cut, Limits, Records
 from aioloader.formats.records.zlib_file import ZLIB
-from aioloader.formats.shared.dataset import Source, TableOptions
+from aioloader.formats.shared.dataset import RowOptions, Source
 from aioloader.formats.shared.projection import listed, names
 from aioloader.formats.shared.saved_options import snapshot
 from aioloader.sample import IMAGE_MODES
@@ -84,7 +84,7 @@ class TFRecordDataset(RecordDataset):
         image_mode: str | None = "RGB",
         max_record_bytes: int | str = MAX_RECORD_BYTES,
         allow_empty: bool = False,
-        **options: Unpack[TableOptions],
+        **options: Unpack[RowOptions],
     ) -> None:
         _checksum()
         super().__init__(

@@ -109,6 +109,10 @@ class ThreadReader(Reader):
         self._load, self._pool, self._light = load, pool, light or LightWork()
         self._sizer = None if one_by_one else ChunkSizer(_BLOCKING_READ_SECONDS, _LARGEST_READ)
 
+    def fix_size(self, size: int) -> None:
+        """For reads that overlap within a hop, so that a smaller one would be no quicker."""
+        self.size, self._sizer = size, None
+
     async def fetch(self, items: Sequence[Item]) -> None:
         await self._run(items, self._load)
 

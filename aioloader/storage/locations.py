@@ -2,11 +2,12 @@
 
 import functools
 import os
+import posixpath
 import re
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
-from aioloader.errors import StorageError
+from aioloader.errors import FormatError, StorageError
 
 WEB_SCHEMES = ("http", "https")
 CLOUD_SCHEMES = ("s3", "gs", "az")
@@ -21,6 +22,7 @@ _URL_IN_TEXT = re.compile(r"https?://[^\s\"']+", re.IGNORECASE)
 _HOST = re.compile(r"(\[.*\]|[^:]*)(:\d+)?")
 _PARAMETERS = re.compile(r"([?;])[^/]*=.*", re.DOTALL)
 _QUERY = re.compile(r"[?#].*", re.DOTALL)
+_OUTSIDE = re.compile(r"/|\.\.(/|$)|[A-Za-z]:/")
 
 
 class Parts(NamedTuple):
@@ -107,6 +109,18 @@ def join(folder: str, relative: str) -> str:
             "for the start of another URL"
         )
     return f"{parts.origin}{parts.path.rstrip('/')}/{relative}{parts.query}"
+
+
+def under(root: str, path: str, naming_file: str) -> str:
+    """The location of a path that a file holds, which must not lead to any other folder or host."""
+    prefix = root.replace(os.sep, "/").rstrip("/") + "/"
+    relative = posixpath.normpath(path.replace("\\", "/").removeprefix(prefix))
+    if (is_remote(path) and not path.startswith(prefix)) or _OUTSIDE.match(relative):
+        raise FormatError(
+            f"{naming_file} refers to {shown(path)!r}, which is outside {shown(root)}. Pass root=, "
+            "the folder that holds such files"
+        )
+    return join(root, relative)
 
 
 def folder_of(location: str) -> str:

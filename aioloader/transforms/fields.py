@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
+from aioloader.codecs.segments import EncodedSegment
 from aioloader.sample import Audio, Encoded, Path, is_array_like, is_pil_image
 
 LABELS = ("label", "labels", "target", "targets")
@@ -31,7 +32,7 @@ class Kind(NamedTuple):
 
 def _is_image(value: Any) -> bool:
     if isinstance(value, Encoded):  # a user's kind may turn out to be anything
-        return not isinstance(value, EncodedAudio)
+        return not isinstance(value, EncodedAudio | EncodedSegment)
     return is_pil_image(value) or (is_array_like(value) and value.ndim in (2, 3))
 
 

@@ -130,7 +130,9 @@ def parse_types(types: object) -> Mapping[str, type] | type | None:
         for known in (str, int, float, bool):
             if kind is known or (isinstance(kind, str) and kind == known.__name__):
                 return known
-        raise TypeError(f"a column's type is str, int, float or bool, not {kind!r}")
+        raise TypeError(
+            f"a column's type is str, int, float or bool, not {kind!r}. For dates, pass dates="
+        )
 
     if isinstance(types, Mapping):
         return {name: one(kind) for name, kind in types.items()}

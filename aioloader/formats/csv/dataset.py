@@ -14,7 +14,7 @@ from aioloader.formats.records.content import Content
 from aioloader.formats.records.dataset import HEAD_BYTES, MAX_RECORD_BYTES, RecordDataset
 from aioloader.formats.records.part import RecordPart
 from aioloader.formats.shared import projection
-from aioloader.formats.shared.dataset import Source, TableOptions
+from aioloader.formats.shared.dataset import ManifestOptions, Source
 from aioloader.formats.shared.saved_options import snapshot
 from aioloader.storage.files import File
 
@@ -48,7 +48,7 @@ class CsvDataset(RecordDataset):
         missing: Sequence[str] = (),
         max_record_bytes: int | str = MAX_RECORD_BYTES,
         allow_empty: bool = False,
-        **options: Unpack[TableOptions],
+        **options: Unpack[ManifestOptions],
     ) -> None:
         super().__init__(
             source,
@@ -94,6 +94,10 @@ class CsvDataset(RecordDataset):
         )
 
     def _recipe(self) -> object:
+        if (conversions := self._conversions) and (
+            texts := (*conversions.media, *conversions.dates)
+        ):
+            return self._options, self._projection, texts
         return self._options, self._projection
 
     def _records(self, content: Content, first: CsvRecords | None) -> CsvRecords:
@@ -106,9 +110,15 @@ class CsvDataset(RecordDataset):
             if size > self._limits.record_bytes:
                 raise FormatError(f"{content.file.name}, line 1: {self._limits.too_large()}")
             size = min(4 * size, self._limits.record_bytes + HEAD_BYTES)
-        return CsvRecords(
+        records = CsvRecords(
             content.file.name, self._limits, head, self._options, self._projection, first
         )
+        if (conversions := self._conversions) is not None:
+            records.expect(
+                conversions.numbers_among(records.choice.stored, self._asked_projection),
+                [*conversions.media, *conversions.dates],
+            )
+        return records
 
     def _open_first(self, files: Iterator[File]) -> RecordPart:
         file = next(files)
@@ -154,7 +164,9 @@ def _survey_start(part: RecordPart, most_bytes: int) -> bool:
 
 def _kinds(files: Sequence[Any], whole: bool) -> dict[str, type]:
     first, spellings, kinds = files[0], [records.spellings() for records in files], {}
-    kept, features = {*first.choice.kept, first.choice.label}, set(first.choice.features or ())
+    kept, features = {*first.choice.kept, first.choice.label}, first.features
+    if first.choice.features is None:  # any are joined later, and so are kept only till then
+        kept -= features
     for name in spellings[0]:
         kind = column_types.widest([found[name].kind for found in spellings])
         if kind is float and not all(records.is_exact_as_float(name) for records in files):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from aioloader.datasets.blocks.cache import Rows
@@ -19,7 +19,7 @@ from aioloader.formats.records.lines import LF, TextRecords
 from aioloader.formats.records.records import Cut, Limits, Spans
 from aioloader.formats.shared.columns import Column, Table
 from aioloader.formats.shared.part import Deferred, Position
-from aioloader.formats.shared.projection import Choice, Projection, match
+from aioloader.formats.shared.projection import Choice, Projection, folded, match
 from aioloader.runtime.fallbacks import count_fallback
 
 _ROWS_LOOKED_AT_FIRST = 64
@@ -69,6 +69,16 @@ class CsvRecords(TextRecords):
         self._survey = Survey(unsure, options.hints.missing)
         self._examples: dict[int, tuple[Position, str]] = {}
         self._readings: dict[int, Reading] = {}
+        self.features = set(self.choice.features or ())
+
+    def expect(self, features: Iterable[str], texts: Iterable[str]) -> None:
+        """Columns that a conversion will join as features, and those that it needs as written."""
+        self.features |= self._places.keys() & features
+        as_written = set(map(folded, texts))
+        for ours, column in self._places.items():
+            if folded(ours) in as_written:
+                self.declared[ours] = str
+                self._survey.fits.pop(column, None)
 
     def _declared_types(self) -> dict[str, type]:
         types = self._options.types
@@ -175,10 +185,9 @@ class CsvRecords(TextRecords):
         self.kinds, spellings, fits = kinds, self.spellings(), self._survey.fits
         self._streamed = not whole_file
         usual = column_types.file_mark(fits.values(), self._dialect.delimiter) or "."
-        features = set(self.choice.features or ())
         for ours, column in self._places.items():
             own = spellings[ours].mark if spellings[ours].kind is float else usual
-            declared = ours in self.declared or ours in features
+            declared = ours in self.declared or ours in self.features
             self._readings[column] = column_types.reading_as(
                 kinds[ours],
                 fits.get(column, ()),
@@ -214,7 +223,7 @@ class CsvRecords(TextRecords):
 
     def _convert(self, cells: Cells) -> tuple[dict[int, Column], dict[int, str]]:
         columns, problems = {}, dict(cells.problems)
-        features = {self._places[name] for name in self.choice.features or ()}
+        features = {self._places[name] for name in self.features}
         for column, (spelling, verified, declared) in self._readings.items():
             texts = cells.columns[column]
             columns[column], wrong = convert(texts, spelling, self._options.hints.missing, verified)

@@ -55,10 +55,16 @@ class ParquetDataset(FormatDataset):
 
     @property
     def classes(self) -> list[str] | None:
-        """The label's class names, if Hugging Face's metadata has them."""
+        """The label's class names, if `classes=` or Hugging Face's metadata has them."""
+        if self._conversions is not None:
+            return super().classes
         first = self._open_blocking().parts[0]
         assert isinstance(first, ParquetPart)
         return first.classes
+
+    def _stored_classes(self, part: Any, column: Any) -> list[str] | None:
+        features = hugging_face.described_features(part.schema)
+        return hugging_face.class_names(features, part.choice.stored.get(column))
 
     def _media_of(self, file: File) -> Media:
         return Media(

@@ -2,8 +2,6 @@
 
 import functools
 import json
-import os
-import posixpath
 import re
 import threading
 from collections.abc import Callable
@@ -169,15 +167,6 @@ class Media(NamedTuple):
         return image.decode_in_mode(data, mode)
 
     def _read(self, path: str) -> bytes:
-        """A file from elsewhere must not be able to name any file or host that it likes."""
-        relative = path.replace("\\", "/")
-        prefix = self.root.replace(os.sep, "/").rstrip("/") + "/"
-        relative = posixpath.normpath(relative.removeprefix(prefix))
-        outside = locations.is_remote(path) and not path.startswith(prefix)
-        if outside or re.match(r"/|\.\.(/|$)|[A-Za-z]:/", relative):
-            raise FormatError(
-                f"{self.name} refers to {locations.shown(path)!r}, which is outside "
-                f"{locations.shown(self.root)}. Pass root=, the folder that holds such files"
-            )
+        location = locations.under(self.root, path, self.name)
         self.has_read.set()
-        return self.files.read(locations.join(self.root, relative))
+        return self.files.read(location)

@@ -37,6 +37,7 @@ class RecordDataset(FormatDataset):
     _head_bytes = HEAD_BYTES + 160 * 1024
 
     _caches_index = True
+    _reads_whole_rows = True
 
     def __init__(
         self,

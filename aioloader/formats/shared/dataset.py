@@ -1,6 +1,7 @@
 """`FormatDataset`: any number of files of one format, as one dataset."""
 
 import asyncio
+import copy
 import functools
 import os
 import re
@@ -9,11 +10,16 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 
+from aioloader import arguments
 from aioloader.caching.keys import is_built_in
 from aioloader.caching.origins import Origin, options_of_samples
 from aioloader.datasets.blocks.cache import Rows
 from aioloader.datasets.blocks.dataset import BlockDataset, Blocks
+from aioloader.datasets.context import ReadContext
 from aioloader.display.outline import Outline, location_text
+from aioloader.formats.conversion.options import ConversionOptions, Conversions
+from aioloader.formats.conversion.part import ConvertedPart
+from aioloader.formats.conversion.plan import Plan, Planner
 from aioloader.formats.layout.partitions import Partitions
 from aioloader.formats.layout.wanted import Wanted
 from aioloader.formats.shared import partitioned, sources
@@ -25,7 +31,8 @@ from aioloader.formats.shared.unfinished import refuse_placeholder
 from aioloader.runtime import blocking, loops
 from aioloader.runtime.cores import usable_cores
 from aioloader.runtime.tasks import all_or_none
-from aioloader.sample import Indices
+from aioloader.sample import IMAGE_MODES, Indices
+from aioloader.stages.readers import Reader, ThreadReader
 from aioloader.storage import locations
 from aioloader.storage.cache import DiskCache
 from aioloader.storage.files import File, Files
@@ -34,6 +41,7 @@ from aioloader.storage.options import Options
 Source: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _REMOTE_FILES_AT_ONCE = 16
+_REMOTE_MEDIA_IN_A_HOP = 16
 
 
 class StorageOptions(TypedDict, total=False):
@@ -49,9 +57,23 @@ class FileOptions(StorageOptions, total=False):
     columns: Sequence[str] | None
 
 
-class TableOptions(FileOptions, total=False):
+class RowOptions(FileOptions, ConversionOptions, total=False):
     features: Sequence[str] | None
     label: str | None
+
+
+class TableOptions(RowOptions, total=False):
+    images: str | Sequence[str]
+
+
+class ManifestOptions(TableOptions, total=False):
+    """For a format that has no use of its own for these."""
+
+    root: str | os.PathLike[str] | None
+    image_mode: str | None
+
+
+_CONVERSIONS = ("images", "root", "image_mode", *ConversionOptions.__annotations__)
 
 
 class _Opened(NamedTuple):
@@ -69,6 +91,8 @@ class FormatDataset(BlockDataset):
     _tabular: ClassVar[bool] = True
     _binds_partitions: ClassVar[bool] = False
     """Its parts add the columns of `key=value` folders themselves."""
+    _reads_whole_rows: ClassVar[bool] = False
+    """Fewer columns would save no reading."""
 
     def __init__(
         self,
@@ -87,6 +111,7 @@ class FormatDataset(BlockDataset):
     ) -> None:
         if not self._tabular and (features is not None or label is not None):
             unknown = {"features" if features is not None else "label": None}
+        given = {n: unknown.pop(n) for n in _CONVERSIONS if n in unknown and self._tabular}
         if unknown:
             raise TypeError(f"{type(self).__name__} has no option {next(iter(unknown))!r}")
         super().__init__(block_memory)
@@ -108,6 +133,26 @@ class FormatDataset(BlockDataset):
             layout=layout,
         )
         self._saved_options = {name: value for name, value in shared.items() if value is not None}
+        self._conversions = Conversions.parse(given, self._asked_projection)
+        self._saved_options |= self._conversions.saved() if self._conversions else {}
+        self._saved_options |= _media_options(given, self._conversions)
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The label's classes in the order of their numbers, or None if it has none."""
+        if self._conversions is None:
+            return None
+        return self._plan().classes
+
+    @property
+    def categories(self) -> dict[Any, list[Any]]:
+        """For each column in `categories=`, its values in the order of their numbers."""
+        return {} if self._conversions is None else dict(self._plan().categories)
+
+    def _plan(self) -> Plan:
+        first = self._open_blocking().parts[0]
+        assert isinstance(first, ConvertedPart)
+        return first.plan
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({location_text(self._entries)})"
@@ -160,20 +205,57 @@ class FormatDataset(BlockDataset):
 
     def _locate_files(self) -> list[str]:
         """It also finds the columns that their folders give, which are not sought in the files."""
-        wanted = self._wanted_part
+        wanted, self._projection = self._wanted_part, self._unconverted()
         found = sources.find(self._files, self._entries, self._claims, self._format, wanted)
         if self._binds_partitions:
             self._partitions = Partitions(self._entries, found.of_all_splits, wanted.v1)
         elif self._tabular and not wanted.v1:
             self._partitions = Partitions(self._entries, found.of_all_splits)
-            self._projection = partitioned.of_files(self._asked_projection, self._partitions.kinds)
+            self._projection = partitioned.of_files(self._projection, self._partitions.kinds)
         return found.files
 
     def _with_partitions(self, part: Part) -> Part:
-        asked, keys = self._asked_projection, self._partitions.kinds
+        asked, keys = self._unconverted(), self._partitions.kinds
         if self._binds_partitions or not keys or (asked.named and asked == self._projection):
             return part
         return partitioned.PartitionedPart(part, self._partitions.of(part.file.location), asked)
+
+    def _unconverted(self) -> Projection:
+        """The columns that the conversions start from."""
+        asked = self._asked_projection
+        return asked if self._conversions is None else self._conversions.of_files(asked)
+
+    def _stored_classes(self, part: Any, column: Any) -> list[str] | None:
+        """The names that a file has for the integers of a column, or of its one labelled column."""
+        return None
+
+    def _planned(self, parts: Sequence[Part], streamed: bool) -> Plan | None:
+        if self._conversions is None:
+            return None
+        return Planner(
+            self._conversions,
+            self._asked_projection,
+            self._files,
+            self._saved_options,
+            functools.partial(self._stored_classes, parts[0]),
+            None if streamed else functools.partial(self._parts_with, parts),
+        ).plan(parts)
+
+    def _parts_with(self, parts: Sequence[Part], columns: list[Any]) -> Sequence[Part]:
+        """So that a scan for classes doesn't read the images beside them."""
+        if self._reads_whole_rows:
+            return parts
+        narrow = copy.copy(self)
+        narrow._asked_projection, narrow._conversions = Projection(tuple(columns)), None
+        return narrow._open_blocking().parts
+
+    def _own_reader(self, context: ReadContext) -> Reader:
+        reader, media = super()._own_reader(context), self._conversions and self._plan().media
+        if media and not context.timed and media.offset is media.duration is None:
+            remote = locations.is_remote(media.root) if media.root else self._blocks().remote
+            if remote and isinstance(reader, ThreadReader):
+                reader.fix_size(_REMOTE_MEDIA_IN_A_HOP)
+        return reader
 
     def _open_file(self, location: str) -> File:
         file = self._files.open(location, self._head_bytes)
@@ -237,7 +319,20 @@ class FormatDataset(BlockDataset):
             raise failures[min(failures)]
         await blocking.run(self._settle, parts)
         parts = list(map(self._with_partitions, parts))
+        if self._conversions and (plan := await blocking.run(self._planned, parts, False)):
+            parts = [ConvertedPart(part, plan) for part in parts]
         return _Opened(parts, _join(parts, remote))
+
+
+def _media_options(given: Mapping[str, Any], conversions: Conversions | None) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if given.get("root") is not None:
+        options["root"] = locations.normalise(given["root"])
+    if "image_mode" in given:
+        options["image_mode"] = arguments.choice("image_mode", given["image_mode"], IMAGE_MODES)
+    if options and not (conversions and conversions.media):
+        raise TypeError(f"{min(options)} is for the files that images= or audio= names")
+    return options
 
 
 def _join(parts: list[Part], remote: bool) -> Blocks:

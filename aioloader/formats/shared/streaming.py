@@ -6,6 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from aioloader.display.outline import Outline
+from aioloader.formats.conversion.part import ConvertedPart
+from aioloader.formats.conversion.plan import Plan
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.dataset import FormatDataset
 from aioloader.formats.shared.file_shares import FileMark, share_of
@@ -29,6 +31,9 @@ class FileSource(Node):
         super().__init__()
         self._dataset, self._shuffle = dataset, shuffle
         self._found: tuple[list[str], Part] | None = None
+        self._plan: Plan | None = None
+        if dataset._conversions is not None:
+            dataset._conversions.require_no_scan()
 
     def __reduce__(self) -> tuple[object, ...]:
         return FileSource, (self._dataset, self._shuffle)
@@ -49,7 +54,9 @@ class FileSource(Node):
         dataset = self._dataset
         if opened_now := self._found is None:
             found = dataset._locate_files()
-            self._found = found, dataset._open_for_stream(map(dataset._open_file, found), None)
+            first = dataset._open_for_stream(map(dataset._open_file, found), None)
+            self._plan = dataset._planned([dataset._with_partitions(first)], streamed=True)
+            self._found = found, first
         assert self._found is not None
         found, first = self._found
         digest = int(hashed(1, *map(ascii, map(sources.name_of, found)))[0]) >> 16
@@ -72,7 +79,9 @@ class FileSource(Node):
             part = first
             if number or not opened_now:
                 part = dataset._open_for_stream(iter([dataset._open_file(found[number])]), first)
-            for piece in _pieces_after(dataset._with_partitions(part), after):
+            part = dataset._with_partitions(part)
+            part = part if self._plan is None else ConvertedPart(part, self._plan)
+            for piece in _pieces_after(part, after):
                 count = len(piece.numbers) - piece.skip
                 counts = share.between(seen, min(stop, seen + count))
                 rows = PieceItems(part, piece, (digest, slot, part.file.size), seen - piece.skip)

@@ -1,0 +1,1 @@
+"""For any table: reading the files that its columns name, and converting their values."""

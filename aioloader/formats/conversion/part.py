@@ -1,0 +1,113 @@
+"""A file's rows with their columns converted, for any format."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from aioloader.datasets.blocks.cache import Rows
+from aioloader.errors import FormatError
+from aioloader.formats.conversion.media import MediaReader
+from aioloader.formats.conversion.plan import Plan
+from aioloader.formats.shared.columns import Objects, Values
+from aioloader.formats.shared.part import Part, Piece, Position
+from aioloader.runtime.buffers import Allocate
+from aioloader.sample import Array, Indices
+
+
+class ConvertedPart(Part):
+    def __init__(self, part: Part, plan: Plan) -> None:
+        super().__init__(part.file)
+        self._part, self.plan, self.classes = part, plan, plan.classes
+        self._media = plan.media and MediaReader(plan.media, part.file)
+        self.choice, self.typed = plan.choice, part.typed
+        self.columnar = part.columnar and plan.media is None
+        if hasattr(part, "edges"):
+            self.edges, self.nbytes = part.edges, part.nbytes
+        self.direct = part.direct and self._converted(part.direct)
+
+    def _converted(self, rows: Rows) -> Rows:
+        return _Converted(rows, self.plan, self._media)
+
+    def block(self, number: int) -> Rows:
+        return self._converted(self._part.block(number))
+
+    def pieces(self, start: Position | None) -> Iterator[Piece]:
+        return (p._replace(rows=self._converted(p.rows)) for p in self._part.pieces(start))
+
+    def fields(self) -> list[Any]:
+        if self.choice is not None:
+            return self.choice.fields
+        names = dict.fromkeys([*self._part.fields(), *self.plan.needed])
+        return [self.plan.renamed.get(name, name) for name in names]
+
+    def reading(self) -> object:
+        plan = self.plan
+        steps = sorted((str(name), repr(steps)) for name, steps in plan.steps.items())
+        return self._part.reading(), steps, plan.choice
+
+    def reads_other_files(self) -> bool:
+        named = self._media is not None and self._media.has_read.is_set()
+        return named or self._part.reads_other_files()
+
+    def where(self, row: int) -> str:
+        return self._part.where(row)
+
+    def where_streamed(self, position: Position, key: str | None) -> str:
+        return self._part.where_streamed(position, key)
+
+
+class _Converted:
+    def __init__(self, rows: Rows, plan: Plan, media: MediaReader | None) -> None:
+        self._rows, self._plan, self._media = rows, plan, media
+
+    @property
+    def nbytes(self) -> int:
+        return self._rows.nbytes
+
+    def samples(self, rows: Indices) -> list[Any]:
+        samples = list(map(self._with_values, self._rows.samples(rows)))
+        if self._media is not None:
+            self._media.fill(samples)
+        return list(map(self._projected, samples))
+
+    def _with_values(self, sample: Any) -> Any:
+        if isinstance(sample, Exception):
+            return sample
+        for name in self._plan.needed:
+            sample.setdefault(name, None)
+        for name, steps in self._plan.steps.items():
+            try:
+                for step in steps:
+                    sample[name] = step.value(sample.get(name))
+            except (ValueError, OverflowError) as error:
+                return FormatError(f'column "{name}": {error}')
+        return sample
+
+    def _projected(self, sample: Any) -> Any:
+        if isinstance(sample, Exception):
+            return sample
+        if (choice := self._plan.choice) is None:
+            return self._renamed(sample)
+        try:
+            return choice.sample(sample)
+        except ValueError as error:
+            return FormatError(str(error))
+
+    def _renamed(self, fields: dict[Any, Any]) -> dict[Any, Any]:
+        renamed = self._plan.renamed
+        return {renamed.get(name, name): value for name, value in fields.items()}
+
+    def columns(self, rows: Indices, allocate: Allocate) -> dict[str, Array | list[Any]]:
+        if self._media is not None:
+            raise TypeError("images and clips are decoded one by one")
+        found, count = self._rows.columns(rows, allocate), len(rows)
+        for name in self._plan.needed:
+            found.setdefault(name, [None] * count)
+        for name, steps in self._plan.steps.items():
+            for step in steps:
+                found[name] = step.column(found[name])
+        if (choice := self._plan.choice) is None:
+            return self._renamed(found)
+        columns = {n: Objects(v) if isinstance(v, list) else Values(v) for n, v in found.items()}
+        return choice.table(columns, count, str).columns(np.arange(count), allocate)
