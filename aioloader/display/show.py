@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from aioloader import arguments
 from aioloader.codecs.audio import EncodedAudio
+from aioloader.codecs.segments import EncodedSegment
 from aioloader.display.figure import Figure
 from aioloader.sample import Audio
 
@@ -47,7 +48,9 @@ def show(
 
     found = contents.find(batch, field, limit or _MOST_IMAGES, sample_rate)
     values = (value for column in found.drawn.values() for value in column.first)
-    if limit is None and any(isinstance(value, Audio | EncodedAudio) for value in values):
+    if limit is None and any(
+        isinstance(value, Audio | EncodedAudio | EncodedSegment) for value in values
+    ):
         found = contents.find(batch, field, _MOST_CLIPS, sample_rate)
     words = grid.captions_of(found, captions, names)
     cells, remarks = grid.cells_of(found, size, mean, std)

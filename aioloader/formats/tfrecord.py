@@ -61,6 +61,7 @@ class _Reading(NamedTuple):
     scalars: frozenset[str]
     images: frozenset[str]
     image_mode: str | None
+    audio: frozenset[str]
 
 
 class TFRecordDataset(RecordDataset):
@@ -103,6 +104,7 @@ class TFRecordDataset(RecordDataset):
             frozenset(names("scalars", scalars) or ()),
             frozenset(names("images", images) or ()),
             arguments.choice("image_mode", image_mode, IMAGE_MODES),
+            frozenset(self._conversions.audio if self._conversions else ()),
         )
         if raw and (scalars or images):
             raise ValueError("with raw=True there are no features for scalars or images to name")
@@ -208,6 +210,8 @@ class _Examples(Records):
                 )
             values = [EncodedImage(data, reading.image_mode) for data in values]
             return values[0] if len(values) == 1 else values
+        if name in reading.audio and len(values) == 1:
+            return stored[0]
         if name not in reading.scalars:
             return values
         if len(values) != 1:

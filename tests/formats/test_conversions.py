@@ -117,12 +117,21 @@ def test_hugging_faces_class_names_are_kept_or_put_in_another_order(tmp_path):
         (["neg", "pos"], ["neg", "pos"], [1, 0, -1]),
         (None, ["pos", "neg"], [0, 1, -1]),
     ):
-        dataset = al.load(tmp_path / "t.parquet", classes=classes, fill=0.5 if not classes else None)
+        dataset = al.load(
+            tmp_path / "t.parquet", classes=classes, fill=0.5 if not classes else None
+        )
         assert (dataset.classes, only_batch(dataset)["label"].tolist()) == (names, labels)
 
 
 def test_dates_are_never_guessed(put):
-    cells = ["2024-01-31T12:00+02:00", "20240131", "01/02/2024", "now", "1701011200000", "2024-02-30"]
+    cells = [
+        "2024-01-31T12:00+02:00",
+        "20240131",
+        "01/02/2024",
+        "now",
+        "1701011200000",
+        "2024-02-30",
+    ]
     source = put("t.csv", "\n".join(["day,n", *(f"{cell},1" for cell in cells)]))
     dataset = al.load(source, dates=["day"])
     assert [dataset[n]["day"] for n in (0, 1)] == [np.datetime64("2024-01-31T10"), DAYS[0]]

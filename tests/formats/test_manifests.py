@@ -1,5 +1,6 @@
 """Tables whose columns name or hold images and clips."""
 
+import asyncio
 import csv
 import io
 import json
@@ -102,15 +103,23 @@ def test_a_missing_file_fails_its_own_sample(remote, tmp_path, serve):
 def test_only_a_local_manifest_may_leave_its_root(tmp_path, serve):
     photo = tmp_path / "a/0.jpg"
     other = serve(PHOTOS)
-    paths = [str(photo), "../a/0.jpg", "x\\..\\..\\a\\0.jpg", photo.as_uri(), f"{other.url}/a/0.jpg"]
+    paths = [
+        str(photo),
+        "../a/0.jpg",
+        "x\\..\\..\\a\\0.jpg",
+        photo.as_uri(),
+        f"{other.url}/a/0.jpg",
+    ]
     files = PHOTOS | {"set/t.jsonl": table([{"file": path} for path in paths], "jsonl")}
     write_files(tmp_path, files | {"set/x/empty": b""})
     good, errors = failures(al.load(tmp_path / "set/t.jsonl", images="file"))
     assert (good, list(errors)) == (3, [3, 4])
     server = serve(files)
     for root in (None, tmp_path / "set"):
-        good, errors = failures(al.load(f"{server.url}/set/t.jsonl", images="file", root=root))
-        assert (good, ["is outside" in error for error in errors.values()]) == (0, [True] * 5)
+        dataset = al.load(f"{server.url}/set/t.jsonl", images="file", root=root)
+        for index in range(len(paths)):
+            with pytest.raises(al.FormatError, match="which is outside"):
+                dataset[index]
     assert {request.name for request in server.requests} == {"set/t.jsonl"}
     assert not other.requests
 
@@ -212,7 +221,7 @@ def test_segments_are_transformed_batched_and_saved_as_other_clips(tmp_path):
     dataset = al.load(tmp_path / "t.csv", **options)
     [batch] = dataset.transform(al.Compose([al.Resize((8, 8)), al.ToMono()])).batch(2)
     assert (batch["path"].samples.shape, batch["photo"].shape) == ((2, 1, RATE), (2, 8, 8, 3))
-    al.save(dataset, tmp_path / "out")
+    asyncio.run(al.save(dataset, tmp_path / "out"))
     saved = al.load(tmp_path / "out")[1]["path"].samples
     np.testing.assert_array_equal(saved, whole[:, RATE : 2 * RATE])
 

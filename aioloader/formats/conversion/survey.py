@@ -8,7 +8,7 @@ import numpy as np
 
 from aioloader.datasets.blocks.cache import Rows
 from aioloader.errors import ColumnError, FormatError
-from aioloader.formats.conversion.values import is_missing
+from aioloader.formats.conversion.values import as_text, is_missing
 from aioloader.formats.shared.columns import Table
 from aioloader.formats.shared.part import Part
 from aioloader.formats.shared.projection import folded, listed
@@ -86,6 +86,7 @@ def _add(found: set[Any], values: Any, name: Any) -> None:
 
 
 def _sorted(found: set[Any], name: Any) -> list[Any]:
+    found = {as_text(value) if isinstance(value, bytes) else value for value in found}
     values = [v.item() if isinstance(v, np.generic) else v for v in found if not is_missing(v)]
     try:
         return sorted(values)

@@ -34,6 +34,10 @@ def is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, float | np.floating) and bool(value != value))
 
 
+def as_text(value: Any) -> str:
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+
+
 def _stacked(values: list[Any]) -> Array | list[Any]:
     kinds = set(map(type, values))
     if len(kinds) == 1 and ((kind := kinds.pop()) in DTYPES or issubclass(kind, np.number)):
@@ -96,7 +100,7 @@ class Numbering(NamedTuple):
             return list(map(self.value, value))
         if not isinstance(value, dict):
             # One file may hold "7" among words, and another only digits, which are then integers.
-            for spelling in (value, str(value)):
+            for spelling in (value, as_text(value)):
                 if spelling in self.numbers:
                     return self.numbers[spelling]
         if is_missing(value):

@@ -5,8 +5,8 @@ import copy
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from aioloader.datasets.blocks.cache import Rows
 from aioloader.datasets.blocks.dataset import BlockDataset, Blocks
 from aioloader.datasets.context import ReadContext
 from aioloader.display.outline import Outline, location_text
+from aioloader.errors import ColumnError
 from aioloader.formats.conversion.options import ConversionOptions, Conversions
 from aioloader.formats.conversion.part import ConvertedPart
 from aioloader.formats.conversion.plan import Plan, Planner
@@ -38,6 +39,7 @@ from aioloader.storage.cache import DiskCache
 from aioloader.storage.files import File, Files
 from aioloader.storage.options import Options
 
+T = TypeVar("T")
 Source: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _REMOTE_FILES_AT_ONCE = 16
@@ -79,6 +81,16 @@ _CONVERSIONS = ("images", "root", "image_mode", *ConversionOptions.__annotations
 class _Opened(NamedTuple):
     parts: list[Part]
     blocks: Blocks
+
+
+class _Assignable(Generic[T]):
+    """As a property, but a user's subclass may assign to the name."""
+
+    def __init__(self, get: Callable[[Any], T]) -> None:
+        self._get, self.__doc__ = get, get.__doc__
+
+    def __get__(self, dataset: Any, owner: type | None = None) -> T:
+        return cast("T", self) if dataset is None else self._get(dataset)
 
 
 class FormatDataset(BlockDataset):
@@ -137,17 +149,17 @@ class FormatDataset(BlockDataset):
         self._saved_options |= self._conversions.saved() if self._conversions else {}
         self._saved_options |= _media_options(given, self._conversions)
 
-    @property
+    @_Assignable
     def classes(self) -> list[Any] | None:
         """The label's classes in the order of their numbers, or None if it has none."""
-        if self._conversions is None:
-            return None
-        return self._plan().classes
+        known = self._conversions and self._plan().classes
+        return None if known is None else list(known)
 
-    @property
+    @_Assignable
     def categories(self) -> dict[Any, list[Any]]:
         """For each column in `categories=`, its values in the order of their numbers."""
-        return {} if self._conversions is None else dict(self._plan().categories)
+        found = {} if self._conversions is None else self._plan().categories
+        return {name: list(values) for name, values in found.items()}
 
     def _plan(self) -> Plan:
         first = self._open_blocking().parts[0]
@@ -229,6 +241,15 @@ class FormatDataset(BlockDataset):
         """The names that a file has for the integers of a column, or of its one labelled column."""
         return None
 
+    def _agreed_classes(self, parts: Sequence[Part], column: Any) -> list[str] | None:
+        names = self._stored_classes(parts[0], column)
+        for part in parts[1:] if names else ():
+            if self._stored_classes(part, column) not in (None, names):
+                raise ColumnError(
+                    f"{part.file.name} has other class names than {parts[0].file.name}"
+                )
+        return names
+
     def _planned(self, parts: Sequence[Part], streamed: bool) -> Plan | None:
         if self._conversions is None:
             return None
@@ -237,7 +258,7 @@ class FormatDataset(BlockDataset):
             self._asked_projection,
             self._files,
             self._saved_options,
-            functools.partial(self._stored_classes, parts[0]),
+            functools.partial(self._agreed_classes, parts),
             None if streamed else functools.partial(self._parts_with, parts),
         ).plan(parts)
 
