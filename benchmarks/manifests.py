@@ -23,9 +23,11 @@ RATE, SECONDS, CLIPS_IN_A_BATCH = 16_000, 10, 16
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
-def _through_manifest(manifest: Path) -> al.DataLoader:
+def _through_manifest(manifest: Path, steps=None) -> al.DataLoader:
     dataset = al.load(manifest, images="image", label="species", classes="auto")
-    return al.DataLoader(dataset.transform(recipes.our_steps()), recipes.BATCH, shuffle=True)
+    return al.DataLoader(
+        dataset.transform(steps or recipes.our_steps()), recipes.BATCH, shuffle=True
+    )
 
 
 def photos(folder: Path, rounds: int, samples: int = 2048) -> Iterator[Row]:
@@ -81,12 +83,12 @@ def _our_segments(manifest: Path) -> al.DataLoader:
 
 
 def _decoding_only(path: str, count: int, length: int) -> float:
-    """As many seconds on every core, from files that stay open, with no seek and no batch."""
+    """As many seconds on every core, from files that stay open, with no seek, floats or batch."""
 
     def decode(share: int) -> None:
         with soundfile.SoundFile(path) as file:
             file.seekable = lambda: False  # or it would seek after each read
-            out = np.empty(SECONDS * RATE, np.float32)
+            out = np.empty(SECONDS * RATE, np.int16)
             for number in range(share):
                 if number % (length // SECONDS) == 0:
                     file.seek(0)
@@ -98,7 +100,7 @@ def _decoding_only(path: str, count: int, length: int) -> float:
     return time.perf_counter() - started
 
 
-def segments(rounds: int, count: int = 1024, minutes: int = 60) -> Iterator[Row]:
+def segments(rounds: int, count: int = 512, minutes: int = 60) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         _write_talk(talk := Path(scratch, "0.flac"), minutes)
         for number in range(1, 4):
@@ -125,10 +127,10 @@ def _first_batch(manifest: Path, small: Path, cache: str) -> tuple[float, int]:
     small manifest's."""
     os.environ["AIOLOADER_CACHE"] = cache
     started = time.perf_counter()
-    loader = _through_manifest(small)
+    loader = _through_manifest(small, al.Resize((32, 32)))  # large batches would blur the figure
     next(iter(loader))
     before = psutil.Process().memory_info().rss
-    loader = _through_manifest(manifest)
+    loader = _through_manifest(manifest, al.Resize((32, 32)))
     next(iter(loader))
     return time.perf_counter() - started, psutil.Process().memory_info().rss - before
 

@@ -82,7 +82,7 @@ class SampleFiles(Origin):
 
     def _identify(self, paths: Sequence[str], rest: str) -> Identity | None:
         try:
-            return Identity(_name(paths, rest), " ".join(map(_local_version, paths)))
+            return Identity(_name(paths, rest), " ".join(map(local_version, paths)))
         except (OSError, ValueError):  # reading it will say what is wrong
             return None
 
@@ -125,7 +125,7 @@ def _name(paths: Sequence[str], rest: str) -> str:
     return "\0".join((*paths, rest))
 
 
-def _local_version(path: str) -> str:
+def local_version(path: str) -> str:
     """Another write within one tick of the file system's clock would leave the version as it is.
     So a file that is as new as that is read only once the tick is over."""
     status = os.stat(path)

@@ -90,9 +90,11 @@ def seek_and_read(file: Any, head: bytes, span: Span) -> Audio | None:
         check_audio_size(sound.channels, frames := part.stop - part.start)
         sound.seek(part.start)
         sound.seekable = lambda: False  # or it would seek again after the read
-        samples = sound.read(frames, "float32", always_2d=True)
+        whole = sound.subtype == "PCM_16"  # NumPy scales these faster than libsndfile does
+        samples = sound.read(frames, "int16" if whole else "float32", always_2d=True)
         if len(samples) == frames:
-            return Audio(np.ascontiguousarray(samples.T), sound.samplerate)
+            scale = np.float32(2**-15 if whole else 1)
+            return Audio(np.multiply(samples.T, scale, order="C"), sound.samplerate)
     return None
 
 

@@ -37,7 +37,6 @@ def table(rows, ending):
 
 
 def assert_photos(samples, field="file"):
-    assert len(samples := list(samples)) == len(PHOTOS)
     for sample, data in zip(samples, PHOTOS.values(), strict=True):
         np.testing.assert_array_equal(sample[field], decode(data))
 
@@ -58,7 +57,7 @@ def test_a_manifest_gives_its_photos_as_a_dataset_and_a_stream(ending, where, tm
     source = f"{url if where == 'remote' else tmp_path}/train.{ending}"
     options = {"images": "file", "root": f"{tmp_path if where == 'local' else url}/img/"}
     dataset = al.load(source, label="kind", classes="auto", **options)
-    assert (dataset.classes, dataset.fields) == (["cat", "dog"], ["file", "label"])
+    assert (dataset.classes, sorted(dataset.fields)) == (["cat", "dog"], ["file", "label"])
     assert_photos(dataset)
     assert [batch["label"].tolist() for batch in dataset.batch(6)] == [[1, 0] * 3]
     assert_photos(al.load_stream(source, **options))
@@ -155,12 +154,14 @@ def test_a_stream_of_photos_resumes(tmp_path):
 def test_a_folder_cache_follows_the_named_files(tmp_path):
     write_files(tmp_path, PHOTOS | {"t.csv": table(ROWS, "csv")})
 
-    def first():
-        return al.load(tmp_path / "t.csv", images="file").cache("1MiB", folder=tmp_path / "c")[0]
+    def cached():
+        return al.load(tmp_path / "t.csv", images="file").cache("1MiB", folder=tmp_path / "c")
 
-    first()
+    assert_photos(cached())
+    assert_photos(again := cached())
+    assert again.cache_stats().hits == len(PHOTOS)
     write_files(tmp_path, {"a/0.jpg": PHOTOS["b/1.jpg"]})
-    np.testing.assert_array_equal(first()["file"], decode(PHOTOS["b/1.jpg"]))
+    np.testing.assert_array_equal(cached()[0]["file"], decode(PHOTOS["b/1.jpg"]))
 
 
 def clip(ending, seconds=3):
@@ -221,7 +222,7 @@ def test_segments_are_transformed_batched_and_saved_as_other_clips(tmp_path):
     dataset = al.load(tmp_path / "t.csv", **options)
     [batch] = dataset.transform(al.Compose([al.Resize((8, 8)), al.ToMono()])).batch(2)
     assert (batch["path"].samples.shape, batch["photo"].shape) == ((2, 1, RATE), (2, 8, 8, 3))
-    asyncio.run(al.save(dataset, tmp_path / "out"))
+    asyncio.run(al.save(dataset, tmp_path / "out/{}.tar"))
     saved = al.load(tmp_path / "out")[1]["path"].samples
     np.testing.assert_array_equal(saved, whole[:, RATE : 2 * RATE])
 

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aioloader.caching.origins import local_version
 from aioloader.codecs import native
 from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.segments import EncodedSegment, Span
-from aioloader.errors import FormatError, SourceNotFoundError, StorageError
+from aioloader.errors import AioloaderError, FormatError, SourceNotFoundError, StorageError
 from aioloader.formats.conversion.remote_clips import read_remote_segment
 from aioloader.formats.conversion.values import is_missing
 from aioloader.storage import locations
@@ -71,6 +72,20 @@ class MediaReader:
                 samples[one.row] = data
             else:
                 one.holder[one.key] = self._encoded(data, one.is_image)
+
+    def versions(self, sample: Any) -> str | None:
+        """Of the files that a row names. None if one is remote, or can't be read."""
+        if isinstance(sample, Exception):
+            return None
+        cells = [sample[name] for name in (*self._columns.images, *self._columns.audio)]
+        try:
+            values = [_content(v, "") for c in cells for v in (c if isinstance(c, list) else [c])]
+            places = [self._locate(value) for value in values if isinstance(value, str)]
+            if any(map(locations.is_remote, places)):
+                return None
+            return "".join(f" {local_version(place)}" for place in places)
+        except (OSError, ValueError, AioloaderError):  # reading it will say what is wrong
+            return None
 
     def _plan(self, row: int, sample: dict[Any, Any]) -> list[_Named]:
         columns, named = self._columns, []

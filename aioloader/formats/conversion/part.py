@@ -50,6 +50,12 @@ class ConvertedPart(Part):
         named = self._media is not None and self._media.has_read.is_set()
         return named or self._part.reads_other_files()
 
+    def versions_of_other_files(self, rows: Indices) -> list[str | None] | None:
+        if self._media is None or self._part.direct is None or self._part.reads_other_files():
+            return None
+        samples = _Converted(self._part.direct, self.plan, None).with_values(rows)
+        return list(map(self._media.versions, samples))
+
     def where(self, row: int) -> str:
         return self._part.where(row)
 
@@ -66,10 +72,13 @@ class _Converted:
         return self._rows.nbytes
 
     def samples(self, rows: Indices) -> list[Any]:
-        samples = list(map(self._with_values, self._rows.samples(rows)))
+        samples = self.with_values(rows)
         if self._media is not None:
             self._media.fill(samples)
         return list(map(self._projected, samples))
+
+    def with_values(self, rows: Indices) -> list[Any]:
+        return list(map(self._with_values, self._rows.samples(rows)))
 
     def _with_values(self, sample: Any) -> Any:
         if isinstance(sample, Exception):

@@ -72,6 +72,11 @@ class Planner:
                 self.files,
             )
         self._project(plan, conversions, stored, list(examples), file)
+        if plan.choice is None and schema is not None:
+            ours = {theirs: name for name, theirs in stored.items()}
+            label = self.asked.label
+            kept = [ours.get(name, name) for name in examples if name != stored.get(label)]
+            plan.choice = Projection(tuple(kept), None, label).bind(examples, file)
         return plan
 
     def _fills(

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from aioloader.caching.keys import Identity
 from aioloader.caching.origins import Origin
+from aioloader.datasets.blocks.rows import grouped
 from aioloader.formats.shared.part import Part
 from aioloader.sample import Indices
 
@@ -24,17 +27,22 @@ class PartsOrigin(Origin):
         return (part.file.location for part in self._parts)
 
     def identify(self, indices: Sequence[int]) -> list[Identity | None]:
-        numbers = self._edges.searchsorted(indices, "right") - 1
-        versions = {number: self._version(self._parts[number]) for number in set(numbers.tolist())}
-        rows = (indices - self._edges[numbers]).tolist()
-        return [
-            None if (v := versions[n]) is None else Identity(self._parts[n].file.location, v, row)
-            for n, row in zip(numbers.tolist(), rows, strict=True)
-        ]
+        found: list[Identity | None] = [None] * len(indices)
+        for number, places, rows in grouped(np.array(indices, np.int64), self._edges):
+            part = self._parts[number]
+            others = part.versions_of_other_files(rows)
+            if (version := self._version(part, others is not None)) is None:
+                continue
+            for place, row, other in zip(
+                places.tolist(), rows.tolist(), others or [""] * len(rows), strict=True
+            ):
+                if other is not None or self._vouched:
+                    found[place] = Identity(part.file.location, version + (other or ""), row)
+        return found
 
-    def _version(self, part: Part) -> str | None:
+    def _version(self, part: Part, knows_others: bool) -> str | None:
         file = part.file
-        known = file.identity is not None and not part.reads_other_files()
+        known = file.identity is not None and (knows_others or not part.reads_other_files())
         if not (known or self._vouched) or not file.is_as_opened():
             return None
         return f"{file.size} {file.identity} {part.reading_hash}"

@@ -82,6 +82,10 @@ class Part:
         """Whether a sample that it has given came partly from elsewhere."""
         return False
 
+    def versions_of_other_files(self, rows: Indices) -> list[str | None] | None:
+        """For each row, those of the files that it names. None unless they are quick to find."""
+        return None
+
     def where(self, row: int) -> str:
         return f"{self.file.name}, sample {row}"
 
