@@ -142,6 +142,10 @@ class Dataset(Indexed[T_co], Batchable):
 
         return stream_over(self, shuffle, background)
 
+    def _numbered_columns(self) -> Mapping[Any, Sequence[Any]]:
+        """For each field or column that its options turn into numbers, the values in that order."""
+        return {}
+
     def _has_versions(self) -> bool:
         """Whether a folder cache can tell when its samples change, with no key from the user."""
         return False
@@ -243,6 +247,11 @@ class View(Derived):
     def classes(self) -> Any:
         """The class names of the dataset that this views."""
         return self._parents[0].classes  # type: ignore[attr-defined]
+
+    @property
+    def categories(self) -> Any:
+        """The categories of the dataset that this views."""
+        return self._parents[0].categories  # type: ignore[attr-defined]
 
     def __len__(self) -> int:
         return self._selected().length

@@ -36,6 +36,7 @@ class Concatenation(Derived):
         edges = np.cumsum([0, *map(len, self._parents)])
         if self._edges is None and self._check_classes:
             shared_classes(self._parents)
+            _require_same_numbers(self._distinct_sources())
         self._edges = edges
         return int(edges[-1])
 
@@ -95,6 +96,18 @@ def shared_classes(parents: Iterable[Dataset]) -> list[str]:
                     "if you map the labels yourself"
                 )
     return longest
+
+
+def _require_same_numbers(sources: Iterable[Dataset]) -> None:
+    meanings: dict[tuple[Any, int], Any] = {}
+    for source in sources:
+        for name, values in source._numbered_columns().items():
+            for number, value in enumerate(values):
+                if (other := meanings.setdefault((name, number), value)) != value:
+                    raise ClassesDifferError(
+                        f'in "{name}", {number} means {other!r} in one of the datasets and '
+                        f"{value!r} in another. Give each the same classes= and categories="
+                    )
 
 
 @overload

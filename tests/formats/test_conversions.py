@@ -71,6 +71,7 @@ def test_a_value_that_is_not_listed_fails_its_sample(ending, put):
     source = put(f"t.{ending}", table(ROWS, ending))
     good, errors = failures(al.load(source, features=["age"], label="fate", classes=["lost"]))
     assert (good, list(errors)) == (2, [1])
+    assert errors[1].count(f"t.{ending}") == 1
     assert "'saved' is not among the classes ['lost']" in errors[1]
 
 
@@ -79,6 +80,24 @@ def test_classes_come_from_all_files_and_from_folders(tmp_path):
     assert al.load(tmp_path, classes="auto").classes == ["a", "b"]
     dataset = al.load(tmp_path, features=["x"], label="pet", classes="auto")
     assert (dataset.classes, only_batch(dataset, 2)["label"].tolist()) == (["cat", "dog"], [0, 1])
+
+
+def test_only_what_can_be_seen_tells_classes_apart(put, caplog):
+    labels = ["cat", " cat ", "caf\xe9", "cafe\u0301", "CAT", " "]
+    source = put("t.jsonl", table([{"label": label} for label in labels], "jsonl"))
+    dataset = al.load(source, classes="auto")
+    assert dataset.classes == ["CAT", "caf\xe9", "cat"]
+    assert only_batch(dataset, 6)["label"] == [2, 2, 1, 1, 0, None]
+    assert "both 'CAT' and 'cat'" in caplog.text
+
+
+def test_tables_that_number_a_column_differently_are_not_joined(put):
+    one, other = put("a.csv", "port,n\nC,1\nS,2\n"), put("b.csv", "port,n\nS,1\n")
+    first = al.load(one, categories="port")[:2]
+    with pytest.raises(ValueError, match="0 means 'C' in one of the datasets and 'S' in another"):
+        len(al.concat([first, al.load(other, categories="port")]))
+    joined = al.concat([first, al.load(other, categories=first.categories)])
+    assert [row["port"] for row in joined] == [0, 1, 1]
 
 
 def test_lists_of_labels_are_numbered(put):

@@ -26,6 +26,10 @@ _REQUESTS_AT_ONCE = 64
 _DRIVE = re.compile(r"[A-Za-z]:/")
 
 
+class RowError(FormatError):
+    """A fault in a row, whose place in its file is yet to be added."""
+
+
 class MediaColumns(NamedTuple):
     """By the names that the rows have."""
 
@@ -65,7 +69,9 @@ class MediaReader:
             if not isinstance(sample, Exception):
                 try:
                     named += self._plan(row, sample)
-                except (FormatError, StorageError) as error:
+                except FormatError as error:
+                    samples[row] = RowError(str(error))
+                except StorageError as error:
                     samples[row] = error
         for one, data in zip(named, self._read([one.location for one in named]), strict=True):
             if isinstance(data, Exception):
@@ -139,7 +145,7 @@ class MediaReader:
                 return path
             if self._prefix is not None:
                 return self._prefix + path
-        return locations.under(self._root, path, self._table.name)
+        return locations.under(self._root, path, "it")
 
     def _read(self, places: list[str]) -> list[bytes | Exception]:
         files = self._columns.files

@@ -1,13 +1,15 @@
 """A file's rows with their columns converted, for any format."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from aioloader.datasets.blocks.cache import Rows
 from aioloader.errors import FormatError
-from aioloader.formats.conversion.media import MediaReader
+from aioloader.formats.conversion.media import MediaReader, RowError
 from aioloader.formats.conversion.plan import Plan
 from aioloader.formats.shared.columns import Objects, Values
 from aioloader.formats.shared.part import Part, Piece, Position
@@ -24,16 +26,21 @@ class ConvertedPart(Part):
         self.columnar = part.columnar and plan.media is None
         if hasattr(part, "edges"):
             self.edges, self.nbytes = part.edges, part.nbytes
-        self.direct = part.direct and self._converted(part.direct)
-
-    def _converted(self, rows: Rows) -> Rows:
-        return _Converted(rows, self.plan, self._media)
+        self.direct = part.direct and _Converted(part.direct, plan, self._media, part.where)
 
     def block(self, number: int) -> Rows:
-        return self._converted(self._part.block(number))
+        part, first = self._part, int(self.edges[number])
+        return _Converted(
+            part.block(number), self.plan, self._media, lambda row: part.where(first + row)
+        )
 
     def pieces(self, start: Position | None) -> Iterator[Piece]:
-        return (p._replace(rows=self._converted(p.rows)) for p in self._part.pieces(start))
+        for piece in self._part.pieces(start):
+            where = functools.partial(self._where_in, piece)
+            yield piece._replace(rows=_Converted(piece.rows, self.plan, self._media, where))
+
+    def _where_in(self, piece: Piece, row: int) -> str:
+        return self.where_streamed(piece.position(row), None)
 
     def fields(self) -> list[Any]:
         if self.choice is not None:
@@ -53,7 +60,7 @@ class ConvertedPart(Part):
     def versions_of_other_files(self, rows: Indices) -> list[str | None] | None:
         if self._media is None or self._part.direct is None or self._part.reads_other_files():
             return None
-        samples = _Converted(self._part.direct, self.plan, None).with_values(rows)
+        samples = _Converted(self._part.direct, self.plan, None, self.where).with_values(rows)
         return list(map(self._media.versions, samples))
 
     def where(self, row: int) -> str:
@@ -63,9 +70,12 @@ class ConvertedPart(Part):
         return self._part.where_streamed(position, key)
 
 
+@dataclass(eq=False)
 class _Converted:
-    def __init__(self, rows: Rows, plan: Plan, media: MediaReader | None) -> None:
-        self._rows, self._plan, self._media = rows, plan, media
+    _rows: Rows
+    _plan: Plan
+    _media: MediaReader | None
+    _where: Callable[[int], str]
 
     @property
     def nbytes(self) -> int:
@@ -75,7 +85,11 @@ class _Converted:
         samples = self.with_values(rows)
         if self._media is not None:
             self._media.fill(samples)
-        return list(map(self._projected, samples))
+        samples = list(map(self._projected, samples))
+        for place, sample in enumerate(samples):
+            if isinstance(sample, RowError):
+                samples[place] = FormatError(f"{self._where(int(rows[place]))}: {sample}")
+        return samples
 
     def with_values(self, rows: Indices) -> list[Any]:
         return list(map(self._with_values, self._rows.samples(rows)))
@@ -90,7 +104,7 @@ class _Converted:
                 for step in steps:
                     sample[name] = step.value(sample.get(name))
             except (ValueError, OverflowError) as error:
-                return FormatError(f'column "{name}": {error}')
+                return RowError(f'column "{name}": {error}')
         return sample
 
     def _projected(self, sample: Any) -> Any:
@@ -101,7 +115,7 @@ class _Converted:
         try:
             return choice.sample(sample)
         except ValueError as error:
-            return FormatError(str(error))
+            return RowError(str(error))
 
     def _renamed(self, fields: dict[Any, Any]) -> dict[Any, Any]:
         renamed = self._plan.renamed

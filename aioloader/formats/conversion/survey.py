@@ -1,6 +1,8 @@
 """What the conversions must learn from a table's rows before they start."""
 
 import itertools
+import logging
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +14,8 @@ from aioloader.formats.conversion.values import as_text, is_missing
 from aioloader.formats.shared.columns import Table
 from aioloader.formats.shared.part import Part
 from aioloader.formats.shared.projection import folded, listed
+
+logger = logging.getLogger("aioloader")
 
 _FIRST_ROWS = 1000
 _ROWS_AT_ONCE = 16_384
@@ -86,8 +90,14 @@ def _add(found: set[Any], values: Any, name: Any) -> None:
 
 
 def _sorted(found: set[Any], name: Any) -> list[Any]:
-    found = {as_text(value) if isinstance(value, bytes) else value for value in found}
+    found = {as_text(value) if isinstance(value, str | bytes) else value for value in found}
     values = [v.item() if isinstance(v, np.generic) else v for v in found if not is_missing(v)]
+    alike: dict[str, str] = {}
+    for text in sorted(value for value in values if isinstance(value, str) and len(value) > 1):
+        key = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+        if (other := alike.setdefault(key, text)) != text:
+            logger.warning("%r has both %r and %r, which get different numbers.", name, other, text)
+            break
     try:
         return sorted(values)
     except TypeError:

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -30,12 +31,14 @@ class Step(Protocol):
 
 def is_missing(value: Any) -> bool:
     if isinstance(value, str):
-        return not value
+        return not value or value.isspace()
     return value is None or (isinstance(value, float | np.floating) and bool(value != value))
 
 
 def as_text(value: Any) -> str:
-    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+    """Without what nobody can see: spaces around it, and how its accents are stored."""
+    text = value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+    return unicodedata.normalize("NFC", text).strip()
 
 
 def _stacked(values: list[Any]) -> Array | list[Any]:
@@ -93,7 +96,8 @@ class Numbering(NamedTuple):
 
     @classmethod
     def of(cls, known: Sequence[Any], option: str) -> "Numbering":
-        return cls({value: number for number, value in enumerate(known)}, option)
+        numbers = {value: number for number, value in enumerate(known)}
+        return cls({as_text(v): n for v, n in numbers.items() if type(v) is str} | numbers, option)
 
     def value(self, value: Any) -> Any:
         if isinstance(value, list | np.ndarray):
@@ -130,7 +134,7 @@ class Dates(NamedTuple):
             time = time.astimezone(datetime.UTC).replace(tzinfo=None)
         if not isinstance(time, datetime.date | np.datetime64):
             raise ValueError(self._misfit(value))
-        made = np.datetime64(time, "us")
+        made: np.datetime64 = np.datetime64(time).astype(_TIME)
         lost = isinstance(time, np.datetime64) and made != time and not np.isnat(time)
         if lost or getattr(time, "nanosecond", 0):
             raise ValueError(f"{value} doesn't fit in microseconds. Leave it out of dates=")

@@ -161,6 +161,11 @@ class FormatDataset(BlockDataset):
         found = {} if self._conversions is None else self._plan().categories
         return {name: list(values) for name, values in found.items()}
 
+    def _numbered_columns(self) -> Mapping[Any, Sequence[Any]]:
+        if self._conversions is None:
+            return {}
+        return {"label": self._plan().classes or (), **self._plan().categories}
+
     def _plan(self) -> Plan:
         first = self._open_blocking().parts[0]
         assert isinstance(first, ConvertedPart)
