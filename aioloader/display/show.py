@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from aioloader import arguments
 from aioloader.codecs.audio import EncodedAudio
+from aioloader.codecs.segments import EncodedSegment
 from aioloader.display.figure import Figure
 from aioloader.sample import Audio
 
@@ -62,7 +63,7 @@ def show(
 
 def _has_clips(found: Any) -> bool:
     values = (value for column in found.drawn.values() for value in column.first)
-    return any(isinstance(value, Audio | EncodedAudio) for value in values)
+    return any(isinstance(value, Audio | EncodedAudio | EncodedSegment) for value in values)
 
 
 def _classes_of(dataset: Any) -> Any:
