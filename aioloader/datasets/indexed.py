@@ -124,6 +124,10 @@ class Indexed(Generic[T_co]):
         """Whether each field holds media, if samples are dicts of known keys. It may block."""
         return None
 
+    def _fields_declared_media(self) -> Sequence[Any]:
+        """Those that its options say are media, which is known even with no schema."""
+        return ()
+
     def _narrowed_to_fields(self, names: Sequence[Any]) -> Any:
         """A source of the same samples, which may lack all other fields. It does no I/O."""
         return self

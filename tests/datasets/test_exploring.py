@@ -31,6 +31,10 @@ def csv(rows):
     return "".join(",".join(line) + "\n" for line in lines).encode()
 
 
+def json_lines(rows):
+    return "\n".join(map(json.dumps, rows)).encode()
+
+
 def arrays(rows):
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
@@ -73,7 +77,7 @@ def folder(put):
 SOURCES = {
     "parquet": lambda put: al.load(put("a.parquet", parquet(ROWS, row_group_size=7))),
     "csv": lambda put: al.load([put("a.csv", csv(ROWS[:9])), put("b.csv", csv(ROWS[9:]))]),
-    "jsonl": lambda put: al.load(put("a.jsonl", "\n".join(map(json.dumps, ROWS)).encode())),
+    "jsonl": lambda put: al.load(put("a.jsonl", json_lines(ROWS))),
     "msgpack": lambda put: al.load(put("a.msgpack", need("msgpack").packb(ROWS))),
     "hdf5": lambda put: al.load(put("a.h5", hdf5_bytes(arrays(ROWS)))),
     "npy": lambda put: al.load(
@@ -175,6 +179,25 @@ def test_counting_the_labels_of_a_folder_opens_no_image(put):
         photos.column("image")
     need("pandas")
     assert list(photos.to_pandas()) == ["label", "path"]
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("columns", [None, ["file", "mask", "age"]])
+def test_a_manifest_keeps_its_conversions_and_opens_no_other_file(ending, columns, put):
+    rows = [{"file": "gone.png", "mask": "a.png", "kind": kind, "age": 3} for kind in "dcd"]
+    rows[1]["age"] = "" if ending == "csv" else None
+    write = {"csv": csv, "parquet": parquet}.get(ending, json_lines)
+    put("a.png", png())
+    options = {"label": "kind", "classes": "auto", "fill": {"age": 9}, "columns": columns}
+    table = al.load(put(f"a.{ending}", write(rows)), images=["file", "mask"], **options)
+    assert table.column("label").tolist() == [1, 0, 1]
+    assert table.column("age").tolist() == [3, 9, 3]
+    batch = table.transform(al.Select("mask", "label")).batch(3).peek()
+    assert (batch["mask"].shape, batch["label"].tolist()) == ((3, 4, 4, 3), [1, 0, 1])
+    with pytest.raises(al.SampleError, match=r"gone\.png"):
+        table.column("file")
+    need("pandas")
+    assert table.to_pandas().to_dict("list") == {"label": [1, 0, 1], "age": [3, 9, 3]}
 
 
 def test_paths_never_overwrite_a_column(put):

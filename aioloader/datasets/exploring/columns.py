@@ -197,6 +197,22 @@ def known_media(route: Any) -> list[Any]:
     ]
 
 
+def _fields_and_media_of_first(scan: Scan, first: Share) -> tuple[list[Any], list[Any]]:
+    source, fields, media = first.route.source, [], []
+    if first.route.all_steps():
+        found = [sample for _, some in scan.finished(first) for sample in some]
+    else:
+        if not source._calls_users_code():  # it may know of more fields than the first has
+            fields, media = source._names_of_fields(), list(source._fields_declared_media())
+        others = [name for name in fields if name not in media]
+        with scan.opened(source._narrowed_to_fields(others) if media else source) as narrow:
+            found = [one for stored in scan.stored(narrow, first) for one in _records(*stored)]
+    for record in map(fields_of, found):
+        fields = [*fields, *record]
+        media += [name for name in record if _is_media(record[name])]
+    return fields, media
+
+
 def plain_fields(scan: Scan) -> list[Any]:
     """All but images and audio. Where no schema tells, the first sample does."""
     names: dict[Any, None] = {}
@@ -205,15 +221,6 @@ def plain_fields(scan: Scan) -> list[Any]:
         if source._schema_of_samples() is not None and lineage is not None:
             fields, media = list(lineage), known_media(share.route)
         else:
-            first = share.part(0, 1)
-            if share.route.all_steps():
-                read = (some for _, some in scan.finished(first))
-            else:
-                read = (_records(part, rows) for part, rows in scan.stored(source, first))
-            found = [fields_of(sample) for some in read for sample in some]
-            fields = [name for record in found for name in record]
-            media = [name for record in found for name in record if _is_media(record[name])]
-            if not (share.route.all_steps() or source._calls_users_code()):
-                fields += source._names_of_fields()  # the first record may lack some
+            fields, media = _fields_and_media_of_first(scan, share.part(0, 1))
         names |= dict.fromkeys(name for name in fields if name not in media)
     return list(names)

@@ -1,7 +1,8 @@
 """A file's rows with their columns converted, for any format."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +48,28 @@ class ConvertedPart(Part):
             return self.choice.fields
         names = dict.fromkeys([*self._part.fields(), *self.plan.needed])
         return [self.plan.renamed.get(name, name) for name in names]
+
+    def media_columns(self) -> Collection[Any]:
+        media, choice, stored = self.plan.media, self._part.choice, self._part.media_columns()
+        own = (
+            [name for name in choice.fields if choice.stored_name(name) in stored] if choice else []
+        )
+        return own if media is None else [*own, *media.images, *media.audio]
+
+    def with_media_among(self, fields: Collection[Any]) -> "ConvertedPart":
+        """Its other columns of media keep what is stored in them, and no file of theirs is read."""
+        plan, media = self.plan, self.plan.media
+        assert media is not None
+        if (choice := plan.choice) is not None:
+            wanted = {choice.stored_name(name) for name in choice.fields if name in fields}
+        else:
+            wanted = {name for name in plan.needed if plan.renamed.get(name, name) in fields}
+        images, audio = (tuple(n for n in kind if n in wanted) for kind in media[:2])
+        media = media._replace(images=images, audio=audio)
+        media = media if audio else media._replace(offset=None, duration=None)
+        return ConvertedPart(
+            self._part, dataclasses.replace(plan, media=media if images or audio else None)
+        )
 
     def reading(self) -> object:
         plan = self.plan

@@ -73,9 +73,6 @@ class RecordDataset(FormatDataset):
         this, so a scan that gains a check needs a new recipe, or old indexes would pass it by."""
         return None
 
-    def _skips_fields(self) -> bool:
-        return False  # a record is read whole, and a copy would have to scan the files again
-
     def _compression_of(self, head: bytes) -> contents.Compression | None:
         return contents.compression_of(head)
 

@@ -278,7 +278,10 @@ class FormatDataset(BlockDataset):
         return narrow._open_blocking().parts
 
     def _own_reader(self, context: ReadContext) -> Reader:
-        reader, media = super()._own_reader(context), self._conversions and self._plan().media
+        return self._sized_for_media(super()._own_reader(context), context)
+
+    def _sized_for_media(self, reader: Reader, context: ReadContext) -> Reader:
+        media = self._conversions and self._plan().media
         if media and not context.timed and media.offset is media.duration is None:
             remote = locations.is_remote(media.root) if media.root else self._blocks().remote
             if remote and isinstance(reader, ThreadReader):
@@ -321,21 +324,28 @@ class FormatDataset(BlockDataset):
         media = first.media_columns()
         return {name: choice.stored_name(name) in media for name in choice.fields}
 
-    def _narrowed_to_fields(self, names: Sequence[Any]) -> Any:
-        return Narrowed(self, names) if is_ours(type(self)) and self._skips_fields() else self
+    def _fields_declared_media(self) -> Sequence[Any]:
+        return self._conversions.media if self._conversions else ()
 
-    def _skips_fields(self) -> bool:
-        """Whether there is less to read for fewer fields."""
-        return True
+    def _narrowed_to_fields(self, names: Sequence[Any]) -> Any:
+        gains = not self._reads_whole_rows or self._fields_declared_media()
+        return Narrowed(self, names) if gains and is_ours(type(self)) else self
 
     def _with_only_fields(self, names: Sequence[Any]) -> "FormatDataset":
-        """A copy, not yet open, whose samples have only these of this open dataset's fields.
+        """The same samples, with these fields right and as few others read as can be. It blocks.
 
-        A subclass whose options name columns extends it, to forget those that are not read.
+        The result may be yet to open, and shares this dataset's connections.
         """
-        first, narrow = self._open_blocking().parts[0], copy.copy(self)
-        choice: Any = getattr(first, "records", first).choice
-        narrow._asked_projection = narrow._projection = choice.narrowed(names)
+        (parts, blocks), narrow = self._open_blocking(), copy.copy(self)
+        choice = None if self._reads_whole_rows else parts[0].choice
+        if choice is None and self._conversions and self._plan().media:
+            parts = [cast("ConvertedPart", part).with_media_among(names) for part in parts]
+            narrow._opened = _Opened(parts, _join(parts, blocks.remote))
+            return narrow
+        if choice is None or not set(names) < set(choice.fields):
+            return self  # `Select` will say if one is missing
+        label = ["label"] * (self._conversions is not None)  # `fill` goes on sparing its column
+        narrow._asked_projection = narrow._projection = choice.narrowed([*names, *label])
         return narrow
 
     def _edges_of_files(self, length: int) -> Indices:

@@ -6,10 +6,12 @@ from typing import Any
 
 from aioloader.caching.origins import Origin
 from aioloader.datasets.blocks.dataset import BlockDataset, Blocks
+from aioloader.datasets.context import ReadContext
 from aioloader.datasets.lifecycle import guards
 from aioloader.runtime import blocking, loops
 from aioloader.sample import Indices
 from aioloader.sampling.blocks import Layout
+from aioloader.stages.readers import Reader
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,9 +58,7 @@ class Narrowed(BlockDataset):
     async def _find(self) -> tuple[Any, Blocks]:
         if self._found is None:
             whole = (await self._whole._scan_once()).blocks
-            schema = await blocking.run(self._whole._schema_of_samples) or {}
-            fewer = set(self._names) < schema.keys()  # or else `Select` says what is missing
-            copy = self._whole._with_only_fields(self._names) if fewer else self._whole
+            copy = await blocking.run(self._whole._with_only_fields, self._names)
             narrow = (await copy._scan_once()).blocks
             if narrow.length != whole.length:  # the files have changed, which reading will report
                 copy, narrow = self._whole, whole
@@ -77,11 +77,19 @@ class Narrowed(BlockDataset):
     def _blocks(self) -> Blocks:
         return self._copy_and_blocks()[1]
 
+    def _own_reader(self, context: ReadContext) -> Reader:
+        copy, _ = self._copy_and_blocks()
+        reader: Reader = copy._sized_for_media(super()._own_reader(context), context)
+        return reader
+
     def _narrowed_to_fields(self, names: Sequence[Any]) -> Any:
         return Narrowed(self._whole, names)
 
     def _schema_of_samples(self) -> Any:
         return self._whole._schema_of_samples()
+
+    def _fields_declared_media(self) -> Any:
+        return self._whole._fields_declared_media()
 
     def _names_of_fields(self) -> Any:
         return self._whole._names_of_fields()
