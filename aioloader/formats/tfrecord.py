@@ -15,7 +15,7 @@ from aioloader.formats.records.content import Content
 from aioloader.formats.records.dataset import MAX_RECORD_BYTES, RecordDataset
 from aioloader.formats.records.records import Cut, Limits, Records
 from aioloader.formats.records.zlib_file import ZLIB
-from aioloader.formats.shared.dataset import Source, TableOptions
+from aioloader.formats.shared.dataset import RowOptions, Source
 from aioloader.formats.shared.projection import listed, names
 from aioloader.formats.shared.saved_options import snapshot
 from aioloader.sample import IMAGE_MODES
@@ -61,6 +61,7 @@ class _Reading(NamedTuple):
     scalars: frozenset[str]
     images: frozenset[str]
     image_mode: str | None
+    audio: frozenset[str]
 
 
 class TFRecordDataset(RecordDataset):
@@ -84,7 +85,7 @@ class TFRecordDataset(RecordDataset):
         image_mode: str | None = "RGB",
         max_record_bytes: int | str = MAX_RECORD_BYTES,
         allow_empty: bool = False,
-        **options: Unpack[TableOptions],
+        **options: Unpack[RowOptions],
     ) -> None:
         _checksum()
         super().__init__(
@@ -103,6 +104,7 @@ class TFRecordDataset(RecordDataset):
             frozenset(names("scalars", scalars) or ()),
             frozenset(names("images", images) or ()),
             arguments.choice("image_mode", image_mode, IMAGE_MODES),
+            frozenset(self._conversions.audio if self._conversions else ()),
         )
         if raw and (scalars or images):
             raise ValueError("with raw=True there are no features for scalars or images to name")
@@ -208,6 +210,8 @@ class _Examples(Records):
                 )
             values = [EncodedImage(data, reading.image_mode) for data in values]
             return values[0] if len(values) == 1 else values
+        if name in reading.audio and len(values) == 1:
+            return stored[0]
         if name not in reading.scalars:
             return values
         if len(values) != 1:

@@ -4,7 +4,7 @@ import os
 import re
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Unpack
 
 import numpy as np
@@ -55,10 +55,16 @@ class ParquetDataset(FormatDataset):
 
     @property
     def classes(self) -> list[str] | None:
-        """The label's class names, if Hugging Face's metadata has them."""
+        """The label's class names, if `classes=` or Hugging Face's metadata has them."""
+        if self._conversions is not None:
+            return super().classes
         first = self._open_blocking().parts[0]
         assert isinstance(first, ParquetPart)
         return first.classes
+
+    def _stored_classes(self, part: Any, column: Any) -> list[str] | None:
+        features = hugging_face.described_features(part.schema)
+        return hugging_face.class_names(features, part.choice.stored.get(column))
 
     def _media_of(self, file: File) -> Media:
         return Media(
@@ -113,6 +119,9 @@ class ParquetPart(Part):
         self.edges = np.cumsum([0, *filter(None, parquet.row_counts)])
         self.nbytes = sum(self._columns.leaves.row_bytes.values()) * int(self.edges[-1])
         self.columnar = self._columns.columnar
+
+    def media_columns(self) -> Collection[Any]:
+        return self._columns.media
 
     def reading(self) -> object:
         return self.choice, self._partitions

@@ -1,22 +1,31 @@
 """`FormatDataset`: any number of files of one format, as one dataset."""
 
 import asyncio
+import copy
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, cast
 
 import numpy as np
 
+from aioloader import arguments
 from aioloader.caching.keys import is_built_in
 from aioloader.caching.origins import Origin, options_of_samples
 from aioloader.datasets.blocks.cache import Rows
 from aioloader.datasets.blocks.dataset import BlockDataset, Blocks
+from aioloader.datasets.context import ReadContext
+from aioloader.datasets.lifecycle.guards import is_ours
 from aioloader.display.outline import Outline, location_text
+from aioloader.errors import ColumnError
+from aioloader.formats.conversion.options import ConversionOptions, Conversions
+from aioloader.formats.conversion.part import ConvertedPart
+from aioloader.formats.conversion.plan import Plan, Planner
 from aioloader.formats.layout.partitions import Partitions
 from aioloader.formats.layout.wanted import Wanted
 from aioloader.formats.shared import partitioned, sources
+from aioloader.formats.shared.narrowed import Narrowed
 from aioloader.formats.shared.origin import PartsOrigin
 from aioloader.formats.shared.part import Part
 from aioloader.formats.shared.projection import Projection
@@ -25,15 +34,18 @@ from aioloader.formats.shared.unfinished import refuse_placeholder
 from aioloader.runtime import blocking, loops
 from aioloader.runtime.cores import usable_cores
 from aioloader.runtime.tasks import all_or_none
-from aioloader.sample import Indices
+from aioloader.sample import IMAGE_MODES, Indices
+from aioloader.stages.readers import Reader, ThreadReader
 from aioloader.storage import locations
 from aioloader.storage.cache import DiskCache
 from aioloader.storage.files import File, Files
 from aioloader.storage.options import Options
 
+T = TypeVar("T")
 Source: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _REMOTE_FILES_AT_ONCE = 16
+_REMOTE_MEDIA_IN_A_HOP = 16
 
 
 class StorageOptions(TypedDict, total=False):
@@ -49,14 +61,38 @@ class FileOptions(StorageOptions, total=False):
     columns: Sequence[str] | None
 
 
-class TableOptions(FileOptions, total=False):
+class RowOptions(FileOptions, ConversionOptions, total=False):
     features: Sequence[str] | None
     label: str | None
+
+
+class TableOptions(RowOptions, total=False):
+    images: str | Sequence[str]
+
+
+class ManifestOptions(TableOptions, total=False):
+    """For a format that has no use of its own for these."""
+
+    root: str | os.PathLike[str] | None
+    image_mode: str | None
+
+
+_CONVERSIONS = ("images", "root", "image_mode", *ConversionOptions.__annotations__)
 
 
 class _Opened(NamedTuple):
     parts: list[Part]
     blocks: Blocks
+
+
+class _Assignable(Generic[T]):
+    """As a property, but a user's subclass may assign to the name."""
+
+    def __init__(self, get: Callable[[Any], T]) -> None:
+        self._get, self.__doc__ = get, get.__doc__
+
+    def __get__(self, dataset: Any, owner: type | None = None) -> T:
+        return cast("T", self) if dataset is None else self._get(dataset)
 
 
 class FormatDataset(BlockDataset):
@@ -69,6 +105,8 @@ class FormatDataset(BlockDataset):
     _tabular: ClassVar[bool] = True
     _binds_partitions: ClassVar[bool] = False
     """Its parts add the columns of `key=value` folders themselves."""
+    _reads_whole_rows: ClassVar[bool] = False
+    """Fewer columns would save no reading."""
 
     def __init__(
         self,
@@ -87,6 +125,7 @@ class FormatDataset(BlockDataset):
     ) -> None:
         if not self._tabular and (features is not None or label is not None):
             unknown = {"features" if features is not None else "label": None}
+        given = {n: unknown.pop(n) for n in _CONVERSIONS if n in unknown and self._tabular}
         if unknown:
             raise TypeError(f"{type(self).__name__} has no option {next(iter(unknown))!r}")
         super().__init__(block_memory)
@@ -108,6 +147,31 @@ class FormatDataset(BlockDataset):
             layout=layout,
         )
         self._saved_options = {name: value for name, value in shared.items() if value is not None}
+        self._conversions = Conversions.parse(given, self._asked_projection)
+        self._saved_options |= self._conversions.saved() if self._conversions else {}
+        self._saved_options |= _media_options(given, self._conversions)
+
+    @_Assignable
+    def classes(self) -> list[Any] | None:
+        """The label's classes in the order of their numbers, or None if it has none."""
+        known = self._conversions and self._plan().classes
+        return None if known is None else list(known)
+
+    @_Assignable
+    def categories(self) -> dict[Any, list[Any]]:
+        """For each column in `categories=`, its values in the order of their numbers."""
+        found = {} if self._conversions is None else self._plan().categories
+        return {name: list(values) for name, values in found.items()}
+
+    def _numbered_columns(self) -> Mapping[Any, Sequence[Any]]:
+        if self._conversions is None:
+            return {}
+        return {"label": self._plan().classes or (), **self._plan().categories}
+
+    def _plan(self) -> Plan:
+        first = self._open_blocking().parts[0]
+        assert isinstance(first, ConvertedPart)
+        return first.plan
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({location_text(self._entries)})"
@@ -160,20 +224,69 @@ class FormatDataset(BlockDataset):
 
     def _locate_files(self) -> list[str]:
         """It also finds the columns that their folders give, which are not sought in the files."""
-        wanted = self._wanted_part
+        wanted, self._projection = self._wanted_part, self._unconverted()
         found = sources.find(self._files, self._entries, self._claims, self._format, wanted)
         if self._binds_partitions:
             self._partitions = Partitions(self._entries, found.of_all_splits, wanted.v1)
         elif self._tabular and not wanted.v1:
             self._partitions = Partitions(self._entries, found.of_all_splits)
-            self._projection = partitioned.of_files(self._asked_projection, self._partitions.kinds)
+            self._projection = partitioned.of_files(self._projection, self._partitions.kinds)
         return found.files
 
     def _with_partitions(self, part: Part) -> Part:
-        asked, keys = self._asked_projection, self._partitions.kinds
+        asked, keys = self._unconverted(), self._partitions.kinds
         if self._binds_partitions or not keys or (asked.named and asked == self._projection):
             return part
         return partitioned.PartitionedPart(part, self._partitions.of(part.file.location), asked)
+
+    def _unconverted(self) -> Projection:
+        """The columns that the conversions start from."""
+        asked = self._asked_projection
+        return asked if self._conversions is None else self._conversions.of_files(asked)
+
+    def _stored_classes(self, part: Any, column: Any) -> list[str] | None:
+        """The names that a file has for the integers of a column, or of its one labelled column."""
+        return None
+
+    def _agreed_classes(self, parts: Sequence[Part], column: Any) -> list[str] | None:
+        names = self._stored_classes(parts[0], column)
+        for part in parts[1:] if names else ():
+            if self._stored_classes(part, column) not in (None, names):
+                raise ColumnError(
+                    f"{part.file.name} has other class names than {parts[0].file.name}"
+                )
+        return names
+
+    def _planned(self, parts: Sequence[Part], streamed: bool) -> Plan | None:
+        if self._conversions is None:
+            return None
+        return Planner(
+            self._conversions,
+            self._asked_projection,
+            self._files,
+            self._saved_options,
+            functools.partial(self._agreed_classes, parts),
+            None if streamed else functools.partial(self._parts_with, parts),
+        ).plan(parts)
+
+    def _parts_with(self, parts: Sequence[Part], columns: list[Any]) -> Sequence[Part]:
+        """So that a scan for classes doesn't read the images beside them."""
+        if self._reads_whole_rows:
+            return parts
+        narrow = copy.copy(self)
+        narrow._asked_projection, narrow._conversions = Projection(tuple(columns)), None
+        return narrow._open_blocking().parts
+
+    def _own_reader(self, context: ReadContext) -> Reader:
+        return self._sized_for_media(super()._own_reader(context), context)
+
+    def _sized_for_media(self, reader: Reader, context: ReadContext) -> Reader:
+        media = self._conversions and self._plan().media
+        if media and not context.timed and media.offset is media.duration is None:
+            remote = locations.is_remote(media.root) if media.root else self._blocks().remote
+            if remote and isinstance(reader, ThreadReader):
+                reader.fix_size(_REMOTE_MEDIA_IN_A_HOP)
+        return reader
 
     def _open_file(self, location: str) -> File:
         file = self._files.open(location, self._head_bytes)
@@ -201,6 +314,42 @@ class FormatDataset(BlockDataset):
     def _names_of_fields(self) -> list[Any]:
         parts = self._open_blocking().parts
         return next((part for part in parts if part.edges[-1]), parts[0]).fields()
+
+    def _schema_of_samples(self) -> dict[Any, bool] | None:
+        if not self._reads_by_loading():
+            return None
+        first = self._open_blocking().parts[0]
+        if (choice := getattr(first, "records", first).choice) is None:
+            return None
+        media = first.media_columns()
+        return {name: choice.stored_name(name) in media for name in choice.fields}
+
+    def _fields_declared_media(self) -> Sequence[Any]:
+        return self._conversions.media if self._conversions else ()
+
+    def _narrowed_to_fields(self, names: Sequence[Any]) -> Any:
+        gains = not self._reads_whole_rows or self._fields_declared_media()
+        return Narrowed(self, names) if gains and is_ours(type(self)) else self
+
+    def _with_only_fields(self, names: Sequence[Any]) -> "FormatDataset":
+        """The same samples, with these fields right and as few others read as can be. It blocks.
+
+        The result may be yet to open, and shares this dataset's connections.
+        """
+        (parts, blocks), narrow = self._open_blocking(), copy.copy(self)
+        choice = None if self._reads_whole_rows else parts[0].choice
+        if choice is None and self._conversions and self._plan().media:
+            parts = [cast("ConvertedPart", part).with_media_among(names) for part in parts]
+            narrow._opened = _Opened(parts, _join(parts, blocks.remote))
+            return narrow
+        if choice is None or not set(names) < set(choice.fields):
+            return self  # `Select` will say if one is missing
+        label = ["label"] * (self._conversions is not None)  # `fill` goes on sparing its column
+        narrow._asked_projection = narrow._projection = choice.narrowed([*names, *label])
+        return narrow
+
+    def _edges_of_files(self, length: int) -> Indices:
+        return self._blocks().file_edges
 
     def _key_of_sample(self, index: int) -> str:
         parts, blocks = self._open_blocking()
@@ -237,7 +386,20 @@ class FormatDataset(BlockDataset):
             raise failures[min(failures)]
         await blocking.run(self._settle, parts)
         parts = list(map(self._with_partitions, parts))
+        if self._conversions and (plan := await blocking.run(self._planned, parts, False)):
+            parts = [ConvertedPart(part, plan) for part in parts]
         return _Opened(parts, _join(parts, remote))
+
+
+def _media_options(given: Mapping[str, Any], conversions: Conversions | None) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if given.get("root") is not None:
+        options["root"] = locations.normalise(given["root"])
+    if "image_mode" in given:
+        options["image_mode"] = arguments.choice("image_mode", given["image_mode"], IMAGE_MODES)
+    if options and not (conversions and conversions.media):
+        raise TypeError(f"{min(options)} is for the files that images= or audio= names")
+    return options
 
 
 def _join(parts: list[Part], remote: bool) -> Blocks:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +67,10 @@ class Part:
         assert self.choice is not None
         return self.choice.fields
 
+    def media_columns(self) -> Collection[Any]:
+        """The stored names of those that hold images or audio."""
+        return ()
+
     def reading(self) -> object:
         """All that its samples depend on besides its bytes and the options, as plain data.
 
@@ -81,6 +85,10 @@ class Part:
     def reads_other_files(self) -> bool:
         """Whether a sample that it has given came partly from elsewhere."""
         return False
+
+    def versions_of_other_files(self, rows: Indices) -> list[str | None] | None:
+        """For each row, those of the files that it names. None unless they are quick to find."""
+        return None
 
     def where(self, row: int) -> str:
         return f"{self.file.name}, sample {row}"
