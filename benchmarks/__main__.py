@@ -28,6 +28,7 @@ from benchmarks import (
     small_operations,
     streams,
     table_streams,
+    zip_and_zarr,
 )
 
 WORKLOADS = {
@@ -55,6 +56,8 @@ WORKLOADS = {
     "stragglers": remote.stragglers,
     "faults": lambda folder, _: remote.faults(folder),
     "tar": formats.tar,
+    "zip": zip_and_zarr.zipped_photos,
+    "zarr": lambda _, rounds: zip_and_zarr.shuffled_zarr(rounds),
     "block-order": lambda *_: block_order.sorted_classes(),
     "parquet": lambda _, rounds: formats.parquet(rounds),
     "csv": lambda _, rounds: formats.csv_tables(rounds),

@@ -100,10 +100,14 @@ class FileDataset(BlockingDataset, Generic[Index]):
     def _has_a_file_each(self) -> bool:
         return True
 
+    def _read_files(self, places: Sequence[str]) -> Sequence[bytes | None]:
+        """None for each that must be left to `_load`, which says what is wrong with it."""
+        return native.read_files([*places])
+
     def _load_many(self, indices: Sequence[int], abandoned: Callable[[], bool]) -> list[Any]:
         if not self._has_a_file_each():
             return super()._load_many(indices, abandoned)
-        files = native.read_files([self._location_of(index) for index in indices])
+        files = self._read_files([self._location_of(index) for index in indices])
         samples = []
         for index, data in zip(indices, files, strict=True):
             if data is None:

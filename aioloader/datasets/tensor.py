@@ -1,5 +1,6 @@
 """Datasets over arrays, which can give a whole batch with no Python code for each sample."""
 
+import math
 import mmap
 import os
 from collections.abc import Callable, Mapping
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from aioloader.datasets.blocking import BlockingDataset
 from aioloader.datasets.context import Columnar, ReadContext
+from aioloader.datasets.stored_arrays import StoredColumn, is_stored
 from aioloader.display.outline import Outline
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices
@@ -30,7 +32,7 @@ class ArrayDataset(BlockingDataset):
             listed = ", ".join(f"array {name!r} has {length}" for name, length in lengths.items())
             raise ValueError(f"the arrays' first dimensions must be equal, but {listed}")
         self._length = next(iter(lengths.values()))
-        self._in_memory = not any(map(_is_mapped, named.values()))
+        self._in_memory = not any(map(_is_on_disk, named.values()))
 
     def __len__(self) -> int:
         return self._length
@@ -61,7 +63,8 @@ class ArrayDataset(BlockingDataset):
         async def load(indices: Indices) -> _Rows:
             return _Rows(self, indices)
 
-        return Columnar(sum(array[:1].nbytes for array in columns), load, waits=False)
+        row_bytes = sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in columns)
+        return Columnar(row_bytes, load, waits=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_columns": self._each(_by_reference_if_mapped)}
@@ -76,7 +79,9 @@ class _Rows(NamedTuple):
     indices: Indices
 
     def batch(self, allocate: Allocate) -> Any:
-        def gather(array: Array) -> Array:
+        def gather(array: Array | StoredColumn) -> Array:
+            if isinstance(array, StoredColumn):
+                return np.ascontiguousarray(array[self.indices])
             # `take` gives up the GIL however little it copies, and copies all of a strided array.
             if array.ndim == 1 or not (array.flags.c_contiguous and array.flags.aligned):
                 return np.ascontiguousarray(array[self.indices])
@@ -93,7 +98,7 @@ class _Rows(NamedTuple):
 class TensorDataset(ArrayDataset):
     """The rows of arrays: as tuples if they are given by position, as dicts if by name.
 
-    Nothing is copied, and memory maps stay mapped.
+    Nothing is copied: memory maps stay mapped, and h5py's and Zarr's arrays are read as needed.
     """
 
     def __init__(self, /, *arrays: ArrayLike, **named_arrays: ArrayLike) -> None:
@@ -105,7 +110,9 @@ class TensorDataset(ArrayDataset):
         super().__init__(named or tuple(map(as_column, arrays)))
 
 
-def as_column(values: Any) -> Array:
+def as_column(values: Any) -> Array | StoredColumn:
+    if is_stored(values):
+        return StoredColumn(values)
     if isinstance(values, Mapping):
         raise TypeError("a dict is not an array: write TensorDataset(**arrays)")
     if isinstance(values, list) and values and isinstance(values[0], str | bytes):
@@ -119,7 +126,9 @@ def _columns_by_name(columns: Any) -> dict[Any, Array]:
     return dict(enumerate(columns if isinstance(columns, tuple) else [columns]))
 
 
-def _is_mapped(array: Any) -> bool:
+def _is_on_disk(array: Any) -> bool:
+    if isinstance(array, StoredColumn):
+        return True
     while isinstance(array, np.ndarray):
         array = array.base
     return isinstance(array, mmap.mmap) or isinstance(getattr(array, "obj", None), mmap.mmap)

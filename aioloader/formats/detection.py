@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from aioloader.errors import FormatError, SourceNotFoundError
+from aioloader.errors import FormatError, SourceNotFoundError, StorageError
 from aioloader.formats import hdf5, metadata, tfrecord
 from aioloader.formats.arrays import NpyDataset, TokenDataset
 from aioloader.formats.audio_folder import AudioFolder
@@ -22,9 +22,14 @@ from aioloader.formats.shared import sources
 from aioloader.formats.shared.dataset import FormatDataset
 from aioloader.formats.tar.dataset import TarDataset
 from aioloader.formats.text import TextDataset
+from aioloader.formats.zarr import nodes
+from aioloader.formats.zarr.dataset import ZarrDataset
+from aioloader.formats.zip.archive import Archive
+from aioloader.formats.zip.folders import zips_at
 from aioloader.storage import contents, locations, patterns
 from aioloader.storage.files import Files
 from aioloader.storage.router import Storage
+from aioloader.storage.transport import InterruptedTransfer
 
 BUILT_IN: dict[str, type[FormatDataset] | type[ClassFolder]] = {
     "parquet": ParquetDataset,
@@ -33,6 +38,7 @@ BUILT_IN: dict[str, type[FormatDataset] | type[ClassFolder]] = {
     "text": TextDataset,
     "npy": NpyDataset,
     "hdf5": hdf5.Hdf5Dataset,
+    "zarr": ZarrDataset,
     "tfrecord": tfrecord.TFRecordDataset,
     "msgpack": MsgpackDataset,
     "tar": TarDataset,
@@ -79,6 +85,40 @@ def by_names(entries: Sequence[str]) -> str | None:
 
 def by_looking(files: Files, entry: str, wanted: Wanted, alone: bool) -> str:
     """By the first entry of a source, which may be `alone` in it. It blocks."""
+    if zips := zips_at(files, entry):
+        return _of_zip(Archive(files.open(zips[0])))
+    try:
+        return _by_files(files, entry, wanted, alone)
+    except InterruptedTransfer:
+        raise
+    except (FormatError, StorageError):
+        # Asked last, since it takes more requests: listings hide the metadata of Zarr 2.
+        with contextlib.suppress(FormatError, StorageError, ValueError):
+            if nodes.is_only_zarr(files, entry, _is_data):
+                return "zarr"
+        raise
+
+
+def _is_data(path: str) -> bool:
+    return by_name(path) is not None and not side_files.may_be(path)
+
+
+def _of_zip(archive: Archive) -> str:
+    paths = _without_side_files([path for path in archive.paths() if not path.endswith("/")])
+    counts = Counter(filter(None, map(by_name, paths[:: len(paths) // _FILES_JUDGED + 1])))
+    rivals, name = _rivals(counts, paths), archive.file.name
+    for kind in ("images", "audio"):
+        if rivals[kind] and rivals[kind] >= _CLEAR_MAJORITY * rivals.total():
+            return kind
+    found = ", ".join(f"{count} of {kind}" for kind, count in counts.most_common())
+    raise FormatError(
+        f"{name} is a zip, which is read in place if it is of images or of clips. Of data files it "
+        f'holds {found or "none"}. Pass format="images" or "audio", name tables as in '
+        f'"zip://*.csv::{name}", or unpack it with al.download(..., extract=True)'
+    )
+
+
+def _by_files(files: Files, entry: str, wanted: Wanted, alone: bool) -> str:
     paths = _some_files(files, entry, wanted, alone)
     if any(sources.name_of(path).endswith((".arrow", ".feather")) for path in paths):
         raise FormatError(

@@ -14,6 +14,7 @@ from aioloader.formats.layout.card import Config
 from aioloader.formats.layout.media import Arrangement, Run
 from aioloader.formats.layout.wanted import ALL, LayoutError, Wanted, some
 from aioloader.formats.shared import sources
+from aioloader.formats.zip.folders import ZipFiles, Zips, zips_at
 from aioloader.storage import locations, patterns
 from aioloader.storage.files import Files
 from aioloader.storage.paths import PathList
@@ -32,6 +33,7 @@ class FolderIndex(NamedTuple):
     """The samples, if metadata gives them. `paths` then has each one's first file."""
     reordered: bool = False
     """The rows don't name the files in the order of their paths."""
+    zips: Zips = Zips()
 
 
 class Request(NamedTuple):
@@ -61,9 +63,15 @@ class _Folder(NamedTuple):
     """False under a pattern."""
 
 
-def scan(files: Files, entries: Sequence[str], request: Request) -> FolderIndex:
+def scan(files: ZipFiles, entries: Sequence[str], request: Request) -> FolderIndex:
     folders = []
     for entry in entries:
+        if zips := zips_at(files, entry):
+            alone = len(entries) == len(zips) == 1
+            for location in zips:
+                tree = files.zips.add(files.open(location), request.classes or (), alone)
+                folders.append(_scan_folder(files, tree, request, alone, True))
+            continue
         pattern = sources.pattern_in(files, entry)
         if len(entries) == 1:
             scanned = (
@@ -79,13 +87,15 @@ def scan(files: Files, entries: Sequence[str], request: Request) -> FolderIndex:
             request.wanted.refuse_choice(locations.shown(entry))
         if scanned:
             alone = len(entries) == 1 and not pattern
-            folders.append(_scan_folder(files, entry, request, alone, not pattern))
+            folders.append(
+                _scan_folder(files, _tree(files, entry, request), request, alone, not pattern)
+            )
         else:
             folders.append(_named_files(files, entry, request, len(entries)))
     name = sources.shown(entries)
     if any(folder.metadata for folder in folders):
-        return _from_metadata(files, name, folders, request)
-    return _from_folders(name, folders, request)
+        return _from_metadata(files, name, folders, request)._replace(zips=files.zips)
+    return _from_folders(name, folders, request)._replace(zips=files.zips)
 
 
 def _named_files(files: Files, entry: str, request: Request, among: int) -> _Folder:
@@ -95,10 +105,13 @@ def _named_files(files: Files, entry: str, request: Request, among: int) -> _Fol
     return _Folder("", paths, Arrangement([Run(0, len(paths), "")], [], []), set(), [])
 
 
-def _scan_folder(files: Files, entry: str, request: Request, alone: bool, whole: bool) -> _Folder:
-    tree = files.call(
+def _tree(files: Files, entry: str, request: Request) -> Tree:
+    return files.call(
         lambda storage: open_tree(storage, entry, request.claims, not request.wanted.v1)
     )
+
+
+def _scan_folder(files: Files, tree: Tree, request: Request, alone: bool, whole: bool) -> _Folder:
     subfolders, top_files = tree.top()
     wanted, root = request.wanted, locations.shown(tree.root)
     told = whole and not wanted.v1 and (alone or wanted.chooses)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from aioloader import arguments
 from aioloader.caching.keys import describe
-from aioloader.caching.origins import options_of_samples
+from aioloader.caching.origins import options_of_samples, versions_read
 from aioloader.codecs import audio, image
 from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
@@ -20,12 +20,13 @@ from aioloader.formats.layout.wanted import Wanted
 from aioloader.formats.metadata import files_in, with_contents
 from aioloader.formats.shared import sources
 from aioloader.formats.shared.saved_options import snapshot
+from aioloader.formats.zip.folders import ZipFiles, fetch_member, read_members
 from aioloader.runtime import blocking, loops
 from aioloader.sample import Encoded
 from aioloader.stages.replies import unwrap
 from aioloader.storage import local, locations
 from aioloader.storage.cache import DiskCache
-from aioloader.storage.files import Files
+from aioloader.storage.interface import Info
 from aioloader.storage.options import Options
 from aioloader.storage.router import Storage
 
@@ -120,7 +121,7 @@ class ClassFolder(FileDataset[FolderIndex]):
             )
 
     async def _make_index(self, storage: Storage) -> FolderIndex:
-        files, entries = Files(storage.options, self._file_storage.cache), self._listed_roots
+        files, entries = ZipFiles(self._file_storage), self._listed_roots
         try:
             return await blocking.run(
                 folder_scan.scan, files, entries or [self.root], self._scan_request
@@ -145,17 +146,38 @@ class ClassFolder(FileDataset[FolderIndex]):
 
     def _parts_of(self, index: int) -> tuple[Sequence[str], str]:
         if (found := self._indexed()).rows is not None:
-            return files_in(row := found.rows[index]), describe(row)
+            places = map(found.zips.file_of, files_in(row := found.rows[index]))
+            return list(places), describe(row)
         label = found.labels[bisect.bisect_right(found.ends, index)] if found.labels else None
-        return (locations.join(found.start, found.paths[index]),), str(label)
+        location = self._location_of(index)
+        if zipped := found.zips.find(location):
+            return (zipped[0].file.location,), f"{label} {zipped[1]}"
+        return (location,), str(label)
 
     def _has_a_file_each(self) -> bool:
         return self._indexed().rows is None
 
     def _load(self, index: int) -> Any:
         if (rows := self._indexed().rows) is None:
-            return super()._load(index)
-        return self._sample_from_row(rows[index], local.read_file)
+            return self._sample_from(index, self._read_local(self._location_of(index)))
+        return self._sample_from_row(rows[index], self._read_local)
+
+    def _read_local(self, location: str) -> bytes:
+        member = self._indexed().zips.member(location)
+        return local.read_file(location) if member is None else member.read()
+
+    def _read_files(self, places: Sequence[str]) -> Sequence[bytes | None]:
+        if zips := self._indexed().zips:
+            return read_members(list(map(zips.member, places)))
+        return super()._read_files(places)
+
+    async def _read_location(self, location: str) -> bytes:
+        if (member := self._indexed().zips.member(location)) is None:
+            return await super()._read_location(location)
+        if (heard := versions_read.get()) is not None:
+            file = member.archive.file
+            heard[file.location] = Info(file.size, file.version)
+        return await fetch_member(self._file_storage, member)
 
     async def _load_remote(self, index: int) -> Any:
         if (rows := self._indexed().rows) is None:

@@ -14,7 +14,7 @@ from aioloader.storage.cache import DiskCache
 class ImageFolder(ClassFolder):
     """Samples are `{"image", "label"}`, or `{"image"}` where the folder has no subfolders.
 
-    `root` is a path or a URL, and may hold a glob or braces.
+    `root` is the path or URL of a folder or a zip, and may hold a glob or braces.
     `classes` names the subfolders to use, in label order; by default, all of them, sorted.
     `classes=[]` takes every image under `root`, without labels. `image_mode` is "RGB", "L",
     "RGBA", or None for the values as stored.

@@ -57,6 +57,9 @@ class Files:
             return self.call(lambda storage: storage.read(location))
         return local.read_file(location)
 
+    def read_start(self, location: str, size: int) -> bytes:
+        return self.call(lambda storage: storage.read(location, 0, size))
+
     def open(self, location: str, head_bytes: int = 0) -> "File":
         """The first bytes come with the request that finds the size, and `chunks` reuses them."""
         if not locations.is_remote(location):

@@ -37,7 +37,7 @@ async def open_tree(
         paths = await patterns.list_all(store, root, folders=folders)
     else:
         return _LocalTree(root)
-    return await shared_pool.run(_ListedTree, root, paths)
+    return await shared_pool.run(ListedTree, root, paths)
 
 
 class _LocalTree:
@@ -51,7 +51,7 @@ class _LocalTree:
         return local.walk(self.root, folder)
 
 
-class _ListedTree:
+class ListedTree:
     """Among its paths, those that end in a slash are folders."""
 
     def __init__(self, root: str, paths: list[str]) -> None:

@@ -347,6 +347,7 @@ def test_constructors_do_no_io_and_check_their_options(tmp_path):
     [
         ("a.parquet", "pyarrow", "parquet"),
         ("a.h5", "h5py", "hdf5"),
+        ("a.zarr", "zarr", "zarr"),
         ("a.msgpack", "msgpack", "msgpack"),
         ("a.tfrecord", "google_crc32c", "tfrecord"),
     ],

@@ -235,9 +235,10 @@ def test_so_is_a_part_of_one_on_disk(mark, folder, tmp_path):
 @pytest.mark.parametrize("mark", ["zarr.json", "a.zarr/zarr.json", ".zarray"])
 def test_a_zarr_store_is_never_read_as_json(mark, tmp_path):
     write_files(tmp_path, {mark: b'{"zarr_format": 3}', "c/0": b"\0"})
-    for make in (al.load, al.JsonDataset):
-        with pytest.raises(al.FormatError, match="Zarr store"):
-            len(make(tmp_path))
+    with pytest.raises(al.FormatError, match="Zarr store"):
+        len(al.JsonDataset(tmp_path))
+    need("zarr")
+    assert type(al.load(tmp_path)) is al.ZarrDataset
 
 
 def test_data_with_a_side_files_name_is_read_among_others_like_it(tmp_path):

@@ -18,7 +18,7 @@ _STORES = {
     f"a Hudi {_STALE}": re.compile(
         r"(.*?/|)(?:\.hoodie/.*|[^/]+_\d+-\d+-\d+_\d{14}(?:\d{3})?\.parquet)"
     ),
-    "a Zarr store, which isn't read. Give the DataLoader the array that zarr.open makes": (
+    'a Zarr store. Load it with format="zarr"': (
         re.compile(r"(.*/|)(?:zarr\.json|\.zarray|\.zgroup)")
     ),
 }

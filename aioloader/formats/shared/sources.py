@@ -175,7 +175,7 @@ def config_of(files: Files, folder: str, listed: Sequence[str], wanted: Wanted) 
     names = [path for path in listed if path.lower() == card.NAME.lower()]
     if names:
         location = locations.join(folder, min(names))
-        readme = files.call(lambda storage: storage.read(location, 0, card.MOST_BYTES))
+        readme = files.read_start(location, card.MOST_BYTES)
     return card.choose_config(locations.shown(folder), readme, wanted)
 
 

@@ -1,0 +1,1 @@
+"""A zip, read in place as the folder that it would unpack to."""
