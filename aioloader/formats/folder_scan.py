@@ -69,7 +69,9 @@ def scan(files: ZipFiles, entries: Sequence[str], request: Request) -> FolderInd
         if zips := zips_at(files, entry):
             alone = len(entries) == len(zips) == 1
             for location in zips:
-                tree = files.zips.add(files.open(location), request.classes or (), alone)
+                tree = files.zips.add(
+                    files.open(location), request.classes or (), request.claims, alone
+                )
                 folders.append(_scan_folder(files, tree, request, alone, True))
             continue
         pattern = sources.pattern_in(files, entry)

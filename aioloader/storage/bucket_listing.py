@@ -43,7 +43,7 @@ async def list_bucket(
                 raise
     seen = set(given)
     try:
-        async for objects in bucket.s3.list(prefix, depth == 1, read):
+        async for objects in bucket.s3.list(prefix, depth == 1 and not folders, read):
             paths = (key for key, size in objects if key.endswith("/") or _is_data(key, size))
             yield [name for name in names(paths) if name not in seen]
     except StorageError as error:  # it names a page, and not the folder
@@ -62,7 +62,9 @@ async def _paths(
     async def first_page() -> Any:
         nonlocal pages
         if one_level:
-            return (await _one_level(bucket, folder))["objects"]
+            level = await _one_level(bucket, folder)
+            inner = level["common_prefixes"] if folders else ()
+            return [*level["objects"], *({"path": f"{path}/", "size": 1} for path in inner)]
         pages = obstore.list(bucket.retrying_store(), folder or None, chunk_size=_PAGE)
         return await next_page()
 

@@ -189,6 +189,8 @@ class Hub:
             try:
                 entries = json.loads(await read(api + query))
                 names = [entry["path"][start:] for entry in entries if entry["type"] == "file"]
+                if folders and depth == 1:
+                    names += [f"{e['path'][start:]}/" for e in entries if e["type"] == "directory"]
             except (ValueError, KeyError, TypeError):
                 raise Failure("the reply is not a listing from the hub") from None
             yield visible(names, depth, folders)

@@ -39,7 +39,8 @@ class Store(Protocol):
 
         They are relative to `folder`, with slashes, and `locations.join` makes locations of them.
         With `folders`, a remote store also names folders, each with a closing slash: at least
-        those that no visible file lies in, and some of them more than once.
+        those that no visible file lies in, and some of them more than once. At a `depth` of 1 it
+        names them all.
         """
 
     async def stat(self, location: str) -> Info: ...
@@ -67,6 +68,8 @@ def visible(paths: Iterable[str], depth: int | None, folders: bool) -> list[str]
         if any(map(is_hidden, steps)):
             steps = [*itertools.takewhile(lambda step: not is_hidden(step), steps), ""]
             path = "/".join(steps)
+        if folders and depth == 1 and len(steps) > 1:
+            path = "/".join(steps := [steps[0], ""])
         levels = len(steps) - steps.count("")
         if levels and levels <= (depth or levels) and (folders or steps[-1]):
             found.append(path)

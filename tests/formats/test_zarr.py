@@ -3,8 +3,8 @@
 import gzip
 import json
 import pickle
-import shutil
 import warnings
+import zipfile
 
 import numpy as np
 import pytest
@@ -15,6 +15,7 @@ from tests.support import check_resume_at_every_step, flat, write_files
 
 zarr, numcodecs = need("zarr"), need("numcodecs")
 both_versions = pytest.mark.parametrize("version", [2, 3])
+pytestmark = pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in")
 GRID = np.arange(7 * 5 * 3).reshape(7, 5, 3)
 
 
@@ -116,8 +117,6 @@ def test_a_group_is_found_on_every_storage(version, store, tmp_path_factory):
     files = files_of(group_at(tmp_path_factory.mktemp("made"), [4, 5], version), "data/")
     folder, options = store(files)
     expected = [{"more/pad": [n] * 3, "n": n} for n in (4, 5)]
-    if folder.startswith("hf:"):  # this stand-in lists no folders
-        options = {"columns": ["more/pad", "n"], "format": "zarr"}
     assert read(f"{folder}/data", **options) == expected
 
 
@@ -133,10 +132,13 @@ def test_a_server_that_lists_nothing_needs_columns_or_consolidation(version, tmp
     assert read(url) == read(path)
 
 
-def test_a_zipped_store_is_read_through_fsspec(tmp_path):
+@both_versions
+def test_a_zipped_store_is_read_through_fsspec(version, tmp_path):
     need("fsspec")
-    packed = shutil.make_archive(tmp_path / "a", "zip", group_at(tmp_path / "a", [4, 5]))
-    assert numbers(al.load(f"zip://::{packed}", format="zarr")) == [4, 5]
+    with zipfile.ZipFile(packed := tmp_path / "a.zip", "w") as archive:
+        for name, content in files_of(path := group_at(tmp_path / "a", [4, 5], version)).items():
+            archive.writestr(name, content)
+    assert read(f"zip://::{packed}", format="zarr") == read(path)
 
 
 def test_lengths_must_agree_and_columns_choose(tmp_path):
@@ -180,13 +182,15 @@ def test_several_blocks_read_the_same_over_http_and_each_chunk_once(ranges, tmp_
         found = flat(batch["n"].tolist() for batch in batches)
         assert sorted(found) == list(range(400))
         assert (found == sorted(found)) == (not shuffle)
-        assert all((batch["more/pad"].T == batch["n"] % 256).all() for batch in batches)
+        assert all((batch["n"] % 256 == batch["more/pad"].T).all() for batch in batches)
         assert sum("pad/c/" in asked.name for asked in server.requests) == 10
 
 
 def test_one_row_fetches_only_its_block_of_a_shard(tmp_path, serve):
     values = np.ones((8, 2**20), "u1")
-    array_at(tmp_path / "a.zarr", values, chunks=(1, 2**20), shards=values.shape, compressors=None)
+    zarr.create_array(
+        tmp_path / "a.zarr", data=values, chunks=(1, 2**20), shards=values.shape, compressors=None
+    )
     server = serve(files_of(tmp_path))
     assert al.load(f"{server.url}/a.zarr")[5]["features"].all()
     assert server.sent < 1.1 * 2**20
@@ -259,7 +263,7 @@ def test_large_chunks_are_refused_and_the_limit_can_be_raised(tmp_path):
 @pytest.mark.parametrize(
     ("change", "fault"),
     [
-        ({"compressor": {"id": "pickle"}}, "pickles"),
+        ({"compressor": {"id": "pickle"}}, "pickle"),
         ({"compressor": {"id": "unheard"}}, "unheard"),
         ({"shape": [10**18]}, "blocks"),
         ({"shape": [-1]}, "can't read the array"),

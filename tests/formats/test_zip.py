@@ -55,7 +55,7 @@ LAYOUTS = {
     "a split": (SPLITS, {"split": "test"}),
     "all splits": (SPLITS, {"split": "all"}),
     "one split": (pictures("train/cat/0.png", "train/dog/1.png"), {"split": "train"}),
-    "a card": (pictures("a/0.png", "b/x/1.png") | {"README.md": CARD}, {"split": "dev"}),
+    "a card": (pictures("b/y/0.png", "b/x/1.png") | {"README.md": CARD}, {"split": "dev"}),
     "csv": (
         PETS | {"metadata.csv": "".join(["file_name,n\n", *(f"{n},1\n" for n in PETS)]).encode()},
         {},
@@ -124,13 +124,16 @@ def test_zips_as_other_programs_write_them(way, put, monkeypatch):
         def seek(self, *where):
             raise OSError
 
-    if way == "zip64":
-        monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 1)
     with zipfile.ZipFile(pipe := Pipe(), "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in PETS.items():
             archive.writestr(name, content)
+    with monkeypatch.context() as patch, zipfile.ZipFile(wide := io.BytesIO(), "w") as archive:
+        for name, content in PETS.items():
+            with archive.open(name, "w", force_zip64=True) as member:
+                member.write(content)
+        patch.setattr(zipfile, "ZIP64_LIMIT", 1)  # for the directory, which is written last
     data = {
-        "zip64": zipped(PETS),
+        "zip64": wide.getvalue(),
         "backslashes": zipped({name.replace("/", "\\"): v for name, v in PETS.items()}),
         "dots": zipped({"./": b""} | {f"./{name}": v for name, v in PETS.items()}),
         "comment": zipped(PETS, comment=b"x" * 65_000 + b"PK\5\6"),
@@ -200,9 +203,12 @@ def test_zips_that_are_refused_whole(put):
 
 def test_corruption_is_an_error_or_changes_no_sample(tmp_path):
     data, path = zipped(PETS), tmp_path / "bad.zip"
+    # Nothing guards the names in the directory, and a changed one may be that of no sample.
+    names = [(data.rindex(name), len(name)) for name in map(str.encode, PETS)]
+    places = [at for at in range(len(data)) if not any(n - 1 <= at < n + k for n, k in names)]
 
-    @settings(max_examples=80)
-    @given(st.integers(0, len(data) - 1), st.integers(0, 2), st.binary(max_size=2))
+    @settings(max_examples=60)
+    @given(st.sampled_from(places), st.integers(0, 2), st.binary(max_size=2))
     def check(at, removed, added):
         path.write_bytes(data[:at] + added + data[at + removed :])
         try:

@@ -128,7 +128,7 @@ class Shard(NamedTuple):
             else:
                 runs.append((start, start + size))
             run_of[start, size] = len(runs) - 1
-        pieces = list(map(memoryview, self.file.read_many(runs)))
+        pieces = [memoryview(piece) for piece in self.file.read_many(runs)]
         return [
             None
             if (run := run_of.get((at, size))) is None

@@ -1,7 +1,7 @@
 """From the bytes of a chunk to its values.
 
 zarr-python's own pipeline takes several tasks and a thread hop for each chunk, and unpacks a chunk
-to any size. So numcodecs and the standard library are called directly.
+to any size. So numcodecs and the decompressors are called directly.
 """
 
 import bz2
@@ -9,11 +9,11 @@ import functools
 import importlib
 import lzma
 import math
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from zlib_ng import zlib_ng as zlib
 
 from aioloader.sample import Array
 from aioloader.storage.contents import ZSTD_MODULE

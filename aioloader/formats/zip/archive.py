@@ -2,11 +2,11 @@
 
 import bisect
 import struct
-import zlib
 from array import array
 from typing import NamedTuple
 
 import numpy as np
+from zlib_ng import zlib_ng as zlib  # it inflates a photo in under half of zlib's time
 
 from aioloader.errors import FormatError, SourceNotFoundError
 from aioloader.formats.zip.directory import Directory

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from aioloader.errors import AioloaderError
 from aioloader.formats.layout import splits
@@ -33,7 +33,9 @@ class Zips:
     def __bool__(self) -> bool:
         return bool(self._archives)
 
-    def add(self, file: File, classes: Collection[str], alone: bool) -> Tree:
+    def add(
+        self, file: File, classes: Collection[str], is_sample: Callable[[str], bool], alone: bool
+    ) -> Tree:
         """A zip that holds one folder and nothing else is that folder, unless the folder is a
         class or a split. Of several zips, each may hold one class. It blocks."""
         archive = self._archives[locations.split(file.location)] = Archive(file)
@@ -41,8 +43,9 @@ class Zips:
         folders, loose = tree.top()
         if loose or len(folders) != 1 or (top := folders[0]) in classes:
             return tree
-        inner = tree.top(top)[0]
-        if (splits.named_in(top) and not any(map(splits.named_in, inner))) or not (inner or alone):
+        inner, beside = tree.top(top)
+        is_split = splits.named_in(top) and not any(map(splits.named_in, inner))
+        if is_split or (not alone and any(map(is_sample, beside))):
             return tree
         inside = [path.removeprefix(f"{top}/") for path in paths if path != f"{top}/"]
         return ListedTree(locations.join(file.location, top), inside)
