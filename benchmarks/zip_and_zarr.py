@@ -80,7 +80,7 @@ def _epoch(path: Path, samples: int, workers: int | None) -> float:
     return time.perf_counter() - started
 
 
-def shuffled_zarr(rounds: int, samples: int = 4096) -> Iterator[Row]:
+def shuffled_zarr(rounds: int, samples: int = 2048) -> Iterator[Row]:
     import zarr
 
     images = np.random.default_rng(0).normal(128, 16, (samples, *_ROW)).astype(np.uint8)

@@ -1,6 +1,7 @@
 """Which format a source is: by its names where they tell, and otherwise by looking."""
 
 import contextlib
+import random
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -104,8 +105,10 @@ def _is_data(path: str) -> bool:
 
 
 def _of_zip(archive: Archive) -> str:
-    paths = _without_side_files([path for path in archive.paths() if not path.endswith("/")])
-    counts = Counter(filter(None, map(by_name, paths[:: len(paths) // _FILES_JUDGED + 1])))
+    paths = [path for path in archive.paths() if not path.endswith("/")]
+    if len(paths) > _FILES_JUDGED:  # a stride could meet only the notes beside each image
+        paths = random.Random(0).sample(paths, _FILES_JUDGED)
+    counts = Counter(filter(None, map(by_name, paths := _without_side_files(paths))))
     rivals, name = _rivals(counts, paths), archive.file.name
     for kind in ("images", "audio"):
         if rivals[kind] and rivals[kind] >= _CLEAR_MAJORITY * rivals.total():

@@ -238,7 +238,7 @@ def test_a_zarr_store_is_never_read_as_json(mark, tmp_path):
     with pytest.raises(al.FormatError, match="Zarr store"):
         len(al.JsonDataset(tmp_path))
     need("zarr")
-    assert type(al.load(tmp_path)) is al.ZarrDataset
+    assert type(al.load((tmp_path / mark).parent)) is al.ZarrDataset
 
 
 def test_data_with_a_side_files_name_is_read_among_others_like_it(tmp_path):

@@ -1,6 +1,7 @@
 """The members of one zip: where each lies, and how its bytes become its content."""
 
 import bisect
+import re
 import struct
 from array import array
 from typing import NamedTuple
@@ -23,6 +24,7 @@ _UNREAD = {_ENCRYPTED: "is encrypted", _LINK: "is a symbolic link"} | {
     method: f"is compressed with {name}, and only deflate is read"
     for method, name in {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "zstd", 95: "xz"}.items()
 }
+_UNTIDY = re.compile(r"/[./]|\\|__MACOSX")
 _MOST_BYTES = 2 * 1024**3
 _MOST_GROWTH, _ANY_GROWTH_BYTES = 100, 16 * 1024**2
 
@@ -71,7 +73,7 @@ class Member(NamedTuple):
         else:
             try:
                 data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, self.size + 1)
-            except zlib.error as error:
+            except zlib.error as error:  # type: ignore[misc]
                 raise self._error(f"is damaged: {error}") from None
         if len(data) != self.size:
             raise self._error(f"is damaged: it doesn't unpack to its stated {self.size:,} bytes")
@@ -99,7 +101,7 @@ class Archive:
             method = _ENCRYPTED if entry.encrypted else _LINK if entry.link else entry.method
             rows.extend((entry.offset, entry.packed_size, entry.size, entry.crc, method))
             rows.extend((zlib.crc32(entry.stored_name), 0))
-            for path in visible([self._tidy(entry.name)], None, folders=True):
+            for path in self._listed(entry.name):
                 twin = numbers.setdefault(path, number)
                 if not path.endswith("/") and rows[7 * twin + 3] != entry.crc:
                     raise FormatError(
@@ -113,12 +115,15 @@ class Archive:
             self._paths.append(path)
         self._table = table[[numbers[path] for path in paths]]
 
-    def _tidy(self, name: str) -> str:
-        """As `unzip` makes it. Some Windows programs write backslashes."""
+    def _listed(self, name: str) -> list[str]:
+        """What a listing would show of it once unpacked. Some programs write backslashes."""
+        if name and not _UNTIDY.search(f"/{name}"):
+            return [name]
         *folders, last = steps = name.replace("\\", "/").split("/")
         if ".." in steps:
             raise FormatError(f"{self.file.name} holds {name!r}, which would unpack outside it")
-        return "/".join([*(step for step in folders if step not in ("", ".")), last])
+        path = "/".join([*(step for step in folders if step not in ("", ".")), last])
+        return visible([path], None, folders=True)
 
     def paths(self) -> list[str]:
         """Of what isn't hidden. Those that end in a slash are folders."""
