@@ -19,6 +19,7 @@ from .errors import StorageError as StorageError
 from .errors import TooManyErrors as TooManyErrors
 from .formats.arrays import NpyDataset as NpyDataset
 from .formats.arrays import TokenDataset as TokenDataset
+from .formats.arrow.dataset import ArrowDataset as ArrowDataset
 from .formats.audio_folder import AudioFolder as AudioFolder
 from .formats.csv.dataset import CsvDataset as CsvDataset
 from .formats.custom import register_format as register_format
@@ -27,7 +28,9 @@ from .formats.image_folder import ImageFolder as ImageFolder
 from .formats.json import JsonDataset as JsonDataset
 from .formats.load import load as load
 from .formats.load import load_stream as load_stream
+from .formats.megatron import MegatronDataset as MegatronDataset
 from .formats.msgpack import MsgpackDataset as MsgpackDataset
+from .formats.npz import NpzDataset as NpzDataset
 from .formats.parquet.dataset import ParquetDataset as ParquetDataset
 from .formats.parquet.mnist import MnistDataset as MnistDataset
 from .formats.tar.dataset import TarDataset as TarDataset

@@ -8,6 +8,7 @@ from aioloader.cli.photos import write_photos
 from benchmarks import (
     accuracy,
     arrays,
+    arrow,
     augmentation,
     block_order,
     cached_photos,
@@ -57,6 +58,8 @@ WORKLOADS = {
     "tar": formats.tar,
     "block-order": lambda *_: block_order.sorted_classes(),
     "parquet": lambda _, rounds: formats.parquet(rounds),
+    "arrow": lambda _, rounds: arrow.in_order(rounds),
+    "frames": lambda _, rounds: arrow.frames(rounds),
     "csv": lambda _, rounds: formats.csv_tables(rounds),
     "table-streams": lambda _, rounds: table_streams.against_datasets(rounds),
     "mnist": lambda _, rounds: formats.mnist(os.environ.get("MNIST_PARQUET"), rounds),

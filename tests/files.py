@@ -129,6 +129,22 @@ def parquet_bytes(table, **options):
     return file.getvalue()
 
 
+def arrow_bytes(table, framing="file", rows=None, **options):
+    """`table` may also be a list of record batches."""
+    pa, file = need("pyarrow"), io.BytesIO()
+    table = pa.table(table) if isinstance(table, dict) else table
+    table = pa.Table.from_batches(table) if isinstance(table, list) else table
+    new = pa.ipc.new_file if framing == "file" else pa.ipc.new_stream
+    with new(file, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+        writer.write_table(table, rows)
+    return file.getvalue()
+
+
+def npz_bytes(save=np.savez, **arrays):
+    save(file := io.BytesIO(), **arrays)
+    return file.getvalue()
+
+
 def npy_bytes(array):
     np.save(file := io.BytesIO(), array)
     return file.getvalue()
@@ -147,6 +163,10 @@ def _dicts(numbers, pad):
 
 def _structured(numbers, pad):
     return np.array([(n, b"x" * pad) for n in numbers], [("n", "<i8"), ("pad", f"S{pad}")])
+
+
+def _columns(numbers, pad):
+    return {"n": np.array(numbers, np.int64), "pad": np.array(["x" * pad] * len(numbers), str)}
 
 
 def sized(payloads):
@@ -179,6 +199,9 @@ WRITERS = {
     "parquet": lambda ns, pad: parquet_bytes(
         {"n": np.array(ns, np.int64), "pad": ["x" * pad] * len(ns)}, row_group_size=4 + len(ns) // 9
     ),
+    "arrow": lambda ns, pad: arrow_bytes(_columns(ns, pad), "stream", 4 + len(ns) // 9),
+    "feather": lambda ns, pad: arrow_bytes(_columns(ns, pad), "file", 4 + len(ns) // 9),
+    "npz": lambda ns, pad: npz_bytes(n=np.array(ns, int), pad=np.ones((len(ns), pad), "u1")),
     "npy": lambda ns, pad: npy_bytes(_structured(ns, pad)),
     "h5": lambda ns, pad: hdf5_bytes(
         {"n": np.array(ns, int), "pad": np.ones((len(ns), pad), "u1")}

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from aioloader.errors import FormatError, SourceNotFoundError
 from aioloader.formats import hdf5, metadata, tfrecord
 from aioloader.formats.arrays import NpyDataset, TokenDataset
+from aioloader.formats.arrow.dataset import ArrowDataset
 from aioloader.formats.audio_folder import AudioFolder
 from aioloader.formats.csv.dataset import CsvDataset
 from aioloader.formats.folders import ClassFolder
@@ -15,7 +16,9 @@ from aioloader.formats.image_folder import ImageFolder
 from aioloader.formats.json import JsonDataset
 from aioloader.formats.layout import refusals, side_files
 from aioloader.formats.layout.wanted import Wanted
+from aioloader.formats.megatron import MegatronDataset
 from aioloader.formats.msgpack import MsgpackDataset
+from aioloader.formats.npz import NpzDataset
 from aioloader.formats.parquet.dataset import ParquetDataset
 from aioloader.formats.parquet.mnist import MnistDataset
 from aioloader.formats.shared import sources
@@ -28,10 +31,12 @@ from aioloader.storage.router import Storage
 
 BUILT_IN: dict[str, type[FormatDataset] | type[ClassFolder]] = {
     "parquet": ParquetDataset,
+    "arrow": ArrowDataset,
     "csv": CsvDataset,
     "json": JsonDataset,
     "text": TextDataset,
     "npy": NpyDataset,
+    "npz": NpzDataset,
     "hdf5": hdf5.Hdf5Dataset,
     "tfrecord": tfrecord.TFRecordDataset,
     "msgpack": MsgpackDataset,
@@ -39,17 +44,19 @@ BUILT_IN: dict[str, type[FormatDataset] | type[ClassFolder]] = {
     "images": ImageFolder,
     "audio": AudioFolder,
     "tokens": TokenDataset,
+    "megatron": MegatronDataset,
     "mnist": MnistDataset,
 }
 FORMATS = dict(BUILT_IN)
 """With those that `register_format` has added, which come last."""
-_OFTEN_INCIDENTAL = {"images", "audio", "npy", "tokens"}
+_OFTEN_INCIDENTAL = {"images", "audio", "npy", "tokens", "arrow", "npz"}
 _FEW = 2
 _SIDECARS = ("csv", "json", "text")
 _CLEAR_MAJORITY = 0.9
 _FILES_JUDGED = 10_000
 _MAGIC = {
     "parquet": re.compile(rb"PAR1"),
+    "arrow": re.compile(rb"ARROW1\0\0|\xff{4}...\0\x10\0\0\0", re.DOTALL),
     "npy": re.compile(rb"\x93NUMPY"),
     "hdf5": re.compile(re.escape(hdf5.MAGIC)),
     "tar": re.compile(rb".{257}ustar", re.DOTALL),
@@ -80,12 +87,7 @@ def by_names(entries: Sequence[str]) -> str | None:
 def by_looking(files: Files, entry: str, wanted: Wanted, alone: bool) -> str:
     """By the first entry of a source, which may be `alone` in it. It blocks."""
     paths = _some_files(files, entry, wanted, alone)
-    if any(sources.name_of(path).endswith((".arrow", ".feather")) for path in paths):
-        raise FormatError(
-            f"{locations.shown(entry)} is or holds Arrow files, which aren't read. Write them with "
-            "to_parquet, or give the DataLoader the dataset that datasets.load_from_disk makes"
-        )
-    counts = Counter(filter(None, map(by_name, paths)))
+    counts = _counts_by_name(paths)
     if not counts or paths == [entry]:
         unnamed = [path for path in paths if not sources.has_ending(sources.name_of(path))]
         if not paths:
@@ -100,6 +102,17 @@ def by_looking(files: Files, entry: str, wanted: Wanted, alone: bool) -> str:
             f"pattern such as *.csv. Or: {_advice()}"
         )
     return kind
+
+
+def _counts_by_name(paths: list[str]) -> Counter[str]:
+    """Other formats' shards have `.idx` files too, and their statistics may be in a `.npz`."""
+    counts, present = Counter(filter(None, map(by_name, paths))), set(paths)
+    pairs = sum(path.endswith(".idx") and f"{path[:-3]}bin" in present for path in paths)
+    counts["megatron"] = pairs
+    counts["tokens"] -= pairs
+    if 2 * counts["npz"] <= counts.total():
+        del counts["npz"]
+    return +counts
 
 
 def _rivals(counts: Counter[str], paths: list[str]) -> Counter[str]:

@@ -1,12 +1,14 @@
 """`load` and `load_stream`: one call for any source."""
 
 import inspect
-from typing import Any, Unpack
+from typing import Any, Protocol, Unpack
 
 from aioloader import arguments
 from aioloader.datasets.base import Dataset
+from aioloader.datasets.frames import is_table
 from aioloader.formats import detection
 from aioloader.formats.folders import ClassFolder
+from aioloader.formats.frames import load_frame
 from aioloader.formats.layout.wanted import Wanted
 from aioloader.formats.load_options import LoadOptions
 from aioloader.formats.shared import sources
@@ -17,8 +19,15 @@ from aioloader.storage.options import Options
 from aioloader.streams.stream import Stream
 
 
+class Frame(Protocol):
+    """A pandas, polars or Arrow table."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+
 def load(
-    source: Source,
+    source: Source | Frame,
     *,
     format: str | None = None,
     split: str | None = None,
@@ -30,7 +39,8 @@ def load(
     It blocks only where it must look inside a folder or a file to choose the format.
 
     Args:
-        source: Where the files are: on disk, on the web, in a bucket or on the Hub.
+        source: Where the files are: on disk, on the web, in a bucket or on the Hub. Or a
+            pandas, polars or Arrow table in memory.
         format: A name such as "csv" or "parquet". By default, the files decide.
         split: The split to give, of a folder that has several. "all" joins them.
         config: The config to give, of a folder whose README lists several.
@@ -39,6 +49,8 @@ def load(
     wanted = Wanted.parse(split, config, options.get("layout", "auto"))
     part = {k: v for k, v in {"split": split, "config": config}.items() if v is not None}
     given: dict[str, Any] = {**options, **part}
+    if is_table(source):
+        return load_frame(source, **given, **({"format": format} if format else {}))
     entries = sources.parse(source)
     if format is None and "sequence_length" in options:
         format = "tokens"
@@ -50,7 +62,7 @@ def load(
     if format == "tokens" and "sequence_length" not in options:
         raise TypeError(
             f"{sources.shown(entries)} is taken for tokens, which need sequence_length= and "
-            "dtype=. If it is something else, pass format="
+            "dtype=. For Megatron's documents, give its .idx. If it is something else, pass format="
         )
     if not issubclass(kind, ClassFolder):
         return kind(entries, **given)
@@ -62,7 +74,7 @@ def load(
 
 
 def load_stream(
-    source: Source,
+    source: Source | Frame,
     *,
     format: str | None = None,
     shuffle: bool = False,

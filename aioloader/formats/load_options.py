@@ -22,6 +22,7 @@ class LoadOptions(TypedDict, total=False):
     delimiter: str | None
     dtype: DTypeLike | None
     encoding: str
+    end_marker: bool
     features: Sequence[str] | None
     field: str | Sequence[str] | None
     floats: Sequence[str]

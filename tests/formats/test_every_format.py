@@ -81,7 +81,7 @@ def test_files_of_several_blocks_read_the_same_over_http(ending, ranges, serve):
         assert shuffled != sorted(shuffled) == list(range(320))
 
 
-@pytest.mark.parametrize("ending", ["tar", "csv", "parquet", "h5", "sized"])
+@pytest.mark.parametrize("ending", ["tar", "csv", "parquet", "arrow", "npz", "h5", "sized"])
 def test_a_prefix_in_a_bucket_is_a_folder(ending, s3):
     write_files(s3.root / "formats" / ending, shards(ending, [4, 3]))
     source, options = f"s3://formats/{ending}", {"storage_options": s3.options}
@@ -120,7 +120,9 @@ def test_a_git_lfs_pointer_says_so(ending, put):
     refused(put(f"data.{ending}", pointer), "Git LFS pointer")
 
 
-@pytest.mark.parametrize("ending", ["json", "mpk", "tar", "npy", "parquet"])
+@pytest.mark.parametrize(
+    "ending", ["json", "mpk", "tar", "npy", "parquet", "arrow", "feather", "npz"]
+)
 def test_no_cut_gives_fewer_samples_where_the_format_marks_its_end(ending, tmp_path):
     data, path = numbered(ending, range(6)), tmp_path / f"cut.{ending}"
     end = data.rindex(b"xxx") + 1023 if ending == "tar" else len(data) - 1
@@ -149,7 +151,7 @@ def test_only_a_cut_between_records_goes_unnoticed_elsewhere(ending, tmp_path):
             refused(path, r"cut\.\w+, (line \d|record \d at byte \d+): .*cut short")
 
 
-@pytest.mark.parametrize("ending", [*RECORD_ENDINGS, "npy", "parquet"])
+@pytest.mark.parametrize("ending", [*RECORD_ENDINGS, "npy", "parquet", "arrow", "feather", "npz"])
 def test_corruption_is_a_format_error_or_is_read_alike_both_ways(ending, tmp_path):
     data, path = numbered(ending, range(10, 16)), tmp_path / f"bad.{ending}"
     reach = data.rindex(b"xxx") if ending == "tar" else len(data) - 1
@@ -346,6 +348,7 @@ def test_constructors_do_no_io_and_check_their_options(tmp_path):
     ("name", "module", "extra"),
     [
         ("a.parquet", "pyarrow", "parquet"),
+        ("a.arrow", "pyarrow", "parquet"),
         ("a.h5", "h5py", "hdf5"),
         ("a.msgpack", "msgpack", "msgpack"),
         ("a.tfrecord", "google_crc32c", "tfrecord"),

@@ -12,6 +12,7 @@ Head = Callable[[str], bytes]
 _KNOWN = re.compile(
     r"(readme|licen[cs]e)(\.(md|rst|txt|cff))?|(notice|changelog|citation)(\.(md|rst|cff))?"
     r"|dataset_(infos?|dict)\.json"
+    r"|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow"
     r"|_success|_(common_)?metadata|_(started|committed)_\d+"
     r"|_ingest\.json|.*\.ledger\.(jsonl|retrying)"
 )

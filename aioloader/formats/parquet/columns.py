@@ -1,12 +1,11 @@
-"""The chosen columns of one Parquet file, read as its metadata describes them."""
+"""The chosen columns of one Parquet or Arrow file, read as its metadata describes them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aioloader.codecs import png_chunks
 from aioloader.codecs.png import decode_alike
 from aioloader.formats.parquet import hugging_face, saved
-from aioloader.formats.parquet.file import ParquetFile
 from aioloader.formats.parquet.hugging_face import Finish, Media
 from aioloader.formats.shared.arrow import as_column
 from aioloader.formats.shared.columns import Column, Values
@@ -20,10 +19,16 @@ _ICON_BYTES = range(64, 8 * 1024)
 class ColumnReader:
     """Turns a row group's Arrow arrays into columns, with Hugging Face's features or our own."""
 
-    def __init__(self, parquet: ParquetFile, names: Sequence[str], media: Media) -> None:
-        schema = parquet.schema
+    def __init__(
+        self,
+        schema: Any,
+        names: Sequence[str],
+        media: Media,
+        row_bytes: Mapping[tuple[str, ...], int],
+    ) -> None:
+        """`row_bytes` has the sizes of those stored columns that are known, by their paths."""
         self.names, self._file_name = names, media.name
-        self.leaves = parquet.choose(set(names or schema.names[:1]))
+        self._row_bytes = row_bytes
         self._saved = saved.kinds_in(schema, media.name)
         self._finishers: dict[str, Finish] = {}
         self._shapes: dict[str, list[int]] = {}
@@ -41,7 +46,7 @@ class ColumnReader:
             self._shapes[name] = shape
         elif finish := media.finisher(stored_type, feature) or saved.finisher(kind, stored_type):
             self._finishers[name] = finish
-            small = self.leaves.row_bytes.get((name, "bytes"), 0) in _ICON_BYTES
+            small = self._row_bytes.get((name, "bytes"), 0) in _ICON_BYTES
             if small and (mode := media.mode_of(feature)) in IMAGE_MODES:
                 self._icon_modes[name] = mode
 

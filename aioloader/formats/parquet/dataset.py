@@ -1,4 +1,4 @@
-"""`ParquetDataset`."""
+"""`ParquetDataset`, and what it shares with Arrow's files: a schema and its features."""
 
 import os
 import re
@@ -27,16 +27,9 @@ from aioloader.storage.files import File
 _ROW_NUMBERS = re.compile(r"__index_level_\d+__")
 
 
-class ParquetDataset(FormatDataset):
-    """A sample for each row. Only the row groups and columns that are needed are read.
+class SchemaDataset(FormatDataset):
+    """Files that have an Arrow schema, which may describe Hugging Face's features."""
 
-    Hugging Face's images and audio are decoded. Those that have only a path are read from under
-    `root`, which by default is the Parquet file's folder. `image_mode` "auto" is the mode that
-    Hugging Face's features or `al.save` recorded, or else "RGB".
-    """
-
-    _format = "Parquet"
-    _endings = re.compile(r"\.(parquet|parq|pq)$")
     _binds_partitions = True
 
     def __init__(
@@ -47,7 +40,7 @@ class ParquetDataset(FormatDataset):
         root: str | os.PathLike[str] | None = None,
         **options: Unpack[TableOptions],
     ) -> None:
-        extras.check("pyarrow", "parquet", "Parquet")
+        extras.check("pyarrow", "parquet", self._format)
         super().__init__(source, **options)
         self.image_mode = arguments.choice("image_mode", image_mode, ("auto", *IMAGE_MODES))
         self._root = None if root is None else locations.normalise(root)
@@ -57,7 +50,7 @@ class ParquetDataset(FormatDataset):
     def classes(self) -> list[str] | None:
         """The label's class names, if Hugging Face's metadata has them."""
         first = self._open_blocking().parts[0]
-        assert isinstance(first, ParquetPart)
+        assert isinstance(first, SchemaPart)
         return first.classes
 
     def _media_of(self, file: File) -> Media:
@@ -69,26 +62,39 @@ class ParquetDataset(FormatDataset):
             threading.Event(),
         )
 
+
+class ParquetDataset(SchemaDataset):
+    """A sample for each row. Only the row groups and columns that are needed are read.
+
+    Hugging Face's images and audio are decoded. Those that have only a path are read from under
+    `root`, which by default is the Parquet file's folder. `image_mode` "auto" is the mode that
+    Hugging Face's features or `al.save` recorded, or else "RGB".
+    """
+
+    _format = "Parquet"
+    _endings = re.compile(r"\.(parquet|parq|pq)$")
+
     def _open_part(self, file: File, first: Any) -> Part:
         return ParquetPart(
             file, self._projection, first, self._media_of(file), self._partitions.of(file.location)
         )
 
 
-class ParquetPart(Part):
+class SchemaPart(Part):
     choice: Choice
+    _columns: ColumnReader
 
     def __init__(
         self,
         file: File,
+        schema: Any,
         projection: Projection,
-        first: "ParquetPart | None",
+        first: "SchemaPart | None",
         media: Media,
         partitions: Mapping[str, Any],
     ) -> None:
         super().__init__(file)
-        self._parquet = parquet = ParquetFile(file)
-        self.schema, self._media, stored = parquet.schema, media, parquet.schema.names
+        self.schema, self._media, stored = schema, media, schema.names
         # pandas saves a shuffled frame's old row numbers, which would pass for a feature.
         named = set(projection.named)
         names = [n for n in stored if n in named or not _ROW_NUMBERS.fullmatch(n)]
@@ -107,12 +113,7 @@ class ParquetPart(Part):
         self.classes = hugging_face.class_names(described, label)
         if first and self.classes and first.classes not in (None, self.classes):
             raise ColumnError(f"{file.name} has other class names than {first.file.name}")
-
-        self._columns = ColumnReader(parquet, needed, media)
-        self._groups = np.flatnonzero(parquet.row_counts).tolist()
-        self.edges = np.cumsum([0, *filter(None, parquet.row_counts)])
-        self.nbytes = sum(self._columns.leaves.row_bytes.values()) * int(self.edges[-1])
-        self.columnar = self._columns.columnar
+        self._needed = needed
 
     def reading(self) -> object:
         return self.choice, self._partitions
@@ -120,9 +121,8 @@ class ParquetPart(Part):
     def reads_other_files(self) -> bool:
         return self._media.has_read.is_set()
 
-    def block(self, number: int) -> Table:
-        table = self._parquet.read(self._groups[number], self._columns.leaves)
-        first, count, errors = int(self.edges[number]), table.num_rows, dict[int, Exception]()
+    def _as_rows(self, table: Any, first: int) -> Table:
+        count, errors = table.num_rows, dict[int, Exception]()
         columns = {n: self._column(n, table[n], first, errors) for n in self._columns.names}
         for key, value in self._partitions.items():
             columns[key] = constant(value, count)
@@ -130,3 +130,26 @@ class ParquetPart(Part):
 
     def _column(self, name: str, array: Any, first: int, errors: dict[int, Exception]) -> Column:
         return self._columns.column(name, array, first)
+
+
+class ParquetPart(SchemaPart):
+    def __init__(
+        self,
+        file: File,
+        projection: Projection,
+        first: SchemaPart | None,
+        media: Media,
+        partitions: Mapping[str, Any],
+    ) -> None:
+        self._parquet = parquet = ParquetFile(file)
+        super().__init__(file, parquet.schema, projection, first, media, partitions)
+        self._leaves = parquet.choose(set(self._needed or self.schema.names[:1]))
+        self._columns = ColumnReader(self.schema, self._needed, media, self._leaves.row_bytes)
+        self._groups = np.flatnonzero(parquet.row_counts).tolist()
+        self.edges = np.cumsum([0, *filter(None, parquet.row_counts)])
+        self.nbytes = sum(self._leaves.row_bytes.values()) * int(self.edges[-1])
+        self.columnar = self._columns.columnar
+
+    def block(self, number: int) -> Table:
+        table = self._parquet.read(self._groups[number], self._leaves)
+        return self._as_rows(table, int(self.edges[number]))

@@ -53,6 +53,9 @@ def as_column(
     """
     import pyarrow as pa
 
+    if pa.types.is_dictionary(array.type) and pa.types.is_string_view(array.type.value_type):
+        # As polars writes categories. Arrow can't look up words in a string view.
+        array = array.cast(pa.dictionary(array.type.index_type, pa.large_string()))
     if array.num_chunks != 1:
         try:
             array = array.combine_chunks()

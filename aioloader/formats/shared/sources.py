@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from aioloader.errors import SourceNotFoundError, StorageError
-from aioloader.formats.layout import card, refusals, side_files, tables
+from aioloader.formats.layout import card, refusals, saved_folders, side_files, tables
 from aioloader.formats.layout.partitions import PARTITION
 from aioloader.formats.layout.wanted import ALL, Wanted
 from aioloader.runtime.threads import shared_pool
@@ -142,7 +142,12 @@ def _in_folder(
     if not wanted.v1:
         refusals.refuse_stores(name, stores_at(folder, listed), paths)
         config = config_of(files, folder, listed if with_card else (), wanted)
-        chosen = tables.choose_files(name, paths, config, wanted) if paths else []
+        if saved_folders.are_among(listed, paths):
+            chosen = saved_folders.choose_files(
+                name, listed, paths, wanted, lambda path: files.read(locations.join(folder, path))
+            )
+        else:
+            chosen = tables.choose_files(name, paths, config, wanted) if paths else []
         refusals.refuse_twins(name, chosen)
     return Found(*([locations.join(folder, path) for path in some] for some in (chosen, paths)))
 

@@ -1,0 +1,1 @@
+"""Arrow IPC: `.arrow` and `.feather` files, in the file framing and the stream framing."""
