@@ -108,7 +108,7 @@ def test_files_from_pandas_and_polars(tmp_path):
 
 @pytest.mark.parametrize(("framing", "deltas"), [("stream", 0), ("stream", 1), ("file", 1)])
 def test_dictionaries_that_change_apply_in_every_block(framing, deltas, put, monkeypatch):
-    monkeypatch.setattr(batches, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(batches, "_BLOCK_BYTES", 1000)
 
     def batch(n):
         words = [f"w{k}" for k in range(0 if deltas else n, n + 1)]

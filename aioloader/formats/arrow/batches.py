@@ -13,10 +13,10 @@ from aioloader.errors import FormatError
 from aioloader.formats.arrow import metadata, slices
 from aioloader.formats.arrow.framing import Framing, read_ranges, translated
 from aioloader.formats.arrow.metadata import Body, Header
-from aioloader.formats.shared.part import BLOCK_BYTES
 from aioloader.storage.files import File, Range
 
-# With BLOCK_BYTES, these decide the order of a shuffle by blocks.
+# These decide the order of a shuffle by blocks.
+_BLOCK_BYTES = 4 * 1024 * 1024
 _LARGE_BYTES = 32 * 1024 * 1024
 _SLICE_BYTES = 8 * 1024 * 1024
 
@@ -120,7 +120,7 @@ class Batches:
                     nbytes += pending.nbytes + header.size
                     pending = Block(pending.messages, pending.rows + body.rows, nbytes)
                     # Each block reads the dictionaries again, which must not outweigh its rows.
-                    if nbytes >= max(BLOCK_BYTES, sum(dictionary_bytes.values())):
+                    if nbytes >= max(_BLOCK_BYTES, sum(dictionary_bytes.values())):
                         yield pending
                         pending = Block([], 0, 0)
         except FormatError:

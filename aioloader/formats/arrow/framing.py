@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from aioloader.errors import AioloaderError, FormatError
 from aioloader.formats.arrow import metadata
 from aioloader.formats.arrow.metadata import Header
-from aioloader.storage import contents
+from aioloader.storage import contents, local
 from aioloader.storage.files import File, Range
 
 MAGIC = b"ARROW1"
@@ -43,12 +43,29 @@ def read_ranges(file: File, ranges: Sequence[Range]) -> list[memoryview]:
         if merged and start - merged[-1][1] <= _GAP_READ_THROUGH:
             start, stop = merged[-1][0], max(stop, merged.pop()[1])
         merged.append((start, stop))
-    pieces, starts = list(map(memoryview, file.read_many(merged))), [start for start, _ in merged]
+    pieces, starts = _read_many(file, merged), [start for start, _ in merged]
     places = (bisect.bisect_right(starts, start) - 1 for start, _ in ranges)
     return [
         pieces[place][start - starts[place] : stop - starts[place]]
         for place, (start, stop) in zip(places, ranges, strict=True)
     ]
+
+
+def _read_many(file: File, ranges: list[Range]) -> list[memoryview]:
+    """Arrow's allocator reuses large buffers, where Python's would map fresh pages for each."""
+    import pyarrow as pa
+
+    if file.remote or all(stop - start < _WINDOW_BYTES for start, stop in ranges):
+        return list(map(memoryview, file.read_many(ranges)))
+    pieces = []
+    try:
+        with local.translated("read", file.location), pa.OSFile(file.location) as source:
+            for start, stop in ranges:
+                source.seek(start)
+                pieces.append(memoryview(source.read_buffer(stop - start)).cast("B"))
+    finally:
+        file.check_unchanged()
+    return pieces
 
 
 class Framing:
