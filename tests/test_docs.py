@@ -19,7 +19,7 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_example_runs(name, tmp_path, monkeypatch):
-    for library in ("torch", "torchvision"):
+    for library in ("pandas", "torch", "torchvision"):
         if library in EXAMPLES[name]:
             pytest.importorskip(library, reason=f"{library} is not installed")
     write_photos(tmp_path / "photos", 2)

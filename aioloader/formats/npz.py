@@ -113,7 +113,7 @@ class _NpzPart(Part):
         if single := [name for name in stored.values() if not headers[name].shape]:
             raise ColumnError(f'{file.name}: "{single[0]}" is a single value, so it has no rows')
         self._headers = {name: header for name, header in headers.items() if header.shape}
-        self.choice = projection.bind(self._headers, file.name, first and first.choice)
+        self.choice = projection.bind(self._headers, file.name, first.choice if first else None)
         lengths = {name: header.shape[0] for name, header in self._headers.items()}
         if len(set(lengths.values())) > 1:
             raise ColumnError(

@@ -1,6 +1,7 @@
 """Megatron's documents."""
 
 import itertools
+import pickle
 import struct
 
 import numpy as np
@@ -96,3 +97,13 @@ def test_tokens_that_change_under_an_open_dataset_are_an_error(tmp_path):
 def test_the_indexes_of_other_formats_are_not_megatrons(tmp_path):
     write_files(tmp_path, {"a.tar": numbered("tar", [1]), "a.idx": b"0 512\n"})
     assert type(al.load(tmp_path)) is al.TarDataset
+
+
+def test_a_folder_cache_sees_an_index_that_changes(tmp_path):
+    for documents, expected in [([0, 1, 3], [[1], [2, 3]]), ([0, 2, 3], [[1, 2], [3]])]:
+        files = megatron([[1], [2], [3]], documents)
+        if (tmp_path / "data").exists():
+            del files["a.bin"]
+        dataset = pickle.loads(pickle.dumps(al.load(write_files(tmp_path / "data", files))))
+        kept = dataset.cache("1MB", folder=tmp_path / "kept")
+        assert [row["input_ids"].tolist() for row in samples(kept)] == expected

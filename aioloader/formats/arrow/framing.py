@@ -56,7 +56,7 @@ def _read_many(file: File, ranges: list[Range]) -> list[memoryview]:
     import pyarrow as pa
 
     if file.remote or all(stop - start < _WINDOW_BYTES for start, stop in ranges):
-        return list(map(memoryview, file.read_many(ranges)))
+        return [memoryview(data) for data in file.read_many(ranges)]
     pieces = []
     try:
         with local.translated("read", file.location), pa.OSFile(file.location) as source:
