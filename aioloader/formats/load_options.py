@@ -26,6 +26,7 @@ class LoadOptions(TypedDict, total=False):
     dtype: DTypeLike | None
     duration: str | None
     encoding: str
+    end_marker: bool
     features: Sequence[str] | None
     field: str | Sequence[str] | None
     fill: str | float | Mapping[str, Any] | None
