@@ -15,7 +15,7 @@ from tests.support import check_resume_at_every_step, decode, encode, picture, w
 
 PHOTOS = {f"{'ab'[n % 2]}/{n}.jpg": encode(picture(40, 48, n)) for n in range(6)}
 ROWS = [{"file": name, "kind": ["dog", "cat"][n % 2]} for n, name in enumerate(PHOTOS)]
-ENDINGS = ["csv", "jsonl", "parquet", "msgpack"]
+ENDINGS = ["csv", "jsonl", "parquet", "arrow", "msgpack"]
 RATE = 8000
 
 
@@ -24,6 +24,11 @@ def table(rows, ending):
         return "".join(json.dumps(row) + "\n" for row in rows).encode()
     if ending == "msgpack":
         return b"".join(map(pytest.importorskip("msgpack").packb, rows))
+    if ending == "arrow":
+        pa, file = pytest.importorskip("pyarrow"), io.BytesIO()
+        with pa.ipc.new_file(file, (found := pa.Table.from_pylist(rows)).schema) as arrow:
+            arrow.write_table(found, 2)
+        return file.getvalue()
     if ending == "parquet":
         pa, file = pytest.importorskip("pyarrow"), io.BytesIO()
         pytest.importorskip("pyarrow.parquet").write_table(
@@ -143,6 +148,17 @@ def test_a_misspelt_column_is_an_error(ending, put):
     source = put(f"t.{ending}", table(ROWS, ending))
     with pytest.raises(al.FormatError, match=r"no column \"start\". It has \['file', 'kind'\]"):
         len(al.load(source, audio="file", offset="start"))
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_exploring_a_manifest_reads_no_file(ending, tmp_path):
+    write_files(tmp_path, {f"t.{ending}": table(ROWS, ending)})
+    dataset = al.load(tmp_path / f"t.{ending}", images="file", label="kind", classes="auto")
+    assert list(dataset.column("label")) == [1, 0] * 3
+    assert list(dataset.transform(al.Select("label"))) == [{"label": 1}, {"label": 0}] * 3
+    assert list(map(len, dataset.split([2 / 3, 1 / 3], stratify="label"))) == [4, 2]
+    write_files(tmp_path, PHOTOS)
+    assert_photos(dataset.transform(al.Select("file")))
 
 
 def test_a_stream_of_photos_resumes(tmp_path):
