@@ -51,5 +51,6 @@ class LoadOptions(TypedDict, total=False):
     scalars: Sequence[str]
     sequence_length: int
     skip_meta: bool
+    suffix: str | None
     storage_options: Mapping[str, Any] | None
     types: Mapping[str, type] | type | None

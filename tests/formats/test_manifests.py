@@ -259,3 +259,16 @@ def test_segments_are_transformed_batched_and_saved_as_other_clips(tmp_path):
 def test_options_that_make_no_sense_are_refused(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         al.load("t.csv", **options)
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+@pytest.mark.parametrize("ids", [range(6), [f"00{n}" for n in range(6)]], ids=["numbers", "text"])
+def test_ids_name_their_files_with_a_suffix(ending, ids, tmp_path):
+    files = {f"train/{n}.jpg": data for n, data in zip(ids, PHOTOS.values(), strict=True)}
+    write_files(tmp_path, files | {f"a.{ending}": table([{"id": n, "y": 1} for n in ids], ending)})
+    options = {"images": "id", "root": tmp_path / "train", "suffix": ".jpg"}
+    dataset = al.load(tmp_path / f"a.{ending}", **options)
+    for opened in (dataset, al.from_json(al.to_json(dataset))):
+        assert_photos(opened, "id")
+    assert_photos(al.load_stream(tmp_path / f"a.{ending}", **options), "id")
+    assert dataset.column("y").tolist() == [1] * 6

@@ -37,6 +37,7 @@ class MediaColumns(NamedTuple):
     audio: tuple[Any, ...]
     offset: Any
     duration: Any
+    suffix: str | None
     root: str | None
     image_mode: str | None
     files: Files
@@ -85,7 +86,9 @@ class MediaReader:
             return None
         cells = [sample[name] for name in (*self._columns.images, *self._columns.audio)]
         try:
-            values = [_content(v, "") for c in cells for v in (c if isinstance(c, list) else [c])]
+            values = [
+                self._content(v, "") for c in cells for v in (c if isinstance(c, list) else [c])
+            ]
             places = [self._locate(value) for value in values if isinstance(value, str)]
             if any(map(locations.is_remote, places)):
                 return None
@@ -104,7 +107,7 @@ class MediaReader:
                 sample[name] = values = list(values)  # a block may share its own
                 places = [(values, place) for place in range(len(values))]  # type: ignore[misc]
             for holder, key in places:
-                content = _content(holder[key], name)
+                content = self._content(holder[key], name)
                 if isinstance(content, str):
                     content = self._locate(content)
                 if span is not None and not is_image:
@@ -114,6 +117,11 @@ class MediaReader:
                 else:
                     holder[key] = self._encoded(content, is_image)
         return named
+
+    def _content(self, cell: Any, column: Any) -> Any:
+        if (suffix := self._columns.suffix) and type(cell) in (str, int) and not is_missing(cell):
+            return f"{cell}{suffix}"
+        return _content(cell, column)
 
     def _encoded(self, content: Any, is_image: bool) -> Any:
         if not isinstance(content, bytes):

@@ -16,6 +16,7 @@ class ConversionOptions(TypedDict, total=False):
     audio: str | Sequence[str]
     offset: str | None
     duration: str | None
+    suffix: str | None
     classes: Literal["auto"] | Iterable[Plain] | None
     categories: Sequence[str] | Mapping[str, Iterable[Plain]] | None
     fill: Plain | Mapping[str, Plain] | None
@@ -29,6 +30,7 @@ class Conversions(NamedTuple):
     audio: tuple[Any, ...]
     offset: str | None
     duration: str | None
+    suffix: str | None
     label: Any
     """The column that `classes` is for, or None."""
     classes: Known
@@ -46,6 +48,7 @@ class Conversions(NamedTuple):
             names("audio", given.get("audio")) or (),
             _text("offset", given.get("offset"), "the name of a column of seconds"),
             _text("duration", given.get("duration"), "the name of a column of seconds"),
+            _text("suffix", given.get("suffix"), 'text such as ".jpg"'),
             None if classes is None else label,
             _known("classes", classes),
             {name: _known("categories", values) for name, values in categories.items()},
@@ -63,6 +66,10 @@ class Conversions(NamedTuple):
     def _check(self, asked: Projection) -> None:
         if self.bounds and not self.audio:
             raise ValueError("offset and duration cut clips: name their column by audio=")
+        if self.suffix and not self.media:
+            raise ValueError(
+                "suffix ends the names of files: name their column by images= or audio="
+            )
         roles = [*self.media, *self.bounds, *self.numbered, *self.dates]
         roles += [self.label] * (self.label in self.categories)
         if twice := [name for name in roles if sum(folded(name) == folded(n) for n in roles) > 1]:
@@ -94,6 +101,7 @@ class Conversions(NamedTuple):
             "audio": list(self.audio) or None,
             "offset": self.offset,
             "duration": self.duration,
+            "suffix": self.suffix,
             "classes": None if self.label is None else _saved(self.classes),
             "categories": {name: _saved(known) for name, known in self.categories.items()} or None,
             "fill": dict(self.fill) if isinstance(self.fill, Mapping) else self.fill,
@@ -107,7 +115,8 @@ class Conversions(NamedTuple):
             return self
         chosen = set(map(folded, asked.named))
         images, audio = (tuple(n for n in kind if folded(n) in chosen) for kind in self[:2])
-        narrowed = self._replace(images=images, audio=audio)
+        suffix = self.suffix if images or audio else None
+        narrowed = self._replace(images=images, audio=audio, suffix=suffix)
         return narrowed if audio else narrowed._replace(offset=None, duration=None)
 
     def of_files(self, asked: Projection) -> Projection:

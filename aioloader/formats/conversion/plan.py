@@ -67,6 +67,7 @@ class Planner:
                 tuple(stored[name] for name in conversions.audio),
                 stored.get(conversions.offset),
                 stored.get(conversions.duration),
+                conversions.suffix,
                 self.options.get("root"),
                 "RGB" if mode == "auto" else mode,
                 self.files,
