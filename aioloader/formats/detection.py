@@ -153,7 +153,7 @@ def _counts_by_name(paths: list[str]) -> Counter[str]:
     pairs = sum(path.endswith(".idx") and f"{path[:-3]}bin" in present for path in paths)
     counts["megatron"] = pairs
     counts["tokens"] -= pairs
-    if 2 * counts["npz"] <= counts.total():
+    if 2 * counts["npz"] <= counts.total() or (+counts).keys() - {"npz", *_SIDECARS}:
         del counts["npz"]
     return +counts
 

@@ -38,6 +38,9 @@ class NpzDataset(FormatDataset):
         super().__init__(source, **options)
         self._spool = Spool(0)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_spool": Spool(0)}
+
     def _open_part(self, file: File, first: Any) -> Part:
         return _NpzPart(file, self._projection, first, self._spool, self._block_memory)
 

@@ -114,7 +114,10 @@ def join(folder: str, relative: str) -> str:
 def under(root: str, path: str, naming_file: str) -> str:
     """The location of a path that a file holds, which must not lead to any other folder or host."""
     prefix = root.replace(os.sep, "/").rstrip("/") + "/"
-    relative = posixpath.normpath(path.replace("\\", "/").removeprefix(prefix))
+    relative = path.replace("\\", "/").removeprefix(prefix)
+    if path.startswith(("http://", "https://")):  # `join` will quote it again
+        relative = unquote(relative).replace("\\", "/")
+    relative = posixpath.normpath(relative)
     if (is_remote(path) and not path.startswith(prefix)) or _OUTSIDE.match(relative):
         raise FormatError(
             f"{naming_file} refers to {shown(path)!r}, which is outside {shown(root)}. Pass root=, "

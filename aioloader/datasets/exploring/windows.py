@@ -34,6 +34,9 @@ class WindowedRows(Indexed[Any]):
         counts = count_windows(self._series, self._length + self._horizon, self._stride)
         self._first_windows = np.cumsum([0, *counts])
         self._arrays = read_series(scan)
+        self._numbered = {
+            n: v for s in rows._distinct_sources() for n, v in s._numbered_columns().items()
+        }
         call = f"windows({length}, horizon={horizon}, stride={stride})"
         self._outline = outline_of(rows).then(call)._replace(length=len(self), fields=None)
 
@@ -42,6 +45,9 @@ class WindowedRows(Indexed[Any]):
 
     def _known_outline(self) -> Outline:
         return self._outline
+
+    def _numbered_columns(self) -> Any:
+        return self._numbered
 
     def _calls_users_code(self) -> bool:
         return False

@@ -99,7 +99,7 @@ class Planner:
                 fills[stored[name]] = step
         elif fill is not None:
             # One value for all must not make up a label, a file or a time.
-            spared = [*conversions.media, *conversions.bounds, *conversions.dates]
+            spared = [*conversions.media, *self.conversions.bounds, *conversions.dates]
             spared += [self.asked.label, conversions.label]
             spared += [] if isinstance(fill, str) else conversions.categories
             for name in examples.keys() - {stored.get(name) for name in spared}:

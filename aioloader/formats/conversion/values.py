@@ -30,7 +30,7 @@ class Step(Protocol):
 
 
 def is_missing(value: Any) -> bool:
-    if isinstance(value, str):
+    if isinstance(value, str | bytes):
         return not value or value.isspace()
     return value is None or (isinstance(value, float | np.floating) and bool(value != value))
 
@@ -60,6 +60,8 @@ class Fill(NamedTuple):
         """None if it doesn't suit a column that holds `example`."""
         if example is None:
             return cls(filler)
+        if isinstance(example, bytes) and isinstance(filler, str):  # as NumPy stores text
+            return cls(filler.encode())
         if isinstance(example, str) or isinstance(filler, str):
             return cls(filler) if isinstance(example, str) == isinstance(filler, str) else None
         if isinstance(example, np.ndarray):

@@ -60,7 +60,8 @@ class Narrowed(BlockDataset):
             whole = (await self._whole._scan_once()).blocks
             copy = await blocking.run(self._whole._with_only_fields, self._names)
             narrow = (await copy._scan_once()).blocks
-            if narrow.length != whole.length:  # the files have changed, which reading will report
+            if narrow.length != whole.length or _versions(copy) != _versions(self._whole):
+                # The files have changed, which reading will report.
                 copy, narrow = self._whole, whole
             parts = {
                 field.name: getattr(narrow, field.name) for field in dataclasses.fields(narrow)
@@ -91,6 +92,9 @@ class Narrowed(BlockDataset):
     def _fields_declared_media(self) -> Any:
         return self._whole._fields_declared_media()
 
+    def _numbered_columns(self) -> Any:
+        return {n: v for n, v in self._whole._numbered_columns().items() if n in self._names}
+
     def _names_of_fields(self) -> Any:
         return self._whole._names_of_fields()
 
@@ -106,3 +110,7 @@ class Narrowed(BlockDataset):
     def _origin(self, vouched: bool) -> Origin:
         origin: Origin = self._copy_and_blocks()[0]._origin(vouched)
         return origin
+
+
+def _versions(dataset: Any) -> list[object]:
+    return [(p.file.location, p.file.size, p.file.identity) for p in dataset._opened.parts]

@@ -171,7 +171,9 @@ class Choice(NamedTuple):
 
 def _floats(values: Any) -> Array:
     """None becomes NaN."""
-    if isinstance(values, np.ndarray) and values.dtype.kind not in "biufO":
+    if isinstance(values, np.datetime64 | np.timedelta64) or (
+        isinstance(values, np.ndarray) and values.dtype.kind not in "biufO"
+    ):
         raise TypeError
     with np.errstate(over="raise"):
         return np.asarray(values, np.float32)

@@ -39,6 +39,7 @@ class ZarrDataset(FormatDataset):
         self._recent.clear()
 
     def _locate_files(self) -> list[str]:
+        self._projection = self._unconverted()
         files, entries, wanted = self._files, self._entries, self._wanted_part
         found = [s for e in entries for s in nodes.stores_of(files, e, wanted, len(entries) == 1)]
         if not found:
