@@ -1,5 +1,7 @@
 import dataclasses
+import functools
 import inspect
+import operator
 import os
 import pickle
 import re
@@ -108,7 +110,10 @@ def test_the_typed_options_of_load_are_those_of_the_built_in_formats():
     taken = [item for kind in built_in for item in keyword_options(kind.__init__, 2).items()]
     typed = keyword_options(al.load, skip=2)
     assert typed.keys() == {name for name, _ in taken}
-    assert [name for name, annotation in taken if typed[name] != annotation] == []
+    for name, annotation in typed.items():  # `offset` counts bytes for one, and names a column
+        assert annotation == functools.reduce(operator.or_, [a for n, a in taken if n == name]), (
+            name
+        )
     assert typed.keys() - {"split", "config"} == LoadOptions.__optional_keys__
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypedDict
 
 from numpy.typing import DTypeLike
 
+from aioloader.formats.conversion.options import Plain
 from aioloader.storage.cache import DiskCache
 
 
@@ -17,8 +18,8 @@ class LoadOptions(TypedDict, total=False):
     audio: str | Sequence[str]
     block_memory: int | str
     cache: DiskCache | None
-    categories: Sequence[str] | Mapping[str, Iterable[Any]] | None
-    classes: Iterable[Any] | None
+    categories: Sequence[str] | Mapping[str, Iterable[Plain]] | None
+    classes: Literal["auto"] | Iterable[str] | Iterable[Plain] | None
     columns: Sequence[str] | None
     dates: Sequence[str] | Mapping[str, str] | None
     decimal: Literal[".", ","] | None
@@ -29,12 +30,12 @@ class LoadOptions(TypedDict, total=False):
     end_marker: bool
     features: Sequence[str] | None
     field: str | Sequence[str] | None
-    fill: str | float | Mapping[str, Any] | None
+    fill: Plain | Mapping[str, Plain] | None
     floats: Sequence[str]
     footer: bool | None
     header: Literal["auto"] | bool | int | Sequence[str] | None
     image_mode: str | None
-    images: Sequence[str]
+    images: str | Sequence[str]
     label: str | None
     layout: Literal["auto", "v1"]
     max_depth: int
@@ -51,6 +52,6 @@ class LoadOptions(TypedDict, total=False):
     scalars: Sequence[str]
     sequence_length: int
     skip_meta: bool
-    suffix: str | None
     storage_options: Mapping[str, Any] | None
+    suffix: str | None
     types: Mapping[str, type] | type | None

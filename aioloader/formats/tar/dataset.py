@@ -76,7 +76,7 @@ class TarDataset(RecordDataset):
             raise TypeError(f'rename must be a dict such as {{"jpg": "image"}}, not {rename!r}')
         if columns := self._projection.columns:
             columns = tuple(dict.fromkeys([_KEY, *columns]))
-            self._projection = self._projection._replace(columns=columns)
+            self._asked_projection = self._projection = self._projection._replace(columns=columns)
         self._reading = _Reading(
             {
                 old.lower().lstrip("."): new
