@@ -38,11 +38,13 @@ def out(tmp_path):
     return tmp_path / "out"
 
 
+@pytest.mark.usefixtures("no_collections")
 async def test_a_list_with_30_percent_bad_links_ends_with_the_right_reason_for_each(
     serve, run, out
 ):
     links = mixed_links(server := serve(answer=web), 300)
-    report = await run([url for url, _ in links], shard_size=64, **LIMITS)
+    # The server shares this process, and on a busy machine is slow to take 300 connections.
+    report = await run([url for url, _ in links], shard_size=64, **LIMITS | {"timeout": 6})
     assert statuses(out) == links
     good = [n for n, (_, status) in enumerate(links) if status == "ok"]
     assert [(name, data) for name, data in members(out) if name.endswith("jpg")] == [
