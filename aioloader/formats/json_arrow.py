@@ -11,12 +11,12 @@ import msgspec
 import numpy as np
 
 from aioloader.formats.json_parsing import lines_of_objects
+from aioloader.formats.records.floats import LARGEST_EXACT
 from aioloader.formats.records.records import Spans
 from aioloader.formats.shared.arrow import arrow_if_worth_it, owned_by_arrow
 from aioloader.sample import Array, Indices
 
 _TYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
-_LARGEST_EXACT = 2**53
 
 
 def flat_types(line: bytes) -> dict[str, type]:
@@ -59,4 +59,4 @@ def read_arrow_lines(
 
 def _are_plain(floats: Any) -> bool:
     """Arrow also takes `Inf`, rounds a long integer, and keeps the sign of `-0`."""
-    return bool((abs(floats) < _LARGEST_EXACT).all() and not np.signbit(floats[floats == 0]).any())
+    return bool((abs(floats) < LARGEST_EXACT).all() and not np.signbit(floats[floats == 0]).any())

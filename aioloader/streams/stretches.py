@@ -81,9 +81,10 @@ def taken_apart(items: Sequence[Item]) -> list[Item]:
     """With an item for each row of a stretch."""
     apart = []
     for item in items:
-        if type(stretch := item.value) is not Stretch:
+        if not is_stretch(item):
             apart.append(item)
             continue
+        stretch = item.value
         columns = map(stretch.values, stretch.columns)
         for row, values in zip(stretch.rows, zip(*columns, strict=True), strict=True):
             apart.append(one := stretch.origin(row))

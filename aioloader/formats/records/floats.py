@@ -28,7 +28,7 @@ _UNDECIDED, _FLOAT, _OTHER = "int or null", "float", "other"
 MOST_SEARCHED_BY_NAME = 16
 
 _RECORDS_PARSED = 64
-_LARGEST_EXACT = 2**53
+LARGEST_EXACT = 2**53
 
 
 class UntypedRecords(Records):
@@ -225,6 +225,6 @@ def _floated(value: Any, kind: Any) -> Any:
             _make_floats(value, kind)
     elif value is None:
         return math.nan
-    elif type(value) is int and abs(value) <= _LARGEST_EXACT:
+    elif type(value) is int and abs(value) <= LARGEST_EXACT:
         return float(value)
     return value

@@ -13,7 +13,7 @@ from aioloader.runtime.fallbacks import count_fallback
 from aioloader.stages.item import Item
 from aioloader.stages.resources import Resources
 from aioloader.streams.resuming import OpenStream
-from aioloader.streams.stretches import Stretch, is_stretch, taken_apart
+from aioloader.streams.stretches import is_stretch, taken_apart
 
 
 class StreamFeed(Feed):
@@ -137,7 +137,7 @@ class StreamFeed(Feed):
 def _fit_for_collate(item: Item) -> list[Item]:
     """A stretch is taken apart if collate can't do the arithmetic that is left."""
     stretch, chain = item.value, item.chain
-    if type(stretch) is not Stretch or not chain.steps:
+    if not is_stretch(item) or not chain.steps:
         return [item]
     if chain.tail is not None and not chain.tail_start:
         item.kernels = kernels_for_columns(chain.tail, stretch.columns)
