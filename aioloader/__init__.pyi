@@ -1,6 +1,7 @@
 from . import synthetic as synthetic
 from .codecs.audio import EncodedAudio as EncodedAudio
 from .codecs.image import EncodedImage as EncodedImage
+from .codecs.video.encoded import EncodedVideo as EncodedVideo
 from .collate.default import default_collate as default_collate
 from .collate.padding import PadCollate as PadCollate
 from .datasets.adapter import as_dataset as as_dataset
@@ -43,6 +44,7 @@ from .loader import DataLoader as DataLoader
 from .pipeline.stats import Stats as Stats
 from .sample import Audio as Audio
 from .sample import Encoded as Encoded
+from .sample import Video as Video
 from .sampling.buckets import BucketSampler as BucketSampler
 from .sampling.samplers import BatchSampler as BatchSampler
 from .sampling.samplers import RandomSampler as RandomSampler
@@ -55,6 +57,9 @@ from .storage.cache import DiskCache as DiskCache
 from .storage.download import download as download
 from .streams.mix import mix as mix
 from .streams.stream import Stream as Stream
+from .targets import Boxes as Boxes
+from .targets import Keypoints as Keypoints
+from .targets import Mask as Mask
 from .transforms.apply import Apply as Apply
 from .transforms.arranging import Rename as Rename
 from .transforms.arranging import Select as Select

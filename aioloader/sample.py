@@ -36,6 +36,39 @@ class Audio:
         return self if move is None else Audio(move(*where, **options), self.sample_rate)
 
 
+@dataclass(slots=True, eq=False)
+class Video:
+    """A decoded clip: upright `frames` as THWC, with a leading axis in a batch.
+
+    `timestamps` has each frame's time in seconds. `np.asarray` gives the frames.
+    """
+
+    frames: Array
+    timestamps: Array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.frames, dtype, copy=copy)
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.frames.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.frames.ndim
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.frames.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self.frames.nbytes
+
+
 @dataclass(frozen=True, repr=False)
 class Encoded:
     """Bytes that the decode stage turns into a value, wherever they sit in a sample.
