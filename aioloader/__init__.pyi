@@ -22,6 +22,7 @@ from .formats.arrays import NpyDataset as NpyDataset
 from .formats.arrays import TokenDataset as TokenDataset
 from .formats.arrow.dataset import ArrowDataset as ArrowDataset
 from .formats.audio_folder import AudioFolder as AudioFolder
+from .formats.coco.dataset import CocoDataset as CocoDataset
 from .formats.csv.dataset import CsvDataset as CsvDataset
 from .formats.custom import register_format as register_format
 from .formats.hdf5 import Hdf5Dataset as Hdf5Dataset

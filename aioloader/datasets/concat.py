@@ -41,12 +41,13 @@ class Concatenation(Derived):
         return int(edges[-1])
 
     @property
-    def classes(self) -> list[str]:
+    def classes(self) -> Any:
         """The class names that the datasets share."""
-        names = shared_classes(self._parents) if self._check_classes else []
+        names = shared_classes(self._parents) if self._check_classes else {}
         if not names or not all(map(_classes_of, self._parents)):
             raise AttributeError("classes")
-        return names
+        by_label = any(isinstance(getattr(p, "classes", None), dict) for p in self._parents)
+        return names if by_label else list(names.values())
 
     def _known_outline(self) -> Outline:
         parts = list(map(outline_of, self._parents))
@@ -77,25 +78,27 @@ class Concatenation(Derived):
         return routes, located
 
 
-def _classes_of(dataset: Dataset) -> list[str]:
+def _classes_of(dataset: Dataset) -> dict[int, str]:
     names: Any = getattr(dataset, "classes", None)
-    named = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
-    return list(names) if named else []
+    names = dict(enumerate(names)) if isinstance(names, list | tuple) else names
+    named = isinstance(names, dict) and all(
+        isinstance(label, int) and isinstance(name, str) for label, name in names.items()
+    )
+    return names if named else {}
 
 
-def shared_classes(parents: Iterable[Dataset]) -> list[str]:
-    """The longest list of names, of which each of the others must be the start."""
-    lists = list(map(_classes_of, parents))
-    longest = max(lists, key=len)
-    for names in lists:
-        for label, (ours, theirs) in enumerate(zip(longest, names, strict=False)):
-            if ours != theirs:
+def shared_classes(parents: Iterable[Dataset]) -> dict[int, str]:
+    """The name of each label, on which all that have the label must agree."""
+    shared: dict[int, str] = {}
+    for names in sorted(map(_classes_of, parents), key=len, reverse=True):
+        for label, theirs in names.items():
+            if (ours := shared.setdefault(label, theirs)) != theirs:
                 raise ClassesDifferError(
                     f'label {label} means "{ours}" in one of the datasets and "{theirs}" in '
                     "another. Give each folder the same classes=, or pass check_classes=False "
                     "if you map the labels yourself"
                 )
-    return longest
+    return shared
 
 
 def _require_same_numbers(sources: Iterable[Dataset]) -> None:

@@ -112,8 +112,11 @@ class FileDataset(BlockingDataset, Generic[Index]):
         for index, data in zip(indices, files, strict=True):
             if data is None:
                 samples += super()._load_many([index], abandoned)
-            else:
+                continue
+            try:
                 samples.append(self._sample_from(index, data))
+            except Exception as error:
+                samples.append(error)
         return samples
 
     async def _load_remote(self, index: int) -> Any:

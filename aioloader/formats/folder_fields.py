@@ -11,7 +11,8 @@ from aioloader.stages.readers import Reader
 
 
 class FolderFields(BlockingDataset):
-    """Stands in for `whole`, a `ClassFolder`, and opens no file unless `names` need one."""
+    """Stands in for `whole`, a `ClassFolder` or a `CocoDataset`, and opens no file unless
+    `names` need one."""
 
     _in_memory = True
 

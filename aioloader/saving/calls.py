@@ -20,6 +20,7 @@ from aioloader.datasets.concat import Concatenation, concat
 from aioloader.datasets.selections import Listed, Share, Slice, checked_share
 from aioloader.datasets.synthetic.dataset import Synthetic
 from aioloader.errors import UnsavableError
+from aioloader.formats.coco.dataset import CocoDataset
 from aioloader.formats.custom import CustomDataset
 from aioloader.formats.detection import BUILT_IN, FORMATS
 from aioloader.formats.folders import ClassFolder
@@ -61,6 +62,7 @@ _TRANSFORMS: tuple[type[Transform], ...] = (
     *(tokens.Tokenize, tokens.MaskTokens),
 )
 _OVER_FILES: dict[str, Any] = {kind.__name__: kind for kind in (*BUILT_IN.values(), UrlDataset)}
+_OVER_FILES["CocoDataset"] = CocoDataset
 
 
 def _of(kind: type, value: Any) -> Any:

@@ -52,7 +52,10 @@ def _table_in(value: dict[str, Any]) -> str | None:
     as_it_is = "array=False for the object as one sample"
     if found := list(itertools.islice(_lists_of_rows(value, ()), _MOST_OFFERED)):
         offers = (f"field={json.dumps(k[0] if len(k) == 1 else k)} for {n}" for k, n in found)
-        return f"seems to hold rows. Pass {', or '.join(offers)} samples, or {as_it_is}"
+        advice = f"seems to hold rows. Pass {', or '.join(offers)} samples, or {as_it_is}"
+        if value.keys() >= {"images", "annotations", "categories"}:
+            advice += ". For COCO's images with their objects, use al.CocoDataset(file, root)"
+        return advice
     # As pandas writes a frame by default, a dict of columns, or records under their ids.
     parts = list(value.values())
     sizes = {len(part) if type(part) in (list, dict) else 0 for part in parts}
