@@ -68,6 +68,31 @@ class Video:
     def nbytes(self) -> int:
         return self.frames.nbytes
 
+    def to(self, *where: Any, **options: Any) -> "Video":
+        """For `output="torch"`: as a tensor's `to`, for the frames. Times stay as they are."""
+        move = getattr(self.frames, "to", None)
+        return self if move is None else Video(move(*where, **options), self.timestamps)
+
+
+class Frames(np.ndarray[Any, Any]):
+    """The TCHW array that `ToTensor` makes of a clip.
+
+    Its type tells later steps that the first axis is time. The shape can't, for three frames.
+    """
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        if return_scalar:
+            return array[()]
+        return array.view(Frames if array.ndim == 4 else np.ndarray)
+
+
+def is_clip(value: object) -> bool:
+    """False for `Frames` whose axes a user's function has since put in another order."""
+    if type(value) is Frames:
+        in_order = value.ndim == 4 and abs(value.strides[0]) >= abs(value.strides[1])
+        return in_order and value.shape[1] <= 4
+    return type(value) is Video
+
 
 @dataclass(frozen=True, repr=False)
 class Encoded:
@@ -142,7 +167,8 @@ def is_array_like(value: object) -> bool:
 
 def is_plain_array(value: object) -> bool:
     """NumPy's arrays and numbers, but for those with more than values, such as a mask."""
-    return type(value) in (np.ndarray, np.memmap) or isinstance(value, np.number | np.bool_)
+    plain = type(value) in (np.ndarray, np.memmap, Frames)
+    return plain or isinstance(value, np.number | np.bool_)
 
 
 def rebuild_sequence(original: Any, values: Iterable[Any]) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from aioloader.codecs.tagged import from_tagged, tag, to_tagged
-from aioloader.sample import Audio
+from aioloader.sample import Audio, Frames, Video
 
 ALIGNMENT = 64
 
@@ -54,6 +54,10 @@ def pack(key: bytes, sample: Any) -> bytes:
             return tag("tuple", *map(described, value))
         if kind is Audio:
             return tag("Audio", described(value.samples), described(value.sample_rate))
+        if kind is Video:
+            return tag("Video", described(value.frames), described(value.timestamps))
+        if kind is Frames:
+            return tag("Frames", described(np.asarray(value)))
         if kind is bytes:
             return tag("data", place(value, len(value)), len(value))
         if kind in (np.ndarray, np.memmap) or isinstance(value, np.generic):
@@ -82,6 +86,7 @@ def unpack(entry: memoryview) -> Any:
 
     makers: dict[str, Any] = {
         "view": view,
+        "Frames": lambda array: array.view(Frames),
         "number": lambda *where: view(*where)[()],
         "data": lambda start, size: bytes(entry[first + start : first + start + size]),
     }

@@ -17,7 +17,7 @@ import numpy as np
 from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.npy import decode_npy, encode_npy
-from aioloader.sample import Audio, Stored, is_array_like
+from aioloader.sample import Audio, Stored, Video, is_array_like
 
 _TAG = "$"
 _PLAIN = frozenset({str, int, bool, type(None)})
@@ -63,6 +63,8 @@ def _tagged_leaf(value: Any) -> Any:
         return None if getattr(value, "tzinfo", None) else to_tagged(value.to_numpy())
     if isinstance(value, datetime.datetime) and isinstance(value.tzinfo, zoneinfo.ZoneInfo):
         return tag("zoned", value.replace(tzinfo=None).isoformat(), value.tzinfo.key, value.fold)
+    if isinstance(value, Video):
+        return tag("Video", to_tagged(value.frames), to_tagged(value.timestamps))
     if is_array_like(value) and not isinstance(value, type):
         array = np.asarray(value)
         if array.dtype == object:
@@ -113,6 +115,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "zoned": _zoned,
     "timedelta": datetime.timedelta,
     "Audio": Audio,
+    "Video": Video,
     "EncodedImage": EncodedImage,
     "EncodedAudio": EncodedAudio,
 }

@@ -10,7 +10,7 @@ import numpy as np
 
 from aioloader.collate.stacking import stack_into
 from aioloader.runtime.buffers import Allocate
-from aioloader.sample import Array, Audio, Path, is_array_like, rebuild_sequence
+from aioloader.sample import Array, Audio, Path, Video, is_array_like, rebuild_sequence
 
 Stacker: TypeAlias = Callable[[Sequence[Any], Allocate], Any]
 
@@ -35,7 +35,7 @@ class MismatchError(ValueError):
 
 
 def default_collate(samples: Iterable[Any]) -> Any:
-    """Stack arrays, tensors, Pillow images, numbers and `Audio`, field by field.
+    """Stack arrays, tensors, Pillow images, numbers, `Audio` and `Video`, field by field.
 
     Python's ints become int64, and its floats float64.
     Strings, bytes, lists, other objects and fields that hold a None stay lists.
@@ -79,6 +79,9 @@ class Collator:
                 require_one_rate(values, path)
                 samples = self.collate([value.samples for value in values], path)
                 return Audio(samples, values[0].sample_rate)
+            case "a video":
+                frames = self.collate([value.frames for value in values], path)
+                return Video(frames, self.collate([value.timestamps for value in values], path))
             case "numeric":
                 return self._stack_arrays(values, types, path)
         return list(values)
@@ -96,17 +99,17 @@ class Collator:
             return np.stack(arrays)
         require_one_dtype(arrays, path)
         if self.keeps_channels_last and any(map(_is_channels_last, arrays)):
-            pixels = [array.transpose(1, 2, 0) for array in arrays]
+            pixels = [np.moveaxis(array, -3, -1) for array in arrays]
             batch = self.allocate((len(pixels), *pixels[0].shape), pixels[0].dtype)
-            return stack_into(batch, pixels).transpose(0, 3, 1, 2)
+            return np.moveaxis(stack_into(batch, pixels), -1, -3)
         return stack_into(self.allocate((len(arrays), *arrays[0].shape), arrays[0].dtype), arrays)
 
 
 def _is_channels_last(array: Array) -> bool:
     """Whether it has the shape CHW in HWC memory, and that makes a difference."""
-    if array.ndim != 3 or array.flags.c_contiguous:
+    if array.ndim not in (3, 4) or array.flags.c_contiguous:
         return False
-    return array.transpose(1, 2, 0).flags.c_contiguous
+    return np.moveaxis(array, -3, -1).flags.c_contiguous
 
 
 def columns_of(samples: Sequence[Mapping[Any, Any]], path: Path) -> dict[Any, list[Any]]:
@@ -126,6 +129,8 @@ def _kind(value: Any) -> str:
         return "a tuple"
     if isinstance(value, Audio):
         return "audio"
+    if isinstance(value, Video):
+        return "a video"
     if isinstance(value, str | bytes):  # NumPy's own strings are array-like too
         return "not numeric"
     return "numeric" if isinstance(value, int | float) or is_array_like(value) else "not numeric"

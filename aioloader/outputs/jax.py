@@ -8,10 +8,12 @@ import numpy as np
 
 from aioloader.outputs.base import Output, map_leaves
 from aioloader.runtime.buffers import Allocate, aligned_empty
-from aioloader.sample import Array, Audio, is_plain_array
+from aioloader.sample import Array, Audio, Video, is_plain_array
 
 with contextlib.suppress(ValueError):  # the user's program has done it
     jax.tree_util.register_dataclass(Audio, data_fields=["samples"], meta_fields=["sample_rate"])
+with contextlib.suppress(ValueError):
+    jax.tree_util.register_dataclass(Video, data_fields=["frames", "timestamps"], meta_fields=[])
 
 
 class JaxOutput(Output):

@@ -22,7 +22,7 @@ class Apply(Transform):
     torchvision's transforms, and not for a function, which may set torch's seed itself.
     """
 
-    _kind, _may_encode = IMAGE, True
+    _kind, _may_encode, _takes_clips = IMAGE, True, True
 
     def __init__(
         self,

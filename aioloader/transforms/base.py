@@ -11,7 +11,8 @@ from aioloader import arguments
 from aioloader.codecs.decode import decode_sample
 from aioloader.sample import Path, replace_at, value_at
 from aioloader.transforms.copying import is_users, unshared
-from aioloader.transforms.fields import NUMERIC, find_field
+from aioloader.transforms.fields import IMAGE, NUMERIC, find_field
+from aioloader.transforms.frames import frame_by_frame, holds_clip
 
 Rng: TypeAlias = "np.random.Generator | None"
 """None only where no step draws from it: making a generator costs more than most steps."""
@@ -38,6 +39,10 @@ class Transform:
     """It runs a user's code, which may return an `EncodedImage` or the like."""
     _batched = False
     """It defines `_apply_all`, which is quicker than `_apply` on each."""
+    _takes_clips = False
+    """An image step that handles a clip itself. Others are given its frames one by one."""
+    _path: Path | None = None
+    """Where its value is, if that is already known."""
     _custom = False
     """It is a user's subclass, which defines `apply`."""
 
@@ -72,10 +77,18 @@ class Transform:
         return self._replace(_field=field)
 
     def _run(self, sample: Any, rng: Rng) -> Any:
-        return self._apply(decode_sample(sample) if self._decodes else sample, rng)
+        return self._apply_alone(decode_sample(sample) if self._decodes else sample, rng)
+
+    def _apply_alone(self, sample: Any, rng: Rng) -> Any:
+        """The reference: this step alone, on a decoded sample."""
+        if self._kind is IMAGE and not self._takes_clips:
+            path = self._find(sample)
+            if holds_clip(path, value_at(sample, path)):
+                on_frame = self._replace(_field=None, _mask=None)._apply
+                return frame_by_frame(sample, path, rng, self._replace(_path=path)._apply, on_frame)
+        return self._apply(sample, rng)
 
     def _apply(self, sample: Any, rng: Rng) -> Any:
-        """The reference: this step alone, on a decoded sample."""
         path = self._find(sample)
         return replace_at(sample, path, self._change(value_at(sample, path), rng))
 
@@ -105,6 +118,8 @@ class Transform:
         return {name: value for name, value in vars(self).items() if name[0] != "_"}
 
     def _find(self, sample: Any) -> Path:
+        if self._path is not None:
+            return self._path
         if self._field is None and self._custom:
             return ()
         return find_field(sample, self._kind, self._field, self)

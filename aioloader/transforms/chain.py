@@ -32,7 +32,7 @@ def reference(steps: Sequence[Transform], sample: Any, rng: Rng, decoded: bool =
     for step in steps:
         if step._decodes and not decoded:
             sample, decoded = decode_sample(sample), True
-        sample = step._apply(sample, rng)
+        sample = step._apply_alone(sample, rng)
         decoded = decoded and not step._may_encode
     return sample if decoded else decode_sample(sample)
 

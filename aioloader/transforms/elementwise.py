@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from aioloader import arguments
-from aioloader.sample import Array, Audio, is_array_like
+from aioloader.sample import Array, Audio, Frames, is_array_like, is_clip, replace_at, value_at
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.fields import IMAGE
 from aioloader.transforms.fitting import Axis, summarise
 from aioloader.transforms.formula import Formula, parse_formula
+from aioloader.transforms.frames import as_frames, holds_clip, with_frames
 from aioloader.transforms.layouts import as_image, looks_channels_last, white_of
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -64,6 +65,7 @@ def as_numbers(value: Any, transform: Transform) -> tuple[Array, np.dtype[Any]]:
 
 
 class Elementwise(Transform):
+    _takes_clips = True
     _fuses = True
     """False where the arithmetic depends on the sample's values."""
 
@@ -71,17 +73,19 @@ class Elementwise(Transform):
         """The arithmetic for a value of this shape and dtype. Raises if it doesn't fit."""
         raise NotImplementedError
 
-    def _operations_for(self, array: Array) -> list[Operation]:
-        return self._operations(array.shape, array.dtype)
+    def _operations_for(self, array: Array, shape: tuple[int, ...]) -> list[Operation]:
+        return self._operations(shape, array.dtype)
 
     def _change(self, value: Any, rng: Rng) -> Any:
         if isinstance(value, Audio):
             return Audio(self._change(value.samples, rng), value.sample_rate)
         array, dtype = as_numbers(value, self)
-        operations = self._operations_for(array)
+        clip = is_clip(value)  # its axes are counted within a frame
+        operations = self._operations_for(array, array.shape[1:] if clip else array.shape)
         wide = needs_float64(array.dtype, operations)
         working = np.float64 if wide else np.promote_types(dtype, "f4")
-        return _compute(array.astype(working, copy=False), operations).astype(dtype, copy=False)
+        result = _compute(array.astype(working, copy=False), operations).astype(dtype, copy=False)
+        return with_frames(value, result) if clip else result
 
 
 def _compute(array: Array, operations: list[Operation]) -> Any:
@@ -202,13 +206,15 @@ class Normalize(Elementwise):
 
     def _mismatch(self, shape: tuple[int, ...]) -> str:
         message = f"Normalize has {self._length} values for axis {self.axis} of shape {shape}."
+        if len(shape) == 4 and shape[1] == self._length:
+            return f"{message} If that is TCHW or a batch, pass axis=1"
         if looks_channels_last(shape) or shape[2:] == (self._length,):
             return f"{message} That looks like an HWC image: put ToTensor() before Normalize"
         return f"{message} Give one for each entry, or plain numbers to use for all"
 
 
 class ToTensor(Elementwise):
-    """An HWC or HW image to CHW floats. uint8 and uint16 are scaled to [0, 1].
+    """An HWC or HW image to CHW floats, or a clip to TCHW. uint8 and uint16 are scaled to [0, 1].
 
     `dtype` is float32 or float16. With `channels_last`, the shape is the same but the memory is
     HWC, and a batch's NHWC, as in torch's memory format of that name.
@@ -226,13 +232,22 @@ class ToTensor(Elementwise):
     def _operations(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Operation]:
         return [Arithmetic("/", np.array(white_of(dtype), np.float64))]
 
-    def _change(self, value: Any, rng: Rng) -> Any:
-        planes = channels_first(as_image(value, self))
+    def _apply(self, sample: Any, rng: Rng) -> Any:
+        path = self._find(sample)
+        value = value_at(sample, path)
+        if not holds_clip(path, value):
+            return replace_at(sample, path, self._planes(np.atleast_3d(as_image(value, self))))
+        frames = as_frames(value)
+        as_image(frames[0], self)
+        return replace_at(sample, path, self._planes(frames).view(Frames))
+
+    def _planes(self, pixels: Array) -> Array:
+        planes = np.moveaxis(pixels, -1, -3)
         operations = self._operations(planes.shape, planes.dtype)
         scaled = _compute(planes.astype(_FLOAT32, order="C"), operations)
-        if not self.channels_last:
-            return scaled.astype(self.dtype, copy=False)
-        return channels_first(scaled.transpose(1, 2, 0).astype(self.dtype, order="C"))
+        if self.channels_last:
+            scaled = np.moveaxis(np.moveaxis(scaled, -3, -1).astype(self.dtype, order="C"), -1, -3)
+        return scaled.astype(self.dtype, copy=False)  # type: ignore[no-any-return]
 
 
 def channels_first(image: Array) -> Array:

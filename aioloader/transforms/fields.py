@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.segments import EncodedSegment
-from aioloader.sample import Audio, Encoded, Path, is_array_like, is_pil_image
+from aioloader.sample import Audio, Encoded, Path, is_array_like, is_clip, is_pil_image
 
 LABELS = ("label", "labels", "target", "targets")
 
@@ -33,7 +33,11 @@ class Kind(NamedTuple):
 def _is_image(value: Any) -> bool:
     if isinstance(value, Encoded):  # a user's kind may turn out to be anything
         return not isinstance(value, EncodedAudio | EncodedSegment)
-    return is_pil_image(value) or (is_array_like(value) and value.ndim in (2, 3))
+    return is_pil_image(value) or is_clip(value) or (is_array_like(value) and value.ndim in (2, 3))
+
+
+def _is_frames(value: Any) -> bool:
+    return isinstance(value, Encoded) or (is_array_like(value) and value.ndim == 4)
 
 
 def _is_numeric_array(value: Any) -> bool:
@@ -56,7 +60,10 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str)
 
 
-IMAGE = Kind("image", ("image",), (Test(_is_image),))
+# Other samples use the name for a video's id or path.
+_NAMED_VIDEO = Test(_is_frames, "(?!video$).*")
+
+IMAGE = Kind("image", ("image",), (_NAMED_VIDEO, Test(_is_image)))
 AUDIO = Kind("audio", ("audio",), (Test(_is_audio),))
 TEXT = Kind("text", ("text",), (Test(_is_text, r"__key__|(.*_)?(url|path|file_?name|file|id)"),))
 TOKENS = Kind("token", ("input_ids",), (Test(_is_numeric_array),))
@@ -67,6 +74,7 @@ NUMERIC = Kind(
     "numeric",
     ("features", "image"),
     (
+        _NAMED_VIDEO,
         Test(_is_numeric_array, r".*_(ids|mask|lengths)"),
         *map(Test, (_is_audio, _is_numeric_array, _is_number)),
     ),

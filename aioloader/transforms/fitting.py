@@ -7,7 +7,7 @@ import numpy as np
 
 from aioloader import arguments
 from aioloader.runtime import edge
-from aioloader.sample import Array, Audio, Path, value_at
+from aioloader.sample import Array, Audio, Path, is_clip, value_at
 from aioloader.transforms.base import Transform
 from aioloader.transforms.layouts import looks_channels_last
 
@@ -75,7 +75,8 @@ async def summarise(data: Any, step: Transform, axis: Axis) -> Summary:
 def _of_samples(step: Transform, axis: Axis, samples: list[Any]) -> Summary | Exception:
     """What is wrong with the request is handed back, or it would pass for a failed batch."""
     try:
-        arrays = [_numbers_in(value_at(sample, step._find(sample))) for sample in samples]
+        values = [value_at(sample, step._find(sample)) for sample in samples]
+        arrays = [array for value in values for array in _arrays_in(value)]
         if axis == "auto":
             axis = _axis_of_channels(arrays[0], step._find(samples[0]))
         alike = len({array.shape for array in arrays}) == 1
@@ -86,12 +87,13 @@ def _of_samples(step: Transform, axis: Axis, samples: list[Any]) -> Summary | Ex
         return error
 
 
-def _numbers_in(value: Any) -> Array:
+def _arrays_in(value: Any) -> list[Array]:
+    """A clip gives its frames, since the fitted step counts its axes within one."""
     value = value.samples if isinstance(value, Audio) else value
     array = np.asarray(np.nan if value is None else value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"fit needs numbers, not {value!r:.60}")
-    return array
+    return list(array) if is_clip(value) else [array]
 
 
 def _axis_of_channels(array: Array, path: Path) -> int | None:

@@ -11,7 +11,7 @@ import numpy as np
 from aioloader.codecs import native
 from aioloader.collate.stacking import stack_into
 from aioloader.runtime.buffers import Allocate
-from aioloader.sample import Array
+from aioloader.sample import Array, Frames
 from aioloader.transforms.elementwise import (
     Arithmetic,
     Elementwise,
@@ -157,6 +157,38 @@ class Kernel:
         for formula in self.passes:
             batch = formula.evaluate(batch, out)
         return out
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class ClipKernel(Kernel):
+    """A frame's kernel for whole clips: a batch of B clips of T frames is one of B x T images."""
+
+    frame: Kernel
+
+    @classmethod
+    def of(cls, frame: Kernel, length: int) -> "ClipKernel":
+        parts = {field.name: getattr(frame, field.name) for field in dataclasses.fields(frame)}
+        return cls(**{**parts, "shape": (length, *frame.shape)}, frame=frame)
+
+    def empty(self, count: int, allocate: Allocate) -> Array:
+        return self._by_clip(self.frame.empty(count * self.shape[0], allocate))
+
+    def stack(self, values: Sequence[Array], allocate: Allocate, share: Share = in_turn) -> Array:
+        return self._by_clip(self.frame.stack(_frames_of(values), allocate, share))
+
+    def stack_bytes(self, values: Sequence[Array], allocate: Allocate) -> ScaledBytes:
+        stacked = self.frame.stack_bytes(_frames_of(values), allocate)
+        return dataclasses.replace(stacked, values=self._by_clip(stacked.values))
+
+    def finish(self, batch: Array, allocate: Allocate, *, overwrite: bool) -> Array:
+        return self.stack(list(batch), allocate).view(Frames)
+
+    def _by_clip(self, images: Array) -> Array:
+        return images.reshape(-1, *self.shape)
+
+
+def _frames_of(clips: Sequence[Array]) -> list[Array]:
+    return [frame for clip in clips for frame in np.asarray(clip)]
 
 
 def compile_kernel(steps: Sequence[Elementwise], value: Array) -> Kernel | None:

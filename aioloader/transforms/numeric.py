@@ -58,7 +58,7 @@ class MinMaxScale(Elementwise):
     def _operations(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Operation]:
         return self._scaling(self.data_min, self.data_max)
 
-    def _operations_for(self, array: Array) -> list[Operation]:
+    def _operations_for(self, array: Array, shape: tuple[int, ...]) -> list[Operation]:
         least, most = self.data_min, self.data_max
         if not self._fuses and array.size:  # fmin and fmax pass over NaNs
             least = np.fmin.reduce(array, axis=None) if least is None else least

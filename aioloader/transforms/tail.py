@@ -6,13 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from aioloader.runtime.buffers import Allocate
-from aioloader.sample import Path, replace_at, value_at
-from aioloader.transforms.elementwise import Elementwise
-from aioloader.transforms.kernel import Kernel, compile_kernel
+from aioloader.sample import Frames, Path, Video, replace_at, value_at
+from aioloader.transforms.elementwise import Elementwise, ToTensor
+from aioloader.transforms.frames import as_frames
+from aioloader.transforms.kernel import ClipKernel, Kernel, compile_kernel
 
 Kernels: TypeAlias = dict[Path, Kernel]
 
 _SHAPES_REMEMBERED = 256
+_NUMPY = np.ndarray, np.generic
 
 
 class Tail:
@@ -36,9 +38,10 @@ class Tail:
             for step in self._finders.values():
                 path = step._find(sample)
                 value = value_at(sample, path)
-                if not isinstance(value, np.ndarray | np.generic):
+                kind = type(value)
+                if kind is Frames or not (kind is Video or isinstance(value, _NUMPY)):
                     return None
-                signature += path, value.shape, value.dtype
+                signature += path, value.shape, value.dtype, kind is Video
         except ValueError:
             return None
         key = tuple(signature)
@@ -56,13 +59,22 @@ class Tail:
         kernels: Kernels = {}
         for path, steps in by_path.items():
             try:
-                kernel = compile_kernel(steps, np.asarray(value_at(sample, path)))
+                kernel = _kernel_for(steps, value_at(sample, path))
             except ValueError:
                 kernel = None
             if kernel is None:
                 return None
             kernels[path] = kernel
         return kernels
+
+
+def _kernel_for(steps: Sequence[Elementwise], value: Any) -> Kernel | None:
+    if not isinstance(value, Video):
+        return compile_kernel(steps, np.asarray(value))
+    if not isinstance(steps[0], ToTensor):  # the result keeps its timestamps
+        return None
+    frame = compile_kernel(steps, as_frames(value)[0])
+    return frame and ClipKernel.of(frame, len(value))
 
 
 def finish_sample(sample: Any, kernels: Kernels, allocate: Allocate) -> Any:
