@@ -1,5 +1,6 @@
-"""Collation of samples that differ in length."""
+"""Collation of samples that differ in length or in size."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Number
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from aioloader import arguments
+from aioloader.codecs import native
 from aioloader.collate.default import (
     Collator,
     MismatchError,
@@ -15,89 +17,236 @@ from aioloader.collate.default import (
     require_one_dtype,
     require_one_rate,
 )
-from aioloader.sample import Array, Audio, is_array_like
+from aioloader.collate.pictures import Unscaled, height_axis, picture_fields
+from aioloader.runtime.buffers import Allocate
+from aioloader.sample import Array, Audio, Video, is_array_like, rebuild_sequence
+from aioloader.targets import Mask, Target, as_target, is_target
 
 _SMALL_BYTES = 128 * 1024
 
 
 class PadCollate:
-    """A `collate_fn` for dicts that pads arrays, lists of numbers and `Audio` at their ends.
+    """A `collate_fn` that pads arrays, lists of numbers, sound, images, clips and targets at their
+    ends. Samples are dicts, or pairs of an image and a dict.
 
     Each such field gains `<field>_lengths`: the sizes along the first axis or, for `Audio` and a
-    field named "audio", the last, unless `axes` names another. That axis is rounded up to
-    `multiple_of`, and any other grows to its largest size. `values` gives a field's padding, which
-    is 0 otherwise.
+    field named "audio", the last. Every axis grows to its largest size. An image or a clip also
+    gains `<field>_sizes`, with each one's height and width.
+
+    Args:
+        values: A field's padding. Otherwise it is 0, or a `Mask`'s fill.
+        multiple_of: What the padded lengths are rounded up to. In samples with targets, it rounds
+            the height and width instead. A dict has a number for each field, as in {"image": 32}.
+        axes: The axis of a field's lengths.
     """
 
     def __init__(
         self,
         values: Mapping[Any, float] | None = None,
-        multiple_of: int = 1,
+        multiple_of: int | Mapping[Any, int] = 1,
         axes: Mapping[Any, int] | None = None,
     ) -> None:
         self.axes = {name: arguments.integer("an axis", n) for name, n in (axes or {}).items()}
         self.values: dict[Any, float] = dict({"labels": -100} if values is None else values)
         for name, value in self.values.items():
             arguments.number(f"the padding of {name!r}", value)
-        self.multiple_of = arguments.integer("multiple_of", multiple_of, minimum=1)
+        self.multiple_of = (
+            {
+                name: arguments.integer("multiple_of", n, minimum=1)
+                for name, n in multiple_of.items()
+            }
+            if isinstance(multiple_of, Mapping)
+            else arguments.integer("multiple_of", multiple_of, minimum=1)
+        )
 
-    def __call__(self, samples: Iterable[Mapping[Any, Any]]) -> dict[Any, Any]:
-        samples = list(samples)
-        if not all(issubclass(kind, Mapping) for kind in set(map(type, samples))):
+    def __call__(self, samples: Iterable[Any]) -> Any:
+        return self._collate(list(samples), np.empty)
+
+    def _collate(self, samples: Sequence[Any], allocate: Allocate) -> Any:
+        if all(issubclass(kind, Mapping) for kind in set(map(type, samples))):
+            return _Batch(self, allocate).of(samples)
+        if not all(map(is_pair, samples)):
             raise TypeError(
-                "PadCollate needs dict samples, to add <field>_lengths to: see al.Rename"
+                "PadCollate needs dict samples, or pairs of an image and a dict, to add "
+                "<field>_lengths to: see al.Rename"
             )
+        batch = _Batch(self, allocate).of([{"image": image, **rest} for image, rest in samples])
+        del batch["image_lengths"]
+        return rebuild_sequence(samples[0], (batch.pop("image"), batch))
+
+
+def is_pair(sample: Any) -> bool:
+    """An image and a dict of its targets, as torchvision's detection datasets give."""
+    if not (isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[1], Mapping)):
+        return False
+    return "image" not in sample[1] and bool(picture_fields({"image": sample[:1]}, False))
+
+
+class _Batch:
+    """The padding of one batch. Its pictures go first, since masks take on their size."""
+
+    def __init__(self, options: PadCollate, allocate: Allocate) -> None:
+        self._options, self._allocate = options, allocate
+        self._has_targets = False
+        self._padded_sizes: list[tuple[Array, Array]] = []
+        """The heights and widths in a field of pictures, and those that it was padded to."""
+
+    def of(self, samples: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
         columns = columns_of(samples, ())
+        self._has_targets |= any(_holds_targets(values[0]) for values in columns.values())
+        may_have_pictures = self._has_targets or any(
+            name in ("image", "video") or isinstance(values[0], Video)
+            for name, values in columns.items()
+        )
+        names = picture_fields(columns, self._has_targets) if may_have_pictures else []
+        pictures = {name: self._pictures(name, columns[name]) for name in names}
         batch: dict[Any, Any] = {}
         for name, values in columns.items():
-            if all(isinstance(value, Audio) for value in values):
-                require_one_rate(values, (name,))
-                padded, lengths = self._pad(name, [clip.samples for clip in values], axis=-1)
-                batch[name] = Audio(padded, values[0].sample_rate)
-            elif all(map(_is_sequence, values)):
-                axis = self.axes.get(name, -1 if name == "audio" else 0)
-                batch[name], lengths = self._pad(name, _as_arrays(values), axis)
-            else:
-                batch[name] = Collator().collate(values, (name,))
-                continue
-            if f"{name}_lengths" in columns:
-                raise ValueError(f'PadCollate would overwrite the field "{name}_lengths"')
-            batch[f"{name}_lengths"] = lengths
+            batch[name], lengths, *sizes = pictures.get(name) or self._field(name, values)
+            if lengths is not None:
+                if f"{name}_lengths" in columns:
+                    raise ValueError(f'PadCollate would overwrite the field "{name}_lengths"')
+                batch[f"{name}_lengths"] = lengths
+            if sizes and f"{name}_sizes" not in columns:  # transformers' processors give their own
+                batch[f"{name}_sizes"] = sizes[0]
         return batch
 
-    def _pad(self, name: Hashable, arrays: Sequence[Array], axis: int) -> tuple[Array, Array]:
-        require_one_dtype(arrays, (name,))
-        for place, array in enumerate(arrays):
-            if array.ndim != arrays[0].ndim:
-                shapes = (arrays[0].shape, array.shape)
-                raise MismatchError(f'field "{name}" has shape', shapes, place)
-        sizes = np.array([array.shape for array in arrays], np.int64)
+    def _field(self, name: Hashable, values: Sequence[Any]) -> tuple[Any, Array | None]:
+        if all(isinstance(value, Audio) for value in values):
+            require_one_rate(values, (name,))
+            padded, lengths = self._sequences(name, [clip.samples for clip in values], axis=-1)
+            return Audio(padded, values[0].sample_rate), lengths
+        axis = self._options.axes.get(name, -1 if name == "audio" else 0)
+        if self._has_targets:
+            if all(map(is_target, values)):
+                return self._targets(name, list(map(as_target, values)), axis)
+            if all(isinstance(value, Mapping) and _holds_targets(value) for value in values):
+                return self.of(values), None
+        if all(map(_is_sequence, values)):
+            return self._sequences(name, _as_arrays(values), axis)
+        return Collator().collate(values, (name,)), None
+
+    def _sequences(self, name: Hashable, arrays: Sequence[Array], axis: int) -> tuple[Array, Array]:
+        sizes = _sizes_of(name, arrays, axis)
         shape = sizes.max(axis=0)
-        if not -len(shape) <= axis < len(shape):
-            raise ValueError(f'field "{name}" has no axis {axis}: its shape is {arrays[0].shape}')
         # The first axis of an image, or of a one-hot label, is no sequence.
         soft_label = name == "label" and arrays[0].dtype.kind == "f"
-        if name in self.axes or not (name == "image" or soft_label):
-            shape[axis] += -shape[axis] % self.multiple_of
-        filler = np.empty(shape, arrays[0].dtype)
+        if name in self._options.axes or not (name == "image" or soft_label):
+            shape[axis] += -shape[axis] % self._multiple(name)
+        if name in ("mask", "masks"):
+            self._grow_with_picture(shape, sizes)
+        return self._stack(name, arrays, shape, axis), sizes[:, axis].copy()
+
+    def _targets(self, name: Hashable, targets: Sequence[Any], axis: int) -> tuple[Any, Any]:
+        kinds = list(map(_described, targets))
+        for place, kind in enumerate(kinds):
+            if kind != kinds[0]:
+                raise MismatchError(f'field "{name}" is', (kinds[0], kind), place)
+        arrays = [target.array for target in targets]
+        if any(array.size for array in arrays):  # "no objects" may be written in any shape
+            model = next(array for array in arrays if array.size)
+            arrays = [a if len(a) else np.empty((0, *model.shape[1:]), model.dtype) for a in arrays]
+        sizes = _sizes_of(name, arrays, axis)
+        shape, is_mask = sizes.max(axis=0), isinstance(targets[0], Mask)
+        has_count = len(shape) > (2 if is_mask else 1)
+        if has_count:
+            shape[axis] += -shape[axis] % self._multiple(name)
+        if is_mask:
+            self._grow_with_picture(shape, sizes)
+        padded = self._stack(name, arrays, shape, axis, targets[0].fill if is_mask else 0)
+        return padded, sizes[:, axis].copy() if has_count else None
+
+    def _pictures(self, name: Hashable, values: Sequence[Any]) -> tuple[Any, Array, Array]:
+        are_clips = all(isinstance(value, Video) for value in values)
+        arrays = [value if type(value) is Unscaled else as_array(value) for value in values]
+        axis = self._options.axes.get(name, 0)
+        sizes = _sizes_of(name, arrays, axis)
+        first = 1 if are_clips else height_axis(name, [array.shape for array in arrays])
+        shape, sides = sizes.max(axis=0), slice(first, first + 2)
+        if self._has_targets or isinstance(self._options.multiple_of, dict):
+            shape[sides] += -shape[sides] % self._multiple(name, of_sides=True)
+        elif name in self._options.axes or len(shape) == 4:
+            shape[axis] += -shape[axis] % self._multiple(name)
+        self._padded_sizes.append((sizes[:, sides], shape[sides]))
+        padded: Any = self._stack(name, arrays, shape, axis)
+        if are_clips:
+            times = [as_array(value.timestamps) for value in values]
+            padded = Video(padded, self._stack(None, times, shape[:1], 0))
+        return padded, sizes[:, axis].copy(), sizes[:, sides].copy()
+
+    def _multiple(self, name: Hashable, of_sides: bool = False) -> int:
+        if isinstance(multiple := self._options.multiple_of, dict):
+            return multiple.get(name, 1)
+        return multiple if of_sides == self._has_targets else 1
+
+    def _grow_with_picture(self, shape: Array, sizes: Array) -> None:
+        """For masks, of which those with no objects may have any size."""
+        real = sizes[:, 0] > 0
+        for theirs, padded in self._padded_sizes:
+            for sides in (slice(-2, None), slice(0, 2)):
+                if np.array_equal(sizes[real, sides], theirs[real]):
+                    shape[sides] = np.maximum(shape[sides], padded)
+                    return
+
+    def _stack(
+        self, name: Hashable, arrays: Sequence[Any], sides: Array, axis: int, fill: float = 0
+    ) -> Array:
+        shape, dtype, fill = sides.tolist(), arrays[0].dtype, self._options.values.get(name, fill)
+        is_small = math.prod(shape) * dtype.itemsize <= _SMALL_BYTES
+        is_small = is_small and Unscaled not in map(type, arrays)
+        filler = np.empty(shape if is_small else (), dtype)
         try:
-            filler.fill(self.values.get(name, 0))
+            filler.fill(fill)
         except OverflowError:
             raise ValueError(
-                f'field "{name}" is {filler.dtype}, too narrow for the padding {self.values[name]}'
+                f'field "{name}" is {dtype}, too narrow for the padding {fill}'
             ) from None
-        padded = _joined_as_bytes(arrays, filler, axis)
-        if padded is None:
-            padded = np.broadcast_to(filler, (len(arrays), *shape)).copy()
-            for row, array in zip(padded, arrays, strict=True):
-                row[tuple(map(slice, array.shape))] = array
-        return padded, sizes[:, axis].copy()
+        if is_small and (joined := _joined_as_bytes(arrays, filler, axis)) is not None:
+            return joined
+        padded = self._allocate((len(arrays), *shape), dtype)
+        _fill_rows(padded, arrays, filler.flat[0] if filler.size else 0)
+        return padded
+
+
+def _fill_rows(padded: Array, arrays: Sequence[Any], fill: Any) -> None:
+    """Each element is written once."""
+    jobs = []
+    for row, array in zip(padded, arrays, strict=True):
+        own = tuple(map(slice, array.shape))
+        for axis, size in enumerate(array.shape):
+            if size < row.shape[axis]:
+                row[(*own[:axis], slice(size, None))] = fill
+        if type(array) is Unscaled:
+            jobs.append(array.job(row[own]))
+        else:
+            row[own] = array
+    native.run(jobs)
+
+
+def _sizes_of(name: Hashable, arrays: Sequence[Any], axis: int) -> Array:
+    require_one_dtype(arrays, (name,))
+    for place, array in enumerate(arrays):
+        if array.ndim != arrays[0].ndim:
+            raise MismatchError(f'field "{name}" has shape', (arrays[0].shape, array.shape), place)
+    if not -arrays[0].ndim <= axis < arrays[0].ndim:
+        raise ValueError(f'field "{name}" has no axis {axis}: its shape is {arrays[0].shape}')
+    return np.array([array.shape for array in arrays], np.int64)
+
+
+def _holds_targets(value: Any) -> bool:
+    return any(map(is_target, value.values())) if isinstance(value, Mapping) else is_target(value)
+
+
+def _described(target: Target) -> str:
+    """All that a batch's plain array no longer says, and so must be the same for all its rows."""
+    options = (f"{name}={value!r}" for name, value in vars(target).items() if name != "array")
+    return f"{type(target).__name__}({', '.join(options)})"
 
 
 def _joined_as_bytes(arrays: Sequence[Array], filler: Array, axis: int) -> Array | None:
     """For small arrays whose padding follows them in memory. NumPy would give up the GIL for each
     of them, which costs more than the copy."""
-    if filler.dtype.kind not in "biuf" or not 0 < filler.nbytes <= _SMALL_BYTES:
+    if filler.dtype.kind not in "biuf" or not filler.nbytes:
         return None
     blank, pieces = filler.swapaxes(0, axis).copy(), list[Any]()
     for array in arrays:

@@ -6,8 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from aioloader import arguments
 from aioloader.collate.default import Collator, MismatchError, Stacker
+from aioloader.collate.padding import PadCollate, is_pair
+from aioloader.collate.pictures import Unscaled
 from aioloader.errors import SampleError, describe
 from aioloader.pipeline.outbox import Outbox
 from aioloader.runtime.buffers import Allocate
@@ -134,6 +138,8 @@ class BatchMaker:
         return value
 
     def _collate(self, items: list[Item], position: int) -> Any:
+        if type(self._collate_fn) is PadCollate:
+            return self._collate_fn._collate(list(map(_for_padding, items)), self._allocate)
         samples = [item.value for item in items]
         if self._collate_fn is not None:
             samples = list(map(unshared, samples)) if self._copies_samples else samples
@@ -159,6 +165,17 @@ class BatchMaker:
         # The first batch is all latency, and also pays for touching fresh memory.
         share = in_turn if self._budget.batches_delivered else self._workers.share
         return functools.partial(kernel.stack, share=share)
+
+
+def _for_padding(item: Item) -> Any:
+    """The finished sample, but for an image whose arithmetic can be done as it is padded."""
+    sample, kernels = item.value, dict(item.kernels or {})
+    path = (0,) if kernels and is_pair(sample) else ("image",)
+    kernel = kernels.get(path)
+    if kernel and (image := Unscaled.of(value_at(sample, path), kernel)):
+        del kernels[path]
+        sample = replace_at(sample, path, image)
+    return finish_sample(sample, kernels, np.empty)
 
 
 def _filled(canvas: Canvas, items: list[Item]) -> Array | None:

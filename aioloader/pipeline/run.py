@@ -11,6 +11,7 @@ import functools
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from aioloader.collate.padding import PadCollate
 from aioloader.pipeline.awaited import AwaitedTransform
 from aioloader.pipeline.collate import BatchMaker
 from aioloader.pipeline.feeds.base import Feed
@@ -122,6 +123,7 @@ class Run:
     def _finisher(self, feed: Feed) -> Finisher:
         (seed, epoch), settings = feed.seeds, self.resources.settings
         canvases = Canvases(settings.output.allocator(self._buffers.allocate))
+        pads = type(settings.collate_fn) is PadCollate  # it does the tail as it fills the batch
 
         def place_for(item: Item) -> Place | None:
             def row_of_batch(kernel: Kernel, path: Path) -> Array:
@@ -131,7 +133,7 @@ class Run:
                 return item.canvas.rows[row]
 
             if settings.collate_fn is not None:
-                return on_its_own
+                return None if pads else on_its_own
             if settings.output.scales_bytes or (slot := feed.slot_of(item)) is None:
                 return None
             number, size, row = slot
@@ -143,7 +145,7 @@ class Run:
             self.resources.processes,
             lambda item: global_seed(seed, epoch, item.position),
             lambda: self._tasks.cancelled,
-            leaves_tail=settings.collate_fn is None,
+            leaves_tail=settings.collate_fn is None or pads,
             meters=self.meters,
             place_for=place_for,
         )
