@@ -78,6 +78,14 @@ def _not_a_rank(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _short_collections():
+    """A collection that walks the imported frameworks stops every thread for a third of a second,
+    at any moment. So what earlier modules left is set aside."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture
 def no_collections():
     """For tests of `stats`. With the frameworks imported, a full collection takes as long as a

@@ -106,7 +106,7 @@ class BatchMaker:
                 batch.value = self._output.convert(batch.value)
         except USER_ERRORS as error:
             self.fail(batch, error)
-        self._meters["collate"].busy_seconds += perf_counter() - started
+        self._meters["collate"].add_time(perf_counter() - started)
         self._budget.collated(batch, size)
         self._outbox.put(batch)
 

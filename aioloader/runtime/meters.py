@@ -69,6 +69,11 @@ class StageMeter:
             self.items += items
             self.busy_seconds += seconds
 
+    def add_time(self, seconds: float) -> None:
+        """More work on items that are already counted."""
+        with self._lock:
+            self.busy_seconds += seconds
+
 
 @dataclass(slots=True)
 class Meters:
