@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -31,6 +31,8 @@ class Transform:
     _kind = NUMERIC
     _field: Hashable | None = None
     _mask: Hashable | None = None
+    _owners: Mapping[Hashable, Path] = {}
+    """The fields that steps of the same chain name in `on`, and the image that each follows."""
     _random = False
     _decodes = True
     """False for a step that only arranges fields, and so can run before decoding."""

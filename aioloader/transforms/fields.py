@@ -9,8 +9,17 @@ from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.segments import EncodedSegment
 from aioloader.sample import Audio, Encoded, Path, is_array_like, is_pil_image
+from aioloader.targets import is_target
 
 LABELS = ("label", "labels", "target", "targets")
+MASKS = ("mask", "masks")
+WRAPPERS: Mapping[Hashable, str] = {
+    "boxes": 'al.Boxes(values, format="xyxy")',
+    "bboxes": 'al.Boxes(values, format="xyxy")',
+    "keypoints": "al.Keypoints(values)",
+}
+"""What a plain field of this name has to become before its image may move."""
+_TARGET_NAMES = "|".join(map(str, (*MASKS, *WRAPPERS)))
 
 
 class Test(NamedTuple):
@@ -18,7 +27,7 @@ class Test(NamedTuple):
     but_names: str | None = None
 
     def passes(self, name: Hashable, value: Any) -> bool:
-        if name in LABELS or not self.accepts(value):
+        if name in LABELS or not self.accepts(value) or is_target(value):
             return False
         return not (self.but_names and re.fullmatch(self.but_names, str(name)))
 
@@ -30,7 +39,7 @@ class Kind(NamedTuple):
     """Tried in turn on fields with other names, until one accepts any of them."""
 
 
-def _is_image(value: Any) -> bool:
+def is_image(value: Any) -> bool:
     if isinstance(value, Encoded):  # a user's kind may turn out to be anything
         return not isinstance(value, EncodedAudio | EncodedSegment)
     return is_pil_image(value) or (is_array_like(value) and value.ndim in (2, 3))
@@ -39,7 +48,7 @@ def _is_image(value: Any) -> bool:
 def _is_numeric_array(value: Any) -> bool:
     if isinstance(value, list):
         return bool(value) and isinstance(value[0], Number)
-    if _is_image(value):
+    if is_image(value):
         return True
     return is_array_like(value) and value.ndim > 0 and getattr(value.dtype, "kind", "f") in "biuf"
 
@@ -56,17 +65,18 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str)
 
 
-IMAGE = Kind("image", ("image",), (Test(_is_image),))
+IMAGE = Kind("image", ("image",), (Test(is_image, _TARGET_NAMES), Test(is_image)))
 AUDIO = Kind("audio", ("audio",), (Test(_is_audio),))
 TEXT = Kind("text", ("text",), (Test(_is_text, r"__key__|(.*_)?(url|path|file_?name|file|id)"),))
 TOKENS = Kind("token", ("input_ids",), (Test(_is_numeric_array),))
 SPECTROGRAM = Kind(
-    "spectrogram", ("audio", "features"), (Test(_is_image, "image|mask"), Test(_is_audio))
+    "spectrogram", ("audio", "features"), (Test(is_image, "image|mask"), Test(_is_audio))
 )
 NUMERIC = Kind(
     "numeric",
     ("features", "image"),
     (
+        Test(_is_numeric_array, rf".*_(ids|mask|lengths)|{_TARGET_NAMES}"),
         Test(_is_numeric_array, r".*_(ids|mask|lengths)"),
         *map(Test, (_is_audio, _is_numeric_array, _is_number)),
     ),
@@ -96,6 +106,10 @@ def find_field(sample: Any, kind: Kind, field: Hashable | None, transform: objec
         f"{name} found {'several' if found else 'no'} {kind.noun} fields among {list(sample)}. "
         f'Name the one to change: {name}(...).on("field")'
     )
+
+
+def path_name(path: Path) -> str:
+    return "the field " + ".".join(f'"{key}"' if isinstance(key, str) else str(key) for key in path)
 
 
 def _named_field(sample: Any, field: Hashable, transform: object) -> Path:

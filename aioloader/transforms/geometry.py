@@ -4,25 +4,15 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
-import numpy as np
-
 from aioloader import arguments
-from aioloader.codecs.resize import own_copy
 from aioloader.sample import Array, replace_at, value_at
+from aioloader.targets import Mask, as_target
 from aioloader.transforms import checks
 from aioloader.transforms.base import Rng, Transform
-from aioloader.transforms.fields import IMAGE, find_field
+from aioloader.transforms.fields import IMAGE
+from aioloader.transforms.following import move_targets, moved_target
 from aioloader.transforms.layouts import as_image
-from aioloader.transforms.moves import (
-    Crop,
-    Flip,
-    Margin,
-    Mirror,
-    Move,
-    Scale,
-    apply_moves,
-    for_mask,
-)
+from aioloader.transforms.moves import Crop, Flip, Margin, Mirror, Move, Scale, Trim, moved_image
 from aioloader.transforms.warps import WARP_INTERPOLATIONS, rotation
 
 _CROP_ATTEMPTS = 10
@@ -36,13 +26,8 @@ class MovesMasks(Transform):
         return self._replace(_field=field, _mask=mask)
 
     def _move_mask(self, sample: Any, image: Array, moves: Sequence[Move]) -> Any:
-        if self._mask is None:
-            return sample
-        path = find_field(sample, IMAGE, self._mask, self)
-        mask = as_image(value_at(sample, path), self)
-        if mask.shape[:2] != image.shape[:2]:
-            raise ValueError(f"the mask has shape {mask.shape}, and its image {image.shape}")
-        return replace_at(sample, path, _moved(mask, [for_mask(move) for move in moves]))
+        """The sample with its targets moved. `image` is as it was before `moves`."""
+        return move_targets(sample, self._find(sample), image.shape[0], image.shape[1], moves, self)
 
 
 class Geometric(MovesMasks):
@@ -51,14 +36,16 @@ class Geometric(MovesMasks):
 
     def _apply(self, sample: Any, rng: Rng) -> Any:
         path = self._find(sample)
-        image = as_image(value_at(sample, path), self)
-        moves = self._draw(image.shape[0], image.shape[1], rng)
-        return replace_at(self._move_mask(sample, image, moves), path, _moved(image, moves))
-
-
-def _moved(image: Array, moves: Sequence[Move]) -> Array:
-    moved = own_copy(apply_moves(np.atleast_3d(image), moves))
-    return moved if image.ndim == 3 else moved[..., 0]
+        value = value_at(sample, path)
+        if (self._field is not None or not path) and isinstance(as_target(value), Mask):
+            height, width = value.shape[-2:]
+            moves = self._draw(height, width, rng)
+            return replace_at(sample, path, moved_target(value, path, height, width, moves))
+        image = as_image(value, self)
+        height, width = image.shape[:2]
+        moves = self._draw(height, width, rng)
+        sample = move_targets(sample, path, height, width, moves, self)
+        return replace_at(sample, path, moved_image(image, moves))
 
 
 class Resize(Geometric):
@@ -229,7 +216,7 @@ class Pad(Geometric):
         left, top, right, bottom = (max(0, -side) for side in self.padding)
         if top + bottom >= height or left + right >= width:
             raise ValueError(f"Pad{self.padding} leaves nothing of an image of {(height, width)}")
-        return [Crop(top, left, height - top - bottom, width - left - right), margin]
+        return [Trim(top, left, height - top - bottom, width - left - right), margin]
 
 
 class RandomRotation(Geometric):

@@ -19,6 +19,7 @@ from aioloader.codecs.resize import INTERPOLATIONS, Box, own_copy
 from aioloader.runtime.fallbacks import count_fallback
 from aioloader.sample import Array, Path, measure, replace_at
 from aioloader.transforms.base import Rng
+from aioloader.transforms.following import move_targets
 from aioloader.transforms.geometry import Geometric
 from aioloader.transforms.kernel import Kernel
 from aioloader.transforms.moves import Crop, Flip, Mirror, Move, apply_moves, leading_window
@@ -49,6 +50,7 @@ class _Draft:
     path: Path
     moves: Sequence[Move]
     done: int
+    size: tuple[int, int]
     more_to_decode: bool = False
     later: Sequence[Move] = ()
     result: Any = None
@@ -76,7 +78,7 @@ class Head:
         window = window or _whole(height, width)
         channels = len(encoded.mode) if encoded.mode else jpeg.channels
         sample = replace_at(sample, path, _blank(window.height, window.width, channels))
-        draft, job = _Draft(sample, path, moves, done, measure(sample)[1]), None
+        draft, job = _Draft(sample, path, moves, done, (height, width), measure(sample)[1]), None
         if native.extension is not None and encoded.mode != "RGBA":
             target, affine = self._target(draft, rest, (*window[2:4], channels), place)
             job = jpeg.job(jpeg.locate(window), jpeg.orientation.stored(target), affine)
@@ -103,7 +105,8 @@ class Head:
         moves, done = self._draw(height, width, rng)
         window, rest = leading_window(moves, height, width, stop_at_scale=True)
         (top, left, rows, columns), _, height, width, filter = window or _whole(height, width)
-        draft = _Draft(replace_at(sample, path, _blank(height, width, channels)), path, moves, done)
+        sample = replace_at(sample, path, _blank(height, width, channels))
+        draft = _Draft(sample, path, moves, done, image.shape[:2])
         job = native.Job(
             image[int(top) : int(top + rows), int(left) : int(left + columns)],
             None,
@@ -152,7 +155,10 @@ class Head:
         elif draft.later:
             image = self._kept(apply_moves(image, draft.later))
         sample = replace_at(draft.sample, draft.path, image)
-        return decode_sample(sample) if draft.more_to_decode else sample, done
+        sample = decode_sample(sample) if draft.more_to_decode else sample
+        if draft.done:
+            sample = move_targets(sample, draft.path, *draft.size, draft.moves, self.steps[0])
+        return sample, done
 
     def _kept(self, image: Array) -> Array:
         """ToTensor copies anyway, so a view will do, unless it would keep a whole photo alive."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from aioloader.sample import Array, is_array_like
+from aioloader.targets import Mask, as_target, is_target
 
 
 def looks_channels_first(shape: tuple[int, ...]) -> bool:
@@ -20,9 +21,13 @@ def has_fewest_channels_first(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and shape[0] < shape[2] > 4
 
 
+def _is_pixels(value: Any) -> bool:
+    return is_array_like(value) and (not is_target(value) or isinstance(as_target(value), Mask))
+
+
 def in_either_layout(value: Any, transform: object) -> Array:
     name = type(transform).__name__
-    if not is_array_like(value):
+    if type(value) is not np.ndarray and not _is_pixels(value):
         raise TypeError(f"{name} needs an image, not {type(value).__name__}")
     image = np.asarray(value)
     if image.ndim not in (2, 3) or not image.size:

@@ -1,5 +1,5 @@
 """Moves of pixels. A geometric transform draws them from an image's size alone, so they can be
-known before the image is decoded, and repeated on its mask.
+known before the image is decoded, and repeated on its targets.
 """
 
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from aioloader.codecs.jpeg import Window
-from aioloader.codecs.resize import Box, resize
+from aioloader.codecs.resize import Box, own_copy, resize
 from aioloader.sample import Array
 from aioloader.transforms.layouts import pixel_of
 from aioloader.transforms.warps import Warp
@@ -25,6 +25,12 @@ class Crop(NamedTuple):
 
     def apply(self, image: Array) -> Array:
         return image[self.top : self.top + self.height, self.left : self.left + self.width]
+
+
+class Trim(Crop):
+    """A crop that a margin completes, so boxes are clamped only after that."""
+
+    __slots__ = ()
 
 
 class Scale(NamedTuple):
@@ -87,6 +93,12 @@ def apply_moves(image: Array, moves: Sequence[Move]) -> Array:
     for move in moves:
         image = move.apply(image)
     return image
+
+
+def moved_image(image: Array, moves: Sequence[Move]) -> Array:
+    """A copy of its own, with as many axes as `image`."""
+    moved = own_copy(apply_moves(np.atleast_3d(image), moves))
+    return moved if image.ndim == 3 else moved[..., 0]
 
 
 def for_mask(move: Move) -> Move:

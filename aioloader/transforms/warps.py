@@ -20,6 +20,7 @@ class Warp(NamedTuple):
     width: int
     interpolation: str = "nearest"
     fill: Any = 0
+    expanded: bool = False
 
     def size_after(self, height: int, width: int) -> tuple[int, int]:
         return self.height, self.width
@@ -38,6 +39,24 @@ class Warp(NamedTuple):
             self._resample(plane, float(level)) for plane, level in zip(planes, fill, strict=True)
         ]
         return restore_dtype(np.stack(moved, 2), image.dtype)
+
+    def sources(self, height: int, width: int) -> Array:
+        """For each pixel, the flat index of the nearest source. `height * width` if it is new."""
+        a, b, c, d, e, f = self.matrix
+        x, y = np.arange(self.width) + 0.5, np.arange(self.height)[:, None] + 0.5
+        columns, rows = a * x + (b * y + c), d * x + (e * y + f)
+        inside = (columns >= 0) & (columns < width) & (rows >= 0) & (rows < height)
+        return np.where(inside, rows.astype(int) * width + columns.astype(int), height * width)
+
+    def points_after(self, points: Array, height: int, width: int) -> Array:
+        """Where the points (x, y) of an image of this size come to lie."""
+        a, b, c, d, e, f = self.matrix
+        forward = np.array([[e, -d], [-b, a]]) / (a * e - b * d)
+        shift = -np.array([c, f]) @ forward
+        if self.expanded:  # as torchvision, which leaves out the spare part of a pixel
+            shift = -(np.array([[0, 0], [width, 0], [0, height], [width, height]]) @ forward).min(0)
+        moved: Array = (points @ forward + shift).astype(points.dtype)
+        return moved
 
     def _resample(self, pixels: Array, fill: Any) -> Array:
         from PIL import Image
@@ -69,4 +88,4 @@ def rotation(
             width, height = round(2 * reach_x), round(2 * reach_y)
         x, y = width / 2, height / 2
     matrix = (cos, -sin, source_x - cos * x + sin * y, sin, cos, source_y - sin * x - cos * y)
-    return Warp(matrix, height, width)
+    return Warp(matrix, height, width, expanded=expand)
