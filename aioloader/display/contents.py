@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from aioloader.display.arrays import is_tensor, to_numpy
 from aioloader.display.pictures import CHANNELS
+from aioloader.display.target_fields import target_names
 from aioloader.sample import Audio, Encoded, is_pil_image
 
 _MEDIA_FIELDS = ("image", "audio")
@@ -25,6 +26,8 @@ class Column(NamedTuple):
 class Contents(NamedTuple):
     fields: Fields
     drawn: dict[Hashable, Column]
+    targets: Sequence[Hashable] = ()
+    """The fields that are drawn on the leading one's images."""
     in_dataset: int | None = None
     """The length of the dataset whose first samples these are."""
 
@@ -49,6 +52,7 @@ class Contents(NamedTuple):
             name
             for name, value in self.fields.items()
             if name not in self.drawn
+            and name not in self.targets
             and (name in _TEXT_FIELDS or _is_label(name))
             and len(getattr(value, "shape", ())) <= 1 + self.leading.is_batch
             and not (name == "labels" and "input_ids" in self.fields)
@@ -63,12 +67,12 @@ def find(batch: Any, chosen: Any, limit: int, sample_rate: int | None) -> Conten
             raise ValueError(f"there is no field {chosen!r} among {list(fields)}")
     else:
         names = [name for name in _MEDIA_FIELDS if name in fields]
-    labelled = next(
-        (_label_count(value) for name, value in fields.items() if _is_label(name)), None
-    )
+    targets = target_names(fields, () if chosen is None else names)
+    rest = {name: value for name, value in fields.items() if name not in targets}
+    labelled = next((_label_count(value) for name, value in rest.items() if _is_label(name)), None)
 
     drawn: dict[Hashable, Column] = {}
-    for place, name in enumerate(names or fields):
+    for place, name in enumerate(names or rest):
         value = fields[name]
         surely_media = bool(names) or (place == 0 and not isinstance(name, str))
         if sample_rate is not None and surely_media and name != "image":
@@ -87,7 +91,7 @@ def find(batch: Any, chosen: Any, limit: int, sample_rate: int | None) -> Conten
     if chosen is not None and len(matching) < len(drawn):
         counts = {name: column.total for name, column in drawn.items()}
         raise ValueError(f"the fields hold different numbers of samples: {counts}")
-    return Contents(fields, matching)
+    return Contents(fields, matching, targets)
 
 
 def _fields_of(batch: Any) -> Fields:

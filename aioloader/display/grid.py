@@ -12,6 +12,7 @@ from aioloader.display.captions import Classes, caption
 from aioloader.display.clips import Clip
 from aioloader.display.contents import Contents
 from aioloader.display.figure import Figure
+from aioloader.display.overlays import Overlay, Style
 from aioloader.display.pictures import Picture
 from aioloader.sample import Audio, Encoded
 
@@ -21,11 +22,13 @@ _NARROWEST_CELL = 72
 Cell = list[Picture | Clip]
 
 
-def cells_of(contents: Contents, size: int, mean: Any, std: Any) -> tuple[list[Cell], list[str]]:
+def cells_of(
+    contents: Contents, size: int, mean: Any, std: Any, style: Style
+) -> tuple[list[Cell], list[str]]:
     """Also gives remarks on what was done to the values."""
     cells: list[Cell] = [[] for _ in contents.leading.first]
     remarks = []
-    for column in contents.drawn.values():
+    for name, column in contents.drawn.items():
         images = {}
         for row, stored in enumerate(column.first):
             value = decode_sample(stored) if isinstance(stored, Encoded) else stored
@@ -33,9 +36,14 @@ def cells_of(contents: Contents, size: int, mean: Any, std: Any) -> tuple[list[C
                 cells[row].append(Clip(value))
             elif value is not None:
                 images[row] = pictures.channels_last(value)
+        overlays = {
+            row: Overlay(contents, name, row, image, style) for row, image in images.items()
+        }
+        images = {row: overlay.image for row, overlay in overlays.items()}
         scale = pictures.scale_for(list(images.values()), mean, std)
         for row, image in images.items():
-            cells[row].append(Picture(image, scale, size))
+            cells[row].append(Picture(image, scale, size, overlays[row].painter))
+            remarks += overlays[row].remarks
         remarks.append(scale.remark)
         if not all(np.isfinite(image).all() for image in images.values()):
             remarks.append("some values are NaN or infinite")

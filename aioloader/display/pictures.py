@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ _OVERSHOOT = 0.05  # resampling and noise stray a little out of range
 _MOST_STRAYS = 0.01
 _SMALLEST_BYTE_PEAK = 32  # below it, values are more likely classes or features than grey levels
 _GAP, _LINE = 6, 14
+
+Painter = Callable[[Image.Image], Image.Image]
 
 
 class Scale(NamedTuple):
@@ -85,7 +87,9 @@ def _fit_imagenet(images: Sequence[Array]) -> bool:
 class Picture:
     """At most `size` pixels on its longer side. A smaller one is enlarged only when drawn."""
 
-    def __init__(self, image: Array, scale: Scale, size: int) -> None:
+    def __init__(
+        self, image: Array, scale: Scale, size: int, painter: Painter | None = None
+    ) -> None:
         if image.dtype != np.uint8:
             unit = np.nan_to_num(image * np.asarray(scale.std) + scale.mean).clip(0, 1)
             image = np.rint(unit * 255).astype(np.uint8)
@@ -93,6 +97,9 @@ class Picture:
         picture.thumbnail((size, size), Image.Resampling.BILINEAR)
         zoom = size // max(picture.size)
         self.width, self.height = picture.width * zoom, picture.height * zoom
+        if painter is not None:  # after enlarging, so that lines stay thin
+            enlarged = picture.resize((self.width, self.height), Image.Resampling.NEAREST)
+            picture, zoom = painter(enlarged), 1
         self._png, self._enlarged = _encoded(picture, "PNG"), zoom > 1
 
     def html(self) -> str:

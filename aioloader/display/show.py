@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from numpy.typing import ArrayLike
 
@@ -11,9 +11,11 @@ from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.segments import EncodedSegment
 from aioloader.display.figure import Figure
 from aioloader.sample import Audio
+from aioloader.targets import BoxFormat
 
 _MOST_IMAGES = 32
 _MOST_CLIPS = 8
+_SIZE, _SIZE_WITH_TARGETS = 160, 320
 
 
 def show(
@@ -24,19 +26,24 @@ def show(
     captions: Iterable[Any] | str | None = None,
     limit: int | None = None,
     columns: int | None = None,
-    size: int = 160,
+    size: int | None = None,
     mean: ArrayLike | None = None,
     std: ArrayLike | None = None,
     sample_rate: int | None = None,
+    targets: bool = True,
+    box_format: BoxFormat = "xyxy",
 ) -> Figure:
     """Draw the images of a batch, a sample or a dataset's start as a grid, or play its audio.
 
     A notebook shows it at once. Elsewhere, `save` the result as .png, .wav or .html. `limit` is 32
     images or 8 clips unless given. `mean` and `std` undo a `Normalize`, which is otherwise guessed.
+    Boxes, keypoints and masks are drawn on their images, unless `targets` is False. `box_format`
+    is that of boxes in plain arrays, as in a batch.
     """
-    from aioloader.display import contents, grid  # they import Pillow
+    from aioloader.display import contents, grid, overlays  # they import Pillow
 
-    size = arguments.integer("size", size, minimum=1)
+    size = None if size is None else arguments.integer("size", size, minimum=1)
+    arguments.choice("box_format", box_format, get_args(BoxFormat))
     limit, columns, sample_rate = (
         None if value is None else arguments.integer(name, value, minimum=1)
         for name, value in {"limit": limit, "columns": columns, "sample_rate": sample_rate}.items()
@@ -57,7 +64,9 @@ def show(
     if total is not None:
         found = found._replace(in_dataset=total)
     words = grid.captions_of(found, captions, names)
-    cells, remarks = grid.cells_of(found, size, mean, std)
+    found = found if arguments.flag("targets", targets) else found._replace(targets=())
+    size = size or (_SIZE_WITH_TARGETS if found.targets else _SIZE)
+    cells, remarks = grid.cells_of(found, size, mean, std, overlays.Style(names, box_format))
     return grid.grid(cells, words, found.total, remarks, columns)._drawn()
 
 
