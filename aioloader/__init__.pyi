@@ -87,6 +87,7 @@ from .transforms.elementwise import Subtract as Subtract
 from .transforms.elementwise import ToTensor as ToTensor
 from .transforms.geometry import CenterCrop as CenterCrop
 from .transforms.geometry import Pad as Pad
+from .transforms.geometry import RandomAffine as RandomAffine
 from .transforms.geometry import RandomCrop as RandomCrop
 from .transforms.geometry import RandomHorizontalFlip as RandomHorizontalFlip
 from .transforms.geometry import RandomResizedCrop as RandomResizedCrop
@@ -99,6 +100,7 @@ from .transforms.noise import AddNoise as AddNoise
 from .transforms.numeric import Clip as Clip
 from .transforms.numeric import MinMaxScale as MinMaxScale
 from .transforms.numeric import OneHot as OneHot
+from .transforms.objects import DropEmptyBoxes as DropEmptyBoxes
 from .transforms.obscuring import GaussianBlur as GaussianBlur
 from .transforms.obscuring import RandomErasing as RandomErasing
 from .transforms.rand_augment import RandAugment as RandAugment

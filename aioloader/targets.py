@@ -155,6 +155,10 @@ class Mask(Target):
         return 2
 
 
+TARGETS: dict[str, type[Target]] = {"Boxes": Boxes, "Keypoints": Keypoints, "Mask": Mask}
+"""By the names that they are saved under."""
+
+
 def _fits(number: float, dtype: np.dtype[Any]) -> bool:
     least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return least <= number <= most and number == int(number)
@@ -201,6 +205,10 @@ def is_target(value: Any) -> bool:
     return isinstance(value, Target) or tv_kind(value) in ("BoundingBoxes", "KeyPoints", "Mask")
 
 
+def is_rotated(value: Any) -> bool:
+    return tv_kind(value) == "BoundingBoxes" and value.shape[-1] != 4
+
+
 def as_target(value: Any) -> Target | None:
     """A target of ours as it is, one of torchvision's as ours, and None for anything else."""
     if isinstance(value, Target):
@@ -210,7 +218,7 @@ def as_target(value: Any) -> Target | None:
     kind, array = tv_kind(value), value.detach().numpy()
     if kind != "BoundingBoxes":
         return Mask(array) if kind == "Mask" else Keypoints(array)
-    if value.format.name.lower() not in get_args(BoxFormat):
+    if is_rotated(value):
         raise ValueError(
             f"rotated boxes, such as these in {value.format.name}, are moved only by "
             'torchvision\'s own steps: al.Apply(step, input="torchvision")'

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from aioloader.codecs.tagged import from_tagged, tag, to_tagged
+from aioloader.codecs.tagged import from_tagged, tag, tagged_target, to_tagged
 from aioloader.sample import Audio, Frames, Video
+from aioloader.targets import TARGETS
 
 ALIGNMENT = 64
 
@@ -58,6 +59,8 @@ def pack(key: bytes, sample: Any) -> bytes:
             return tag("Video", described(value.frames), described(value.timestamps))
         if kind is Frames:
             return tag("Frames", described(np.asarray(value)))
+        if kind in TARGETS.values():
+            return tagged_target(value, described)
         if kind is bytes:
             return tag("data", place(value, len(value)), len(value))
         if kind in (np.ndarray, np.memmap) or isinstance(value, np.generic):

@@ -5,6 +5,7 @@ it needs a new version of both.
 """
 
 import base64
+import dataclasses
 import datetime
 import decimal
 import math
@@ -18,6 +19,7 @@ from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.npy import decode_npy, encode_npy
 from aioloader.sample import Audio, Stored, Video, is_array_like
+from aioloader.targets import TARGETS, as_target, is_rotated, is_target
 
 _TAG = "$"
 _PLAIN = frozenset({str, int, bool, type(None)})
@@ -63,6 +65,8 @@ def _tagged_leaf(value: Any) -> Any:
         return None if getattr(value, "tzinfo", None) else to_tagged(value.to_numpy())
     if isinstance(value, datetime.datetime) and isinstance(value.tzinfo, zoneinfo.ZoneInfo):
         return tag("zoned", value.replace(tzinfo=None).isoformat(), value.tzinfo.key, value.fold)
+    if is_target(value) and not is_rotated(value):
+        return tagged_target(as_target(value), to_tagged)
     if isinstance(value, Video):
         return tag("Video", to_tagged(value.frames), to_tagged(value.timestamps))
     if is_array_like(value) and not isinstance(value, type):
@@ -87,6 +91,11 @@ def _tagged_leaf(value: Any) -> Any:
         target = value.sample_rate, value.channels
         return tag("EncodedAudio", to_tagged(value.data), *(target if any(target) else ()))
     return None
+
+
+def tagged_target(target: Any, describe: Callable[[Any], Any]) -> Any:
+    name, kind = next(item for item in TARGETS.items() if isinstance(target, item[1]))
+    return tag(name, *(describe(getattr(target, each.name)) for each in dataclasses.fields(kind)))
 
 
 def _objects(shape: list[int], values: list[Any]) -> Any:
@@ -116,6 +125,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "timedelta": datetime.timedelta,
     "Audio": Audio,
     "Video": Video,
+    **TARGETS,
     "EncodedImage": EncodedImage,
     "EncodedAudio": EncodedAudio,
 }

@@ -11,6 +11,7 @@ import numpy as np
 from aioloader.collate.stacking import stack_into
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Audio, Path, Video, is_array_like, rebuild_sequence
+from aioloader.targets import is_target
 
 Stacker: TypeAlias = Callable[[Sequence[Any], Allocate], Any]
 
@@ -93,6 +94,8 @@ class Collator:
             _ONLY_IN_TORCH
         ):
             return _stack_in_torch(values, path)
+        if types != {np.ndarray} and is_target(values[0]):
+            _require_same(path, "has the format", list(map(_box_format, values)))
         arrays = values if types == {np.ndarray} else [as_array(value) for value in values]
         _require_same(path, "has shape", [array.shape for array in arrays], _RAGGED_ADVICE)
         if all(array.dtype.kind in "SU" for array in arrays):  # their dtypes differ by length
@@ -103,6 +106,11 @@ class Collator:
             batch = self.allocate((len(pixels), *pixels[0].shape), pixels[0].dtype)
             return np.moveaxis(stack_into(batch, pixels), -1, -3)
         return stack_into(self.allocate((len(arrays), *arrays[0].shape), arrays[0].dtype), arrays)
+
+
+def _box_format(value: Any) -> Any:
+    format = getattr(value, "format", None)
+    return format and getattr(format, "name", format).lower()
 
 
 def _is_channels_last(array: Array) -> bool:

@@ -44,6 +44,7 @@ from aioloader.transforms.apply import Apply
 from aioloader.transforms.base import Function, Transform, as_transform
 from aioloader.transforms.compose import Compose
 from aioloader.transforms.noise import AddNoise
+from aioloader.transforms.objects import DropEmptyBoxes
 from aioloader.transforms.rand_augment import RandAugment
 
 _TRANSFORMS: tuple[type[Transform], ...] = (
@@ -54,6 +55,7 @@ _TRANSFORMS: tuple[type[Transform], ...] = (
     *(numeric.OneHot, AddNoise, geometry.Resize, geometry.CenterCrop, geometry.RandomCrop),
     *(geometry.RandomResizedCrop, geometry.RandomHorizontalFlip, geometry.RandomVerticalFlip),
     *(geometry.RandomRotation, geometry.Pad, colour.ColorJitter, colour.Grayscale, RandAugment),
+    *(geometry.RandomAffine, DropEmptyBoxes),
     *(obscuring.GaussianBlur, obscuring.RandomErasing, mixing.MixUp, mixing.CutMix),
     *(audio.Resample, audio.ToMono, audio.PadOrTrim, audio.RandomGain, audio.TimeShift),
     *(audio.SpeedPerturb, spectrograms.LogMel, spectrograms.SpecAugment, text.Lowercase),

@@ -17,6 +17,7 @@ from aioloader.formats.records.dataset import MAX_RECORD_BYTES
 from aioloader.formats.tar import saved as tar
 from aioloader.formats.tar.members import BLOCK
 from aioloader.sample import Stored, as_fields, is_array_like, measure
+from aioloader.targets import is_target
 
 _KEY = "__key__"
 _LARGEST_READABLE = arguments.byte_size("max_record_bytes", MAX_RECORD_BYTES)
@@ -59,7 +60,9 @@ def _each(fields: dict[str, Any], encode: Any) -> dict[str, Any]:
     for name, value in fields.items():
         try:
             foreign = is_array_like(value) and not isinstance(value, np.ndarray | np.generic)
-            encoded[name] = encode(name, np.asarray(value) if foreign else value)
+            encoded[name] = encode(
+                name, np.asarray(value) if foreign and not is_target(value) else value
+            )
         except (TypeError, ValueError, RuntimeError) as error:
             raise TypeError(f'field "{name}": {error}') from None
     return encoded

@@ -34,6 +34,8 @@ class Transform:
     _mask: Hashable | None = None
     _owners: Mapping[Hashable, Path] = {}
     """The fields that steps of the same chain name in `on`, and the image that each follows."""
+    _moves_pixels = False
+    """Targets follow it."""
     _random = False
     _decodes = True
     """False for a step that only arranges fields, and so can run before decoding."""
@@ -74,7 +76,8 @@ class Transform:
     def on(self, field: Hashable, mask: Hashable | None = None) -> Self:
         """The same transform, acting on this key of a dict or this place in a tuple.
 
-        A step that moves pixels moves the field `mask` alike. Any other leaves it alone.
+        A step that moves pixels moves the field `mask` alike, whatever target that holds. Any
+        other step leaves it alone.
         """
         return self._replace(_field=field)
 
@@ -185,7 +188,12 @@ class Combination(Transform):
 
     def on(self, field: Hashable, mask: Hashable | None = None) -> Self:
         """Every step acts on `field`. Those that move pixels move the field `mask` with it."""
-        return self._replace(transforms=self._each_on(field, mask))
+        return self._holding(self._each_on(field, mask))
+
+    def _holding(self, transforms: tuple[Transform, ...]) -> Self:
+        """The same combination of other steps."""
+        # A copy is made as a pickle is, so whatever a subclass derives from its steps is new.
+        return copy.copy(self._replace(transforms=transforms))
 
     def _each_on(self, field: Hashable, mask: Hashable | None) -> tuple[Transform, ...]:
         """Steps that arrange fields go on acting on the whole sample."""

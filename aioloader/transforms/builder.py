@@ -67,6 +67,9 @@ class Builder:
         """In degrees. One number is how far either way."""
         return self.then(geometry.RandomRotation(low if high is None else (low, high), **options))
 
+    def random_affine(self, *given: Any, **options: Any) -> Self:
+        return self.then(geometry.RandomAffine(*given, **options))
+
     def pad(self, *given: Any, **options: Any) -> Self:
         return self.then(geometry.Pad(*given, **options))
 

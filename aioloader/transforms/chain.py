@@ -25,6 +25,7 @@ from aioloader.transforms.elementwise import Elementwise, ToTensor
 from aioloader.transforms.geometry import Geometric
 from aioloader.transforms.head import Head, Place, Plan
 from aioloader.transforms.layouts import looks_channels_first
+from aioloader.transforms.owners import with_owners
 from aioloader.transforms.tail import Kernels, Tail, finish_sample
 
 
@@ -47,6 +48,7 @@ class Progress(NamedTuple):
 
 class Chain:
     def __init__(self, steps: Sequence[Transform]) -> None:
+        steps = with_owners(steps)
         self._arranged = len(list(itertools.takewhile(lambda step: not step._decodes, steps)))
         rest = [step for step in steps[self._arranged :] if not isinstance(step, KeepEncoded)]
         self.steps = steps = (*steps[: self._arranged], *rest)

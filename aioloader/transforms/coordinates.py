@@ -31,7 +31,7 @@ def move_boxes(
             else:
                 values += np.array(_shift(move) * 2, values.dtype)
             if clamps and not isinstance(move, Trim):
-                np.minimum(np.maximum(values, 0), np.array(after[::-1] * 2, values.dtype), values)
+                values = np.minimum(np.maximum(values, 0), np.array(after[::-1] * 2, values.dtype))
             values = in_format(values, "xyxy", format)
         values, (height, width) = _rounded(values, boxes.dtype), after
     return boxes._with(_restored(values, boxes.dtype))
@@ -48,7 +48,7 @@ def _flip_boxes(values: Array, format: BoxFormat, axis: int, length: int) -> Non
 
 def move_keypoints(points: Keypoints, height: int, width: int, moves: Sequence[Move]) -> Keypoints:
     values = _as_floats(points.array)
-    places, visibility = values[..., :2], values[..., 2:]
+    places = values[..., :2]
     for move in moves:
         if isinstance(move, Scale):
             places *= np.array((move.width / width, move.height / height), np.float32)
@@ -61,14 +61,17 @@ def move_keypoints(points: Keypoints, height: int, width: int, moves: Sequence[M
         else:
             places += np.array(_shift(move), values.dtype)
         height, width = move.size_after(height, width)
-        if visibility.size and isinstance(move, Crop | Warp) and not _keeps_all(move):
-            visibility[~((places >= 0) & (places < (width, height))).all(-1)] = 0
+        if isinstance(move, Crop) or (isinstance(move, Warp) and not move.expanded):
+            hide_outside(values, height, width)
         places[...] = _rounded(places, points.dtype)
     return points._with(_restored(values, points.dtype))
 
 
-def _keeps_all(move: Move) -> bool:
-    return isinstance(move, Warp) and move.expanded
+def hide_outside(points: Array, height: int, width: int) -> None:
+    """Set the visibility, if there is one, of the points that are not in the image to 0."""
+    if points.shape[-1] == 3:
+        inside = (points[..., :2] >= 0) & (points[..., :2] < (width, height))
+        points[..., 2] *= inside.all(-1)
 
 
 def _shift(move: Crop | Margin) -> tuple[int, int]:

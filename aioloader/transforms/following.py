@@ -1,11 +1,11 @@
 """Which of a sample's values follow its image when that moves, and moving them."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from aioloader.sample import Path, is_array_like, replace_at, value_at
+from aioloader.sample import Array, Path, is_array_like, replace_at, value_at
 from aioloader.targets import Boxes, Keypoints, Mask, as_target, is_target, like
 from aioloader.transforms.base import Transform
 from aioloader.transforms.coordinates import move_boxes, move_keypoints
@@ -36,10 +36,10 @@ def move_targets(
         value = value_at(sample, found)
         if is_target(value):
             value = moved_target(value, found, height, width, moves)
-        elif step is not None and step._mask is not None and found == named_mask(sample, step):
+        elif found[-1] not in WRAPPERS and step is not None and found == named_mask(sample, step):
             value = _moved_as_image(value, height, width, moves, step)
-        elif found[-1] in WRAPPERS:
-            raise unwrapped(found)
+        elif (name := _name_at(sample, found)) in WRAPPERS:
+            raise unwrapped((*found[:-1], name))
         else:
             value = _moved_if_it_fits(value, found, height, width, moves)
         sample = replace_at(sample, found, value)
@@ -52,29 +52,34 @@ def followers(sample: Any, path: Path, step: Transform | None = None) -> list[Pa
     if step is None or (not found and step._mask is None):
         return found
     named: list[Path] = []
-    if step._mask is not None:
-        top = named_mask(sample, step)
-        named = [each for each in found if each[:1] == top] or [top]
+    if top := named_mask(sample, step):
+        inside = find_targets(value_at(sample, top), at=top)
+        named = inside or [top]
     found = [
-        each for each in found if each not in named and step._owners.get(each[0], path) == path
+        each
+        for each in found
+        if each not in named and step._owners.get(each[0], path[:1]) == path[:1]
     ]
     if found and step._field is not None and not _is_main_image(sample, path, named, found, step):
         return named
     return named + found
 
 
-def named_mask(sample: Any, step: Transform) -> Path:
-    return find_field(sample, IMAGE, step._mask, step)
+def _name_at(sample: Any, path: Path) -> Any:
+    names = getattr(value_at(sample, path[:-1]), "_fields", None)
+    return path[-1] if names is None else names[path[-1]]
+
+
+def named_mask(sample: Any, step: Transform) -> Path | None:
+    return None if step._mask is None else find_field(sample, IMAGE, step._mask, step)
 
 
 def find_targets(sample: Any, image: Path | None = None, at: Path = ()) -> list[Path]:
     """With `image`, a part of the sample that has an image of its own keeps its targets."""
     found: list[Path] = []
     is_dict = type(sample) is dict or isinstance(sample, Mapping)
-    if not is_dict:
-        if not isinstance(sample, tuple | list) or _PLAIN.issuperset(map(type, sample)):
-            if not hasattr(sample, "_fields"):
-                return found
+    if not (is_dict or hasattr(sample, "_fields") or _may_hold_targets(sample)):
+        return found
     names = sample if is_dict else getattr(sample, "_fields", None) or range(len(sample))
     for place, name in enumerate(names):
         value = sample[key := name if is_dict else place]
@@ -89,9 +94,13 @@ def find_targets(sample: Any, image: Path | None = None, at: Path = ()) -> list[
                 inner = find_targets(value, image, path)
                 is_plain = not inner and name in _NAMES and not isinstance(value, Mapping)
                 found += [path] if is_plain else inner
-        elif name in _NAMES and is_array_like(value) and np.ndim(value):
+        elif name in _NAMES and is_array_like(value) and getattr(value, "ndim", 2):
             found.append(path)
     return found
+
+
+def _may_hold_targets(value: Any) -> bool:
+    return isinstance(value, tuple | list) and not _PLAIN.issuperset(map(type, value))
 
 
 def _has_own_image(part: Any, path: Path, image: Path) -> bool:
@@ -107,6 +116,8 @@ def _is_main_image(
 ) -> bool:
     """Targets belong to the field "image", to a tuple's first item, or to the only image."""
     fields = sample if isinstance(sample, Mapping) else dict(enumerate(sample))
+    if "video" in fields and "image" not in fields and is_image(fields["video"]):
+        return path == ("video",)
     images = [
         name
         for name, value in fields.items()
@@ -116,7 +127,7 @@ def _is_main_image(
     usual = "image" if fields is sample else 0
     if usual in images or len(images) == 1:
         return path[0] == usual or len(images) == 1
-    if not any(map(lambda each: _may_move(value_at(sample, each), each), found)):
+    if not any(_may_move(value_at(sample, each), each) for each in found):
         return False
     raise ValueError(
         f"{step._name} can't tell which of the images {images} {path_name(found[0])} belongs to. "
@@ -125,7 +136,7 @@ def _is_main_image(
 
 
 def _may_move(value: Any, path: Path) -> bool:
-    return is_target(value) or path[-1] in WRAPPERS or np.ndim(value) > 1
+    return is_target(value) or path[-1] in WRAPPERS or getattr(value, "ndim", 2) > 1
 
 
 def unwrapped(path: Path) -> TypeError:
@@ -136,14 +147,10 @@ def unwrapped(path: Path) -> TypeError:
 
 
 def moved_target(value: Any, path: Path, height: int, width: int, moves: Sequence[Move]) -> Any:
+    check_canvas(value, path, height, width)
     target = as_target(value)
     if isinstance(target, Mask):
         target = move_mask(sized_mask(target, path, height, width), moves)
-    elif tuple(getattr(value, "canvas_size", (height, width))) != (height, width):
-        raise ValueError(
-            f"{path_name(path)} has the canvas_size {tuple(value.canvas_size)}, and its image the "
-            f"size {(height, width)}"
-        )
     elif isinstance(target, Boxes) and moves:
         clamps = getattr(value, "clamping_mode", "hard") is not None
         target = move_boxes(target, height, width, moves, clamps)
@@ -158,45 +165,76 @@ def sized_mask(mask: Mask, path: Path, height: int, width: int) -> Mask:
     if mask.shape == (0, 0, 0):
         return mask._with(mask.array.reshape(0, height, width))
     if mask.shape[-2:] != (height, width):
-        advice = "A Mask is (H, W) or (N, H, W)."
-        if mask.shape[-2:] == (width, height):
-            advice = "A photo is turned upright by its EXIF tag, so turn its mask alike."
-        raise ValueError(
-            f"{path_name(path)} has the shape {mask.shape}, and its image the size "
-            f"{(height, width)}. {advice}"
-        )
+        raise _wrong_size(mask.shape, path, height, width)
     return mask
 
 
-def plain_mask(value: Any, name: Hashable, height: int, width: int) -> tuple[Mask, bool] | None:
-    """A plain field as a `Mask`, and whether its channels were last. None if it is not one."""
-    if isinstance(value, tuple | list):
-        if not value or any(np.shape(part) != (height, width) for part in value):
-            return None
+def _wrong_size(shape: tuple[int, ...], path: Path, height: int, width: int) -> ValueError:
+    advice = "An al.Mask is (H, W) or (N, H, W)"
+    if (width, height) in (shape[:2], shape[-2:]):
+        advice = "A photo is turned upright by its EXIF tag, so turn its mask alike"
+    return ValueError(
+        f"{path_name(path)} has the shape {shape}, and its image the size {(height, width)}. "
+        + advice
+    )
+
+
+def check_canvas(value: Any, path: Path, height: int, width: int) -> None:
+    if (canvas := tuple(getattr(value, "canvas_size", (height, width)))) != (height, width):
+        raise ValueError(
+            f"{path_name(path)} has the canvas_size {canvas}, and its image the size "
+            f"{(height, width)}"
+        )
+
+
+class PlainMask(NamedTuple):
+    """A plain field as a `Mask`, and the form that it came in."""
+
+    mask: Mask
+    channels_last: bool = False
+    listed: bool = False
+
+    def restored(self, array: Array) -> Any:
+        if self.listed:
+            return list(array)
+        return np.ascontiguousarray(array.transpose(1, 2, 0)) if self.channels_last else array
+
+
+def plain_mask(value: Any, path: Path, height: int, width: int) -> PlainMask | None:
+    """None unless it has the image's size. Other masks, such as those of text, are left alone."""
+    listed = isinstance(value, tuple | list)
+    if listed and len({np.shape(part) for part in value}) != 1:
+        return None
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         return None
-    is_stack = array.shape[-2:] == (height, width)
-    if array.ndim == 3 and array.shape[:2] == (height, width):
-        if not is_stack or name == "mask":
-            return Mask(array.transpose(2, 0, 1)), True
-    return (Mask(array), False) if is_stack else None
+    is_stack, fits = array.shape[-2:] == (height, width), array.shape[:2] == (height, width)
+    if array.ndim == 3 and fits and not (is_stack and (listed or path[-1] == "masks")):
+        return PlainMask(Mask(array.transpose(2, 0, 1)), channels_last=True)
+    if is_stack:
+        return PlainMask(Mask(array), listed=listed and array.ndim > 2)
+    if (width, height) in (array.shape[:2], array.shape[-2:]):
+        raise _wrong_size(array.shape, path, height, width)
+    return None
 
 
 def _moved_if_it_fits(
     value: Any, path: Path, height: int, width: int, moves: Sequence[Move]
 ) -> Any:
-    if (found := plain_mask(value, path[-1], height, width)) is None:
-        return value
-    array = move_mask(found[0], moves).array
-    if isinstance(value, tuple | list):
-        return list(array)
-    return np.ascontiguousarray(array.transpose(1, 2, 0)) if found[1] else array
+    """It may fit only after a resize, and must then end up as it would step by step."""
+    while (plain := plain_mask(value, path, height, width)) is None:
+        if len(moves) < 2:
+            return value
+        (height, width), moves = moves[0].size_after(height, width), moves[1:]
+    return plain.restored(move_mask(plain.mask, moves).array)
 
 
 def _moved_as_image(
     value: Any, height: int, width: int, moves: Sequence[Move], step: Transform
 ) -> Any:
+    mask = np.asarray(value)
+    if mask.ndim == 3 and mask.shape[:2] != mask.shape[1:] == (height, width):
+        return move_mask(Mask(mask), moves).array
     mask = as_image(value, step)
     if mask.shape[:2] != (height, width):
         raise ValueError(f"the mask has shape {mask.shape}, and its image {(height, width)}")

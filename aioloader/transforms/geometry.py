@@ -4,6 +4,8 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from aioloader import arguments
 from aioloader.sample import Array, replace_at, value_at
 from aioloader.targets import Mask, as_target
@@ -13,13 +15,13 @@ from aioloader.transforms.fields import IMAGE
 from aioloader.transforms.following import move_targets, moved_target
 from aioloader.transforms.layouts import as_image
 from aioloader.transforms.moves import Crop, Flip, Margin, Mirror, Move, Scale, Trim, moved_image
-from aioloader.transforms.warps import WARP_INTERPOLATIONS, rotation
+from aioloader.transforms.warps import WARP_INTERPOLATIONS, affine, rotation
 
 _CROP_ATTEMPTS = 10
 
 
 class MovesMasks(Transform):
-    _kind = IMAGE
+    _kind, _moves_pixels = IMAGE, True
 
     def on(self, field: Hashable, mask: Hashable | None = None) -> Self:
         """Act on `field`, and move the field `mask` with it, without blending its values."""
@@ -37,7 +39,7 @@ class Geometric(MovesMasks):
     def _apply(self, sample: Any, rng: Rng) -> Any:
         path = self._find(sample)
         value = value_at(sample, path)
-        if (self._field is not None or not path) and isinstance(as_target(value), Mask):
+        if (self._field is not None or not path) and _is_mask(value):
             height, width = value.shape[-2:]
             moves = self._draw(height, width, rng)
             return replace_at(sample, path, moved_target(value, path, height, width, moves))
@@ -46,6 +48,10 @@ class Geometric(MovesMasks):
         moves = self._draw(height, width, rng)
         sample = move_targets(sample, path, height, width, moves, self)
         return replace_at(sample, path, moved_image(image, moves))
+
+
+def _is_mask(value: Any) -> bool:
+    return type(value) is not np.ndarray and isinstance(as_target(value), Mask)
 
 
 class Resize(Geometric):
@@ -244,3 +250,50 @@ class RandomRotation(Geometric):
     def _draw(self, height: int, width: int, rng: Any) -> list[Move]:
         turn = rotation(rng.uniform(*self.degrees), height, width, self.center, self.expand)
         return [turn._replace(interpolation=self.interpolation, fill=self.fill)]
+
+
+class RandomAffine(Geometric):
+    """Turn clockwise, shift, scale and shear at once, keeping the image's size.
+
+    `translate` is the largest shift as shares of (width, height), and `scale` is (low, high).
+    `shear` is in degrees: up to one number either way or (low, high) along x, or four for x and y.
+    """
+
+    _random = True
+
+    def __init__(
+        self,
+        degrees: float | Sequence[float],
+        translate: Sequence[float] | None = None,
+        scale: Sequence[float] | None = None,
+        shear: float | Sequence[float] | None = None,
+        interpolation: Any = "nearest",
+        fill: float | tuple[float, ...] | None = 0,
+        center: Sequence[float] | None = None,
+    ) -> None:
+        self.degrees = checks.around("degrees", degrees, 0)
+        shares = checks.pair("translate", (0, 0) if translate is None else translate)
+        self.translate = tuple(arguments.fraction("translate", share) for share in shares)
+        self.scale = checks.bounds("scale", (1, 1) if scale is None else scale)
+        self.shear = _shear(0 if shear is None else shear)
+        self.interpolation = checks.interpolation(interpolation, allowed=WARP_INTERPOLATIONS)
+        self.fill = checks.fill(fill)
+        self.center = None if center is None else checks.pair("center", center)
+
+    def _draw(self, height: int, width: int, rng: Any) -> list[Move]:
+        degrees = rng.uniform(*self.degrees)
+        across, down = self.translate[0] * width, self.translate[1] * height
+        shift = round(rng.uniform(-across, across)), round(rng.uniform(-down, down))
+        scale = rng.uniform(*self.scale)
+        shear = rng.uniform(*self.shear[:2]), rng.uniform(*self.shear[2:])
+        warp = affine(degrees, shift, scale, shear, height, width, self.center)
+        return [warp._replace(interpolation=self.interpolation, fill=self.fill)]
+
+
+def _shear(value: Any) -> tuple[float, ...]:
+    both = checks.is_sequence(value) and len(value) == 4
+    along_x, along_y = (value[:2], value[2:]) if both else (value, 0)
+    ends = (*checks.around("shear", along_x, 0), *checks.around("shear", along_y, 0))
+    if max(map(abs, ends)) >= 90:
+        raise ValueError(f"shear must be less than 90 degrees either way, not {value!r}")
+    return ends

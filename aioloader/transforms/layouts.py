@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from aioloader.sample import Array, is_array_like
-from aioloader.targets import Mask, as_target, is_target
+from aioloader.targets import Mask, as_target, is_target, tv_kind
 
 
 def looks_channels_first(shape: tuple[int, ...]) -> bool:
@@ -37,12 +37,20 @@ def in_either_layout(value: Any, transform: object) -> Array:
 
 def as_image(value: Any, transform: object) -> Array:
     image = in_either_layout(value, transform)
+    if image is not value and image.ndim == 3 and tv_kind(value) == "Image":
+        return np.ascontiguousarray(image.transpose(1, 2, 0))
     if looks_channels_first(image.shape):
         raise ValueError(
             f"{type(transform).__name__} needs an image of shape (H, W, C), and {image.shape} "
             "looks like (C, H, W). ToTensor goes once, after the steps that change the picture"
         )
     return image
+
+
+def as_pil_image(pixels: Array) -> Any:
+    from PIL import Image
+
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
 def white_of(dtype: np.dtype[Any]) -> int:

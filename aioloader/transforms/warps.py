@@ -89,3 +89,23 @@ def rotation(
         x, y = width / 2, height / 2
     matrix = (cos, -sin, source_x - cos * x + sin * y, sin, cos, source_y - sin * x - cos * y)
     return Warp(matrix, height, width, expanded=expand)
+
+
+def affine(
+    degrees: float,
+    shift: tuple[float, float],
+    scale: float,
+    shear: tuple[float, float],
+    height: int,
+    width: int,
+    center: tuple[float, float] | None = None,
+) -> Warp:
+    """Shear along x and then y, turn clockwise and scale, all about `center`, and then shift."""
+    cos, sin = (round(part(math.radians(degrees % 360)), 15) for part in (math.cos, math.sin))
+    along_x, along_y = (math.tan(math.radians(angle)) for angle in shear)
+    unshear = np.array([[1, along_x], [0, 1]]) @ np.array([[1, 0], [along_y, 1]])
+    back = unshear @ np.array([[cos, sin], [-sin, cos]]) / scale
+    middle = np.array(center or (width / 2, height / 2))
+    (a, b), (d, e) = back.tolist()
+    c, f = (middle - back @ (middle + shift)).tolist()
+    return Warp((a, b, c, d, e, f), height, width)

@@ -122,7 +122,11 @@ def _pieces(scan: Scan, share: Share, names: Sequence[Any]) -> Iterator[tuple[Sh
         stored = [descent.stored for descent in descents]
         with scan.opened(source._narrowed_to_fields(list(dict.fromkeys(stored)))) as narrow:
             for part, rows in scan.stored(narrow, share):
-                columns = zip(_stored(part, rows, stored, seen), descents, strict=True)
+                columns = list(zip(_stored(part, rows, stored, seen), descents, strict=True))
+                if any(descent.needs_sample(values) for values, descent in columns):
+                    for some, found in scan.finished(part):
+                        yield some, _picked(found, names, {})
+                    continue
                 yield (
                     part,
                     [

@@ -3,10 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
+from aioloader.transforms.apply import Apply
 from aioloader.transforms.arranging import KeepEncoded, Rename, Select
 from aioloader.transforms.base import Combination, Function, Transform
 from aioloader.transforms.chain import reference
 from aioloader.transforms.fields import LABELS
+from aioloader.transforms.following import find_targets
 from aioloader.transforms.geometry import MovesMasks
 from aioloader.transforms.mixing import CutMix
 from aioloader.transforms.spectrograms import LogMel
@@ -17,6 +21,13 @@ class Descent(NamedTuple):
 
     stored: Any
     steps: tuple[tuple[Transform, Any], ...] = ()
+    follows: bool = False
+    """An image beside it moves, so only the whole sample can give it if it holds a target."""
+
+    def needs_sample(self, values: Any) -> bool:
+        if not self.follows or (isinstance(values, np.ndarray) and values.dtype != object):
+            return self.follows and values.ndim > (1 if self.steps else 2)
+        return bool(find_targets([{"mask": value} for value in values if value is not None]))
 
     def finish(self, value: Any) -> Any:
         for step, name in self.steps:
@@ -60,10 +71,18 @@ def _after(step: Transform, lineage: Lineage) -> Lineage | None:
         return None
     alone = len(changed) == 1 and not (step._random or isinstance(step, Combination))
     after = dict(lineage)
+    if any(step._moves_pixels for step in _parts(step)):
+        after = {name: each and each._replace(follows=True) for name, each in lineage.items()}
     for name in changed:
-        before = lineage[name] if alone else None
+        before = after[name] if alone else None
         after[name] = before and before._replace(steps=(*before.steps, (step, name)))
     return after
+
+
+def _parts(step: Transform) -> list[Transform]:
+    if not isinstance(step, Combination):
+        return [step]
+    return [part for inner in step.transforms for part in _parts(inner)]
 
 
 def _changed_by(step: Transform, fields: Lineage) -> set[Any] | None:
@@ -90,6 +109,8 @@ def _changed_by(step: Transform, fields: Lineage) -> set[Any] | None:
 def _replaces_one_value(step: Transform) -> bool:
     if isinstance(step, Function | Select | Rename) or step._custom:
         return step._field is not None
+    if isinstance(step, Apply):
+        return step.input != "torchvision" and step._augmenter is None and not step._sees_targets
     if isinstance(step, MovesMasks | LogMel):
         return not isinstance(step, CutMix)
     return type(step)._apply is Transform._apply
