@@ -108,3 +108,18 @@ def test_urls_are_ingested_and_trained_on(torch, own_data, serve, put):
     losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)]
     assert f"on {40 if own_data else 200} photos" in output
     assert losses[-1] < losses[0] / 2
+
+
+def test_a_detector_learns_generated_shapes(torch, tmp_path):
+    output = run("detection.py", "--sheet", tmp_path / "sheet.png")
+    losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)]
+    assert losses[-1] < losses[0] / 4
+    assert (tmp_path / "sheet.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_detector_trains_on_coco(torch, data):
+    coco = data / "coco"
+    output = run("detection.py", coco / "annotations/instances_val2017.json", coco / "val2017")
+    losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)]
+    assert "on 50 images of 80 classes" in output
+    assert losses[-1] < losses[0] * 0.8

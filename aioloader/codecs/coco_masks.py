@@ -83,8 +83,9 @@ def _has_area(polygon: object) -> bool:
         raise ValueError(f"a polygon has {len(numbers)} numbers, which are not pairs of x and y")
     if len(numbers) < 6:
         return False
-    if not abs(numbers[:2]).sum() + abs(numbers[2:] - numbers[:-2]).sum() <= _LONGEST_OUTLINE:
-        raise ValueError(f"a polygon's outline runs for over {_LONGEST_OUTLINE:,} pixels")
+    is_near = abs(numbers).max() <= _LONGEST_OUTLINE  # and not NaN
+    if not is_near or abs(numbers[2:] - numbers[:-2]).sum() > _LONGEST_OUTLINE:
+        raise ValueError(f"a polygon's outline runs or lies past {_LONGEST_OUTLINE:,} pixels")
     return True
 
 
@@ -114,8 +115,8 @@ def _paint(mask: Array, runs: Indices) -> None:
     runs[0] %= height
     if len(runs) % 2:
         runs[-1] %= height
-    columns = (np.arange(len(runs)) & 1).astype(np.uint8).repeat(runs)
-    columns = columns[: len(columns) // height * height].reshape(-1, height)
+    pixels = (np.arange(len(runs)) & 1).astype(np.uint8).repeat(runs)
+    columns = pixels[: len(pixels) // height * height].reshape(-1, height)
     if len(rows := np.flatnonzero(columns.any(axis=0))):
         down = slice(rows[0], rows[-1] + 1)
         mask[down, first : first + len(columns)] |= columns[:, down].T

@@ -118,8 +118,8 @@ class _Batch:
             return Audio(padded, values[0].sample_rate), lengths
         axis = self._options.axes.get(name, -1 if name == "audio" else 0)
         if self._has_targets:
-            if all(map(is_target, values)):
-                return self._targets(name, list(map(as_target, values)), axis)
+            if any(map(is_target, values)):
+                return self._targets(name, values, axis)
             if all(isinstance(value, Mapping) and _holds_targets(value) for value in values):
                 return self.of(values), None
         if all(map(_is_sequence, values)):
@@ -132,25 +132,23 @@ class _Batch:
         # The first axis of an image, or of a one-hot label, is no sequence.
         soft_label = name == "label" and arrays[0].dtype.kind == "f"
         if name in self._options.axes or not (name == "image" or soft_label):
-            shape[axis] += -shape[axis] % self._multiple(name)
+            shape[axis] = self._rounded(name, shape[axis])
         if name in ("mask", "masks"):
             self._grow_with_picture(shape, sizes)
         return self._stack(name, arrays, shape, axis), sizes[:, axis].copy()
 
-    def _targets(self, name: Hashable, targets: Sequence[Any], axis: int) -> tuple[Any, Any]:
+    def _targets(self, name: Hashable, values: Sequence[Any], axis: int) -> tuple[Any, Any]:
+        targets: list[Any] = [as_target(value) if is_target(value) else value for value in values]
         kinds = list(map(_described, targets))
         for place, kind in enumerate(kinds):
             if kind != kinds[0]:
                 raise MismatchError(f'field "{name}" is', (kinds[0], kind), place)
-        arrays = [target.array for target in targets]
-        if any(array.size for array in arrays):  # "no objects" may be written in any shape
-            model = next(array for array in arrays if array.size)
-            arrays = [a if len(a) else np.empty((0, *model.shape[1:]), model.dtype) for a in arrays]
+        arrays = _with_empties_alike([target.array for target in targets])
         sizes = _sizes_of(name, arrays, axis)
         shape, is_mask = sizes.max(axis=0), isinstance(targets[0], Mask)
         has_count = len(shape) > (2 if is_mask else 1)
         if has_count:
-            shape[axis] += -shape[axis] % self._multiple(name)
+            shape[axis] = self._rounded(name, shape[axis])
         if is_mask:
             self._grow_with_picture(shape, sizes)
         padded = self._stack(name, arrays, shape, axis, targets[0].fill if is_mask else 0)
@@ -164,9 +162,9 @@ class _Batch:
         first = 1 if are_clips else height_axis(name, [array.shape for array in arrays])
         shape, sides = sizes.max(axis=0), slice(first, first + 2)
         if self._has_targets or isinstance(self._options.multiple_of, dict):
-            shape[sides] += -shape[sides] % self._multiple(name, of_sides=True)
+            shape[sides] = [self._rounded(name, side, is_side=True) for side in shape[sides]]
         elif name in self._options.axes or len(shape) == 4:
-            shape[axis] += -shape[axis] % self._multiple(name)
+            shape[axis] = self._rounded(name, shape[axis])
         self._padded_sizes.append((sizes[:, sides], shape[sides]))
         padded: Any = self._stack(name, arrays, shape, axis)
         if are_clips:
@@ -174,10 +172,13 @@ class _Batch:
             padded = Video(padded, self._stack(None, times, shape[:1], 0))
         return padded, sizes[:, axis].copy(), sizes[:, sides].copy()
 
-    def _multiple(self, name: Hashable, of_sides: bool = False) -> int:
-        if isinstance(multiple := self._options.multiple_of, dict):
-            return multiple.get(name, 1)
-        return multiple if of_sides == self._has_targets else 1
+    def _rounded(self, name: Hashable, size: int, is_side: bool = False) -> int:
+        multiple = self._options.multiple_of
+        if isinstance(multiple, dict):  # for fixed shapes, also in a batch with no objects
+            size, multiple = max(size, int(name in multiple)), multiple.get(name, 1)
+        elif is_side != self._has_targets:
+            return size
+        return size + -size % multiple
 
     def _grow_with_picture(self, shape: Array, sizes: Array) -> None:
         """For masks, of which those with no objects may have any size."""
@@ -237,8 +238,10 @@ def _holds_targets(value: Any) -> bool:
     return any(map(is_target, value.values())) if isinstance(value, Mapping) else is_target(value)
 
 
-def _described(target: Target) -> str:
+def _described(target: Any) -> str:
     """All that a batch's plain array no longer says, and so must be the same for all its rows."""
+    if not isinstance(target, Target):
+        return type(target).__name__
     options = (f"{name}={value!r}" for name, value in vars(target).items() if name != "array")
     return f"{type(target).__name__}({', '.join(options)})"
 
@@ -271,4 +274,11 @@ def _as_arrays(values: Sequence[Any]) -> list[Array]:
         entries = [entry for value in values for entry in value]
         joined = Collator().collate(entries) if entries else np.empty(0, np.int64)
         return np.split(joined, np.cumsum([len(value) for value in values])[:-1])
-    return [value if type(value) is np.ndarray else as_array(value) for value in values]
+    arrays = [value if type(value) is np.ndarray else as_array(value) for value in values]
+    return _with_empties_alike(arrays) if list in map(type, values) else arrays
+
+
+def _with_empties_alike(arrays: list[Array]) -> list[Array]:
+    """What was written as [] has neither the dtype nor the other axes of the rest."""
+    model = next((array for array in arrays if len(array)), None)
+    return arrays if model is None else [array if len(array) else model[:0] for array in arrays]

@@ -10,6 +10,7 @@ from aioloader import arguments
 from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.segments import EncodedSegment
 from aioloader.display.figure import Figure
+from aioloader.display.target_fields import is_lone_plain_mask
 from aioloader.sample import Audio
 from aioloader.targets import BoxFormat
 
@@ -30,15 +31,15 @@ def show(
     mean: ArrayLike | None = None,
     std: ArrayLike | None = None,
     sample_rate: int | None = None,
-    targets: bool = True,
+    targets: bool | None = None,
     box_format: BoxFormat = "xyxy",
 ) -> Figure:
     """Draw the images of a batch, a sample or a dataset's start as a grid, or play its audio.
 
     A notebook shows it at once. Elsewhere, `save` the result as .png, .wav or .html. `limit` is 32
     images or 8 clips unless given. `mean` and `std` undo a `Normalize`, which is otherwise guessed.
-    Boxes, keypoints and masks are drawn on their images, unless `targets` is False. `box_format`
-    is that of boxes in plain arrays, as in a batch.
+    Boxes, keypoints and masks are drawn on their images, unless `targets` is False. A plain "mask"
+    by itself needs `targets=True`. `box_format` is that of boxes in plain arrays, as in a batch.
     """
     from aioloader.display import contents, grid, overlays  # they import Pillow
 
@@ -64,6 +65,8 @@ def show(
     if total is not None:
         found = found._replace(in_dataset=total)
     words = grid.captions_of(found, captions, names)
+    if targets is None:
+        targets = not is_lone_plain_mask(found.fields, found.targets)
     found = found if arguments.flag("targets", targets) else found._replace(targets=())
     size = size or (_SIZE_WITH_TARGETS if found.targets else _SIZE)
     cells, remarks = grid.cells_of(found, size, mean, std, overlays.Style(names, box_format))

@@ -54,6 +54,15 @@ def target_names(fields: Mapping[Hashable, Any], chosen: Collection[Hashable]) -
     return names + [name for name in fields if of_objects and _last_part(name) == "labels"]
 
 
+def is_lone_plain_mask(fields: Mapping[Hashable, Any], names: Collection[Hashable]) -> bool:
+    """It may as well be a matte, or say which pixels are valid. PadCollate gives a `Mask` of
+    classes no lengths, and so tells it from those."""
+    if list(names) != ["mask"] or ("image_sizes" in fields and "mask_lengths" not in fields):
+        return False
+    value = fields["mask"]
+    return not is_target(value[0] if isinstance(value, list) else value)
+
+
 def targets_of(
     values: Mapping[Hashable, Any],
     lengths: Mapping[Hashable, Any],
@@ -91,7 +100,9 @@ def _add(found: Targets, target: Target, sizes: Collection[tuple[int, ...]]) -> 
     if not target.array.size:
         return
     if isinstance(target, Boxes):
-        found.boxes.append(target.convert("xyxy").array.reshape(-1, 4).astype(np.float64))
+        boxes = target.convert("xyxy").array.reshape(-1, 4).astype(np.float64)
+        if (boxes[:, 2:] > boxes[:, :2]).all(axis=1).any():
+            found.boxes.append(boxes)
     elif isinstance(target, Keypoints):
         points = np.atleast_2d(target.array).astype(np.float64)
         found.keypoints.append(points.reshape(-1, *points.shape[-2:]))
