@@ -116,7 +116,8 @@ class Apply(Transform):
         """Nothing tells what a function does, but a new size shows that it moved the pixels."""
         found = [each for each in find_targets(sample, path) if is_target(value_at(sample, each))]
         before = value_at(sample, path)
-        if not (found and is_image(before) and is_image(result)) or isinstance(result, Encoded):
+        are_images = is_image(before) and is_image(result) and not isinstance(result, Encoded)
+        if not found or not are_images or is_target(before):
             return
         size, shape = image_size(before), np.shape(result)
         if size not in itertools.pairwise(shape) and found[0] in followers(sample, path, self):

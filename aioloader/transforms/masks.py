@@ -59,12 +59,23 @@ def _padded(sources: Indices, before: int, after: int, mode: str) -> Indices:
 def _gathered(planes: Array, rows: Indices, columns: Indices, fill: float) -> Array:
     # Rows are copied whole and columns value by value, so the columns go where there is less.
     if len(rows) <= planes.shape[1]:
-        planes = planes.take(rows, 1).take(columns, 2)
+        planes = _with_columns(planes.take(rows, 1), columns)
     else:
-        planes = planes.take(columns, 2).take(rows, 1)
+        planes = _with_columns(planes, columns).take(rows, 1)
     planes[:, rows == _NEW] = fill
     planes[:, :, columns == _NEW] = fill
     return planes
+
+
+def _with_columns(planes: Array, columns: Indices) -> Array:
+    """Most rows of an object's mask are empty, and finding those is far quicker than copying."""
+    if len(planes) > 1 and planes.dtype.kind in "bu":
+        used = planes.view(f"u{planes.itemsize}").max(2) > 0
+        if 2 * np.count_nonzero(used) < used.size:
+            chosen = np.zeros((*used.shape, len(columns)), planes.dtype)
+            chosen[used] = planes[used].take(columns, 1)
+            return chosen
+    return planes.take(columns, 2)
 
 
 def _warped(planes: Array, warp: Warp, fill: float) -> Array:

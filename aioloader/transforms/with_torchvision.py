@@ -29,17 +29,19 @@ _MOVE_PIXELS = frozenset(
     | {"RandomHorizontalFlip", "RandomVerticalFlip", "RandomRotation", "RandomAffine"}
     | {"RandomPerspective", "ElasticTransform", "RandomZoomOut", "RandomIoUCrop", "ScaleJitter"}
     | {"RandomShortestSize", "RandomResize", "AutoAugment", "RandAugment", "AugMix"}
-    | {"TrivialAugmentWide"}
+    | {"TrivialAugmentWide", "ImageClassification", "SemanticSegmentation", "VideoClassification"}
 )
+_CONTAINERS = ("Compose", "RandomApply", "RandomChoice", "RandomOrder")
 _FOR_TARGETS = ("BoundingBox", "KeyPoints", "ClampingMode")
 
 
 def _leaves(step: Any) -> Iterator[Any]:
     names = {kind.__name__ for kind in type(step).__mro__ if kind.__module__.startswith("torch")}
-    if not (inner := step if "Sequential" in names else names and getattr(step, "transforms", ())):
+    if "Sequential" not in names and names.isdisjoint(_CONTAINERS):
         yield step
-    for each in inner or ():
-        yield from _leaves(each)
+        return
+    for inner in step if "Sequential" in names else step.transforms:
+        yield from _leaves(inner)
 
 
 def _classes(step: Any) -> list[type]:

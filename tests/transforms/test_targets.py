@@ -223,7 +223,7 @@ def test_dropping_takes_an_object_from_every_field():
 @pytest.mark.parametrize(
     ("more", "message"),
     [
-        ({"weights": [1, 2]}, r"fields=\['weights'\], and if not, ignore="),
+        ({"weights": [1, 2]}, r"fields=\['weights'\]\), and if not, ignore="),
         ({"labels": [1, 2, 3]}, "3 entries for 2 boxes"),
         ({"faces": BOXES}, "Choose with"),
         ({"boxes": np.zeros((2, 4))}, "al.Boxes"),

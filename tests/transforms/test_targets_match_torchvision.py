@@ -81,6 +81,8 @@ def check(step, found, expected):
 def test_boxes(step, twin):
     for size in SIZES:
         corners = np.sort(rng().uniform(-4, 60, (40, 2, 2)), 1).reshape(-1, 4)
+        if getattr(step, "expand", False):  # torchvision clamps to a size that is not its image's
+            corners = corners.clip(0, min(size) - 1)
         for format in ("xyxy", "xywh", "cxcywh"):
             for dtype in ("f4", "f8", "i8", "i4"):
                 values = al.Boxes(corners).convert(format).array.astype(dtype)
@@ -104,6 +106,7 @@ def test_masks(step, twin):
     for size in SIZES:
         for shape, dtype in (((), "i8"), ((3,), "u1"), ((1,), "?"), ((2, 2), "f4")):
             values = rng().integers(0, 2 if dtype == "?" else 200, (*shape, *size)).astype(dtype)
+            values[1:] *= len(shape) != 1  # a stack that is mostly empty takes another way
             found = np.asarray(moved(step, size, al.Mask(values)))
             expected = twin(step, size, tv.Mask(values)).numpy()
             assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
