@@ -230,6 +230,6 @@ def like(original: Any, target: Target, size: tuple[int, int]) -> Any:
     """`target` as the kind of value that `as_target` was given, in an image of `size`."""
     if isinstance(original, Target):
         return target
-    array = np.require(target.array, requirements="CW")
+    array = np.require(target.array, requirements=["C", "W"])
     wrap = sys.modules["torchvision.tv_tensors"].wrap
     return wrap(sys.modules["torch"].from_numpy(array), like=original, canvas_size=size)

@@ -32,7 +32,7 @@ class Transform:
     _kind = NUMERIC
     _field: Hashable | None = None
     _mask: Hashable | None = None
-    _owners: Mapping[Hashable, Path] = {}
+    _owners: Mapping[Hashable, Hashable] = {}
     """The fields that steps of the same chain name in `on`, and the image that each follows."""
     _moves_pixels = False
     """Targets follow it."""

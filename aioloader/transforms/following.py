@@ -55,14 +55,18 @@ def followers(sample: Any, path: Path, step: Transform | None = None) -> list[Pa
     if top := named_mask(sample, step):
         inside = find_targets(value_at(sample, top), at=top)
         named = inside or [top]
-    found = [
-        each
-        for each in found
-        if each not in named and step._owners.get(each[0], path[:1]) == path[:1]
-    ]
+    found = [each for each in found if each not in named and _is_free(sample, each, path, step)]
     if found and step._field is not None and not _is_main_image(sample, path, named, found, step):
         return named
     return named + found
+
+
+def _is_free(sample: Any, target: Path, image: Path, step: Transform) -> bool:
+    """False if another step of the chain moves it, by itself or with another image."""
+    if not step._owners:
+        return True
+    owner = step._owners.get(_name_at(sample, target[:1]), step._owners.get(target[0]))
+    return owner is None or owner in (_name_at(sample, image[:1]), image[0])
 
 
 def _name_at(sample: Any, path: Path) -> Any:
@@ -94,7 +98,7 @@ def find_targets(sample: Any, image: Path | None = None, at: Path = ()) -> list[
                 inner = find_targets(value, image, path)
                 is_plain = not inner and name in _NAMES and not isinstance(value, Mapping)
                 found += [path] if is_plain else inner
-        elif name in _NAMES and is_array_like(value) and getattr(value, "ndim", 2):
+        elif name in _NAMES and is_array_like(value) and getattr(value, "ndim", 2) > 0:
             found.append(path)
     return found
 

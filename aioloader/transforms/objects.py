@@ -134,7 +134,7 @@ def object_fields(
 
 def _has_pixels(value: Any) -> bool:
     """The three planes of an image say nothing about three boxes."""
-    shape = getattr(value, "shape", ())
+    shape: tuple[int, ...] = getattr(value, "shape", ())
     return len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) > 4
 
 
@@ -152,7 +152,7 @@ def _sequences(
         if isinstance(value, Mapping) or boxes[: len(path)] == path:
             yield from _sequences(value, path, boxes, ignored)
         elif isinstance(value, list | tuple) or (
-            is_array_like(value) and getattr(value, "ndim", 0)
+            is_array_like(value) and getattr(value, "ndim", 0) > 0
         ):
             yield path, name, value
 

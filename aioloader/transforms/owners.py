@@ -2,23 +2,22 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 
-from aioloader.sample import Path
 from aioloader.transforms.base import Combination, Transform
 
 
 def with_owners(steps: Sequence[Transform]) -> tuple[Transform, ...]:
     """The steps, each knowing which fields follow only one image, or have steps of their own."""
     movers = list(_movers(steps))
-    owners: dict[Hashable, Path] = {}
+    owners: dict[Hashable, Hashable] = {}
     for field in {step._field for step in movers} - {None, "image"}:
         own = [type(step) for step in movers if step._field == field]
         for other in {step._field for step in movers} - {field}:
             # As in [Pad(4), Pad(4).on("mask")]. A mask that is only shrunk at the end follows.
             if own == [type(step) for step in movers if step._field == other]:
-                owners[field] = (field,)
+                owners[field] = field
     for step in movers:
         if step._mask is not None and len({step._field for step in movers}) > 1:
-            owners[step._mask] = (step._field,)
+            owners[step._mask] = step._field
     return tuple(_told(step, owners) for step in steps) if owners else tuple(steps)
 
 
@@ -30,7 +29,7 @@ def _movers(steps: Sequence[Transform]) -> Iterator[Transform]:
             yield step
 
 
-def _told(step: Transform, owners: dict[Hashable, Path]) -> Transform:
+def _told(step: Transform, owners: dict[Hashable, Hashable]) -> Transform:
     if isinstance(step, Combination):
         return step._holding(tuple(_told(inner, owners) for inner in step.transforms))
     return step._replace(_owners={**owners, **step._owners}) if step._moves_pixels else step

@@ -176,6 +176,8 @@ def test_a_mask_with_the_same_steps_of_its_own_moves_once(fuse):
     steps = al.Compose([al.Pad(2), al.RandomApply(FLIP, 1)], fuse)
     recipe = pickle.loads(pickle.dumps(al.Compose([steps, steps.on("mask")], fuse)))
     assert_same(recipe({"image": IMAGE, "mask": LEVELS})["mask"], np.pad(LEVELS, 2)[:, ::-1])
+    pair = namedtuple("pair", "image mask")(IMAGE, LEVELS)
+    assert_same(recipe(pair).mask, np.pad(LEVELS, 2)[:, ::-1])
     shrunk = al.Compose([FLIP, al.Resize((20, 30)).on("mask")], fuse)
     found = shrunk({"image": IMAGE, "mask": al.Mask(LEVELS)})["mask"]
     assert_same(np.asarray(found), LEVELS[:, ::-1][::2, ::2])
