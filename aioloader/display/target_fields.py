@@ -39,11 +39,11 @@ def _last_part(name: Hashable) -> str:
 
 def target_names(fields: Mapping[Hashable, Any], chosen: Collection[Hashable]) -> list[Hashable]:
     """With the objects' labels, which are then no caption. A chosen field is drawn by itself."""
+    has_image = bool(chosen) or any(n in ("image", 0) or f"{n}_sizes" in fields for n in fields)
 
     def holds_targets(name: Hashable) -> bool:
         value = fields[name]
         first = value[0] if isinstance(value, list) and value else value
-        has_image = bool(chosen) or "image" in fields or 0 in fields
         plain = has_image and _last_part(name) in _KINDS and is_tensor(first)
         return plain or is_target(first) or isinstance(first, EncodedMasks)
 

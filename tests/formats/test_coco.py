@@ -114,9 +114,11 @@ TEXT = json.dumps(document(), indent=1)
         TEXT.replace('"image_id": 40', '"image_id": "40"').replace(": 18", ": 18.0").encode(),
         TEXT.replace(": 30", ': "30"').replace(": 20", ": 20.0").encode(),
         TEXT.replace(": 30", ": null").replace('"iscrowd": 1', '"iscrowd": true').encode(),
+        TEXT.replace('"iscrowd": 1', '"iscrowd": 1.0, "area": NaN, "x": -Infinity').encode(),
+        TEXT.replace('"iscrowd": 1', '"iscrowd": "1"').replace('d": 0', 'd": "0"').encode(),
         TEXT.replace('"file_name": "', r'"file_name": ".\\x\\..\\').encode(),
     ],
-    ids=["BOM", "UTF-16", "gzip", "ids", "sizes", "nulls", "backslashes"],
+    ids=["BOM", "UTF-16", "gzip", "ids", "sizes", "nulls", "NaN", "crowds", "backslashes"],
 )
 def test_a_file_as_exporters_write_it_gives_the_same_samples(coco, content):
     assert objects_of(coco(content)) == EXPECTED
@@ -213,6 +215,7 @@ def runs(counts, size=(20, 30)):
     ("changes", "message"),
     [
         ({"bbox": None}, 'annotations[2]: "bbox"'),
+        ({"bbox": [5, float("nan"), 2, 2]}, '"bbox"'),
         ({"bbox": [5, 5, -2, 2]}, '"bbox"'),
         ({"bbox": [5, 5, 2, 2, 45]}, '"bbox"'),
         ({"bbox": [1e300, 5, 2, 2]}, '"bbox"'),
@@ -330,6 +333,8 @@ def test_the_web_and_a_zip_give_what_the_disk_does(coco, serve, tmp_path):
             archive.writestr(f"val/{name}", content)
     inside = al.CocoDataset(f"zip://val/a.json::{zipped}", f"zip://val::{zipped}")
     assert objects_of(inside) == EXPECTED
+    with pytest.raises(al.FormatError, match="is a zip"):
+        len(al.CocoDataset(tmp_path / "a.json", zipped))
 
 
 def test_it_is_saved_pickled_streamed_and_resumed(coco):
@@ -359,3 +364,10 @@ def test_a_folder_cache_notices_an_edited_object(coco, tmp_path):
     assert read(document()) == (EXPECTED, 3)
     found, hits = read(document(bbox=[1, 1, 1, 1]))
     assert (found[2][1][1], hits) == ([1, 1, 2, 2], 2)
+
+
+def test_a_bucket_gives_what_the_disk_does(s3):
+    write_files(s3.root / "coco" / "my set", files_of(document()))
+    root = "s3://coco/my set"
+    dataset = al.CocoDataset(f"{root}/a.json", root, storage_options=s3.options)
+    assert objects_of(dataset) == EXPECTED

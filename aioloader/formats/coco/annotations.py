@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections.abc import Iterator
 from typing import TypeAlias
 
@@ -16,6 +17,7 @@ Id: TypeAlias = int | float | str
 
 _NULL = msgspec.Raw(b"null")
 _AT_ONCE = 4096
+_STRING_OR_NAN = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|NaN|-?Infinity', re.DOTALL)
 
 
 class Image(msgspec.Struct, gc=False):
@@ -40,8 +42,8 @@ class Category(msgspec.Struct, gc=False):
 class Annotation(msgspec.Struct, gc=False):
     image_id: Id
     category_id: Id
-    bbox: list[float] | None = None
-    iscrowd: bool | None = None
+    bbox: list[float | None] | None = None
+    iscrowd: bool | float | None = None
     segmentation: msgspec.Raw = _NULL
     keypoints: msgspec.Raw = _NULL
 
@@ -68,7 +70,7 @@ def read_document(file: File) -> Document:
     file.refuse_pointer()
     text = _text_of(file)
     try:
-        return _DOCUMENT.decode(text)
+        return _parsed(text)
     except msgspec.ValidationError as error:
         fault = f"is no COCO annotation file: {error}"
         if text[:4096].lstrip().startswith(b"["):
@@ -79,6 +81,16 @@ def read_document(file: File) -> Document:
     except (ValueError, RecursionError) as error:
         fault = f"is cut short, or is not JSON in UTF-8: {error}"
     raise FormatError(f"{file.name} {fault}")
+
+
+def _parsed(text: bytearray) -> Document:
+    """Python writes NaN and Infinity, which are not JSON. They are read as null."""
+    try:
+        return _DOCUMENT.decode(text)
+    except msgspec.DecodeError:
+        if b"NaN" not in text and b"Infinity" not in text:
+            raise
+    return _DOCUMENT.decode(_STRING_OR_NAN.sub(lambda found: found[1] or b"null", text))
 
 
 def _text_of(file: File) -> bytearray:

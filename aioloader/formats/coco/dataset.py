@@ -14,10 +14,12 @@ from aioloader.codecs.image import EncodedImage
 from aioloader.datasets.files import FileDataset
 from aioloader.datasets.lifecycle.guards import is_ours
 from aioloader.display.outline import Outline, location_text
+from aioloader.errors import FormatError
 from aioloader.formats.coco.index import CocoIndex, Request
 from aioloader.formats.coco.pictures import Exif, as_annotated
 from aioloader.formats.folder_fields import FolderFields
 from aioloader.formats.shared.saved_options import snapshot
+from aioloader.formats.zip.folders import zips_at
 from aioloader.runtime import blocking, loops
 from aioloader.runtime.threads import shared_pool
 from aioloader.sample import IMAGE_MODES
@@ -125,11 +127,18 @@ class CocoDataset(FileDataset[CocoIndex]):
     async def _make_index(self, storage: Storage) -> CocoIndex:
         files = Files(storage.options, self._file_storage.cache)
         try:
-            return await blocking.run(
-                lambda: CocoIndex(files.open(self.annotations, _HEAD_BYTES), self._request)
-            )
+            return await blocking.run(self._read_index, files)
         finally:
             await files.close()
+
+    def _read_index(self, files: Files) -> CocoIndex:
+        if not locations.is_fsspec(self.root) and zips_at(files, self.root):
+            name = locations.shown(self.root)
+            raise FormatError(
+                f'the root {name} is a zip. Name a folder in it, as in "zip://val2017::{name}", or '
+                "unpack it with al.download(..., extract=True)"
+            )
+        return CocoIndex(files.open(self.annotations, _HEAD_BYTES), self._request)
 
     def _location_of(self, index: int) -> str:
         return self._indexed().locations[index]

@@ -16,7 +16,7 @@ from aioloader.storage import locations
 from aioloader.storage.files import File
 from aioloader.storage.paths import PathList
 
-_NO_BOX = [np.nan] * 4
+_NO_BOX: list[float | None] = [None] * 4
 _LEFT_OUT = -(2**63)
 _LONGEST_ID = 18
 _EMPTY = (b"null", b"[]", b"[[]]", b"{}")
@@ -223,7 +223,8 @@ def _places_of(ids: Sequence[Id], section: str, name: str) -> dict[str, int]:
 
 def _corners(found: Sequence[Annotation]) -> Array:
     """NaN for a box that is missing or malformed, which fails only its own image."""
-    boxes = np.array([one.bbox if one.bbox and len(one.bbox) == 4 else _NO_BOX for one in found])
+    listed = [one.bbox if one.bbox and len(one.bbox) == 4 else _NO_BOX for one in found]
+    boxes = np.array(listed, np.float64)
     is_sound = (boxes[:, 2:] >= 0).all(axis=1) & (abs(boxes) < 2**31).all(axis=1)
     boxes[~is_sound] = np.nan
     boxes[:, 2:] += boxes[:, :2]
