@@ -110,6 +110,55 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return outcomes;
 }
 
+static PyObject *adjust(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer in, out;
+    PyObject *given;
+    int avx2 = 1;
+    if (!PyArg_ParseTuple(arguments, "y*w*O!|p", &in, &out, &PyTuple_Type, &given, &avx2))
+        return NULL;
+    Adjustment adjustments[MOST_ADJUSTMENTS];
+    const Py_ssize_t count = PyTuple_Size(given);
+    bool fits = (in.len == out.len && in.len % 3 == 0 && count <= MOST_ADJUSTMENTS) ||
+                refuse("it takes RGB pixels, room for as many, and up to four adjustments");
+    for (Py_ssize_t place = 0; fits && place < count; place++) {
+        int kind = 0;
+        fits = PyArg_Parse(PyTuple_GetItem(given, place), "(id)", &kind, &adjustments[place].amount) &&
+               ((kind >= 0 && kind < ADJUSTMENT_COUNT) || refuse("there is no such adjustment"));
+        adjustments[place].kind = (AdjustmentKind)kind;
+    }
+    if (fits) {
+        Py_BEGIN_ALLOW_THREADS
+        adjust_colours(out.buf, in.buf, (size_t)in.len / 3, adjustments, (int)count, avx2 && has_avx2);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&in), PyBuffer_Release(&out);
+    return fits ? Py_NewRef(Py_None) : NULL;
+}
+
+/* Weights that `blur` can't read get a reach that it refuses. */
+static Taps taps_of(const Py_buffer *view) {
+    const bool fits = view->len <= MAX_SIDE && (uintptr_t)view->buf % sizeof(float) == 0;
+    return fits ? (Taps){view->buf, (int)((size_t)view->len / sizeof(float)) - 1} : (Taps){NULL, -1};
+}
+
+static PyObject *blur_image(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *source;
+    Py_buffer out, across, down;
+    int avx2 = 1;
+    if (!PyArg_ParseTuple(arguments, "Ow*y*y*|p", &source, &out, &across, &down, &avx2)) return NULL;
+    Job job = {0};
+    const bool fits = parse_source(&job, source, Py_None) &&
+                      (out.len == job.source.len || refuse("the target must have the source's size"));
+    if (fits) {
+        Py_BEGIN_ALLOW_THREADS
+        job.done = blur(out.buf, &job.image, taps_of(&across), taps_of(&down), avx2 && has_avx2);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&job.source), PyBuffer_Release(&out);
+    PyBuffer_Release(&across), PyBuffer_Release(&down);
+    return fits ? PyBool_FromLong(job.done) : NULL;
+}
+
 static PyObject *jpeg_header(PyObject *Py_UNUSED(module), PyObject *file) {
     char *data;
     Py_ssize_t size;
@@ -176,6 +225,8 @@ static int start(PyObject *module) {
 
 static PyMethodDef methods[] = {
     {"run", run, METH_VARARGS, "Do a tuple of jobs without the GIL, and say which succeeded."},
+    {"adjust", adjust, METH_VARARGS, "Write RGB pixels to a target, with their colours adjusted."},
+    {"blur", blur_image, METH_VARARGS, "Write a blurred image to a target, and say if it could."},
     {"jpeg_header", jpeg_header, METH_O, "An ordinary JPEG's header as a tuple, or None."},
     {"read_files", read_files, METH_O, "For a tuple of paths as bytes, each file's bytes or None."},
     {NULL, NULL, 0, NULL},

@@ -47,6 +47,30 @@ typedef struct {
    memory ran out. The result is the same with and without AVX2. */
 bool resample(const Image *image, Box box, Filter filter, const Target *target, bool avx2);
 
+/* In the order of `ADJUSTMENTS` in codecs/native.py. */
+typedef enum { BRIGHTNESS, CONTRAST, SATURATION, HUE, GREY, ADJUSTMENT_COUNT } AdjustmentKind;
+
+typedef struct {
+    AdjustmentKind kind;
+    double amount;
+} Adjustment;
+
+enum { MOST_ADJUSTMENTS = 4 };
+
+/* Takes RGB pixels through the adjustments in turn, and rounds once. */
+void adjust_colours(uint8_t *out, const uint8_t *in, size_t pixels, const Adjustment *adjustments,
+                    int count, bool avx2);
+
+/* The weight of a pixel itself, and of those at each distance up to `reach` on either side. */
+typedef struct {
+    const float *weights;
+    int reach;
+} Taps;
+
+/* Blurs with reflected edges, into packed rows. False if a reach is as long as its side, or memory
+   ran out. */
+bool blur(uint8_t *out, const Image *image, Taps across, Taps down, bool avx2);
+
 /* What the header of an ordinary JPEG says. Offsets are from the start of the file. */
 typedef struct {
     int height, width, channels;
@@ -80,6 +104,24 @@ int64_t regular_file_size(const char *path);
 
 /* False unless the file still has this size, and one read gives all of it. */
 bool read_whole_file(const char *path, char *into, size_t size);
+
+/* For colour.c and blur.c, whose loops the compiler vectorises: once plainly and once for AVX2. */
+
+#if HAS_AVX2_CODE
+#define INLINE static inline __attribute__((always_inline))
+#define FOR_AVX2 __attribute__((target("avx2")))
+#else
+#define INLINE static inline
+#define FOR_AVX2
+#endif
+
+INLINE float smaller(float a, float b) { return a < b ? a : b; }
+INLINE float larger(float a, float b) { return a > b ? a : b; }
+INLINE float within_levels(float value) { return smaller(larger(value, 0), 255); }
+INLINE uint8_t to_level(float value) { return (uint8_t)(int32_t)within_levels(value); }
+
+/* Rounds to even at a tie. Floats of this size are whole, and `rintf` would not be vectorised. */
+INLINE float nearest(float level) { return (float)(level + 0x1p23f) - 0x1p23f; }
 
 /* For resample.c and avx2.c. */
 

@@ -25,6 +25,8 @@ that size, and whether to read the rest of the file too."""
 ChannelAffine: TypeAlias = tuple[float, ...]
 """Three scales and then three offsets."""
 
+ADJUSTMENTS = ("brightness", "contrast", "saturation", "hue", "grey")
+
 _LONGEST_SIDE = 2**24
 
 
@@ -62,6 +64,24 @@ def run(jobs: Sequence[Job]) -> None:
     """For jobs over pixels, which fail only for lack of memory."""
     if not all(attempt(jobs)):
         raise MemoryError("there is not enough memory to resample an image")
+
+
+def adjust(image: Array, adjustments: Sequence[tuple[str, float]]) -> Array | None:
+    """The image after up to four `ADJUSTMENTS`, each with its amount. None unless it is RGB."""
+    if not takes(image) or image.shape[2] != 3:
+        return None
+    adjusted = np.empty(image.shape, np.uint8)
+    numbered = tuple((ADJUSTMENTS.index(name), amount) for name, amount in adjustments)
+    extension.adjust(np.ascontiguousarray(image), adjusted, numbered)
+    return adjusted
+
+
+def blur(image: Array, across: Array, down: Array) -> Array | None:
+    """With float32 weights for each distance from 0 on. None where the extension can't do it."""
+    if not takes(image):
+        return None
+    blurred = np.empty(image.shape, np.uint8)
+    return blurred if extension.blur(image, blurred, across, down) else None
 
 
 def read_files(paths: Sequence[str]) -> list[bytes | None]:

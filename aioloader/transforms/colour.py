@@ -1,11 +1,13 @@
 """Changes of brightness and colour. Arguments and results follow torchvision's."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from aioloader import arguments
+from aioloader.codecs import native
 from aioloader.codecs.resize import restore_dtype
 from aioloader.sample import Array
 from aioloader.transforms import checks
@@ -18,19 +20,24 @@ _PRIMARIES = np.array([0, 2, 4])[:, None, None]
 """Where red, green and blue lie on a colour wheel of six steps."""
 
 
+def _count_colours(image: Array, transform: Transform) -> int:
+    """3 or 1. A channel after those is alpha."""
+    channels = np.atleast_3d(image).shape[2]
+    if channels > 4 or (image.dtype.kind != "f" and white_of(image.dtype) == 1):
+        raise ValueError(
+            f"{type(transform).__name__} needs a grey or RGB image of uint8, uint16 or floats, not "
+            f"{image.dtype} {image.shape}"
+        )
+    return 3 if channels >= 3 else 1
+
+
 class _Planes:
     """An image's colours, one plane each, so that NumPy's inner loops cover whole images."""
 
-    def __init__(self, value: Any, transform: Transform) -> None:
-        self._image = image = as_image(value, transform)
+    def __init__(self, image: Array, transform: Transform) -> None:
+        self._image, self.white = image, white_of(image.dtype)
         channels = np.atleast_3d(image).transpose(2, 0, 1)
-        name, self.white = type(transform).__name__, white_of(image.dtype)
-        if len(channels) > 4 or (image.dtype.kind != "f" and self.white == 1):
-            raise ValueError(
-                f"{name} needs a grey or RGB image of uint8, uint16 or floats, not "
-                f"{image.dtype} {image.shape}"
-            )
-        colours = 3 if len(channels) >= 3 else 1
+        colours = _count_colours(image, transform)
         self.levels, self.alpha = channels[:colours].astype(np.float32, "C"), channels[colours:]
 
     def luma(self) -> Array:
@@ -95,25 +102,34 @@ class ColorJitter(Transform):
         self.hue = checks.around("hue", 0 if hue is None else hue, 0, -0.5, 0.5)
 
     def _change(self, value: Any, rng: Any) -> Any:
-        planes = _Planes(value, self)
+        image, adjustments = as_image(value, self), self._draw(rng)
+        if (adjusted := native.adjust(image, adjustments)) is not None:
+            return adjusted
+        planes = _Planes(image, self)
         if planes.white == 1 and not -0.5 <= planes.levels.min() <= planes.levels.max() <= 1.5:
             raise ValueError("ColorJitter takes floats in [0, 1]: put it before any arithmetic")
-        draws = rng.random(8).tolist()
-        ranges = self.brightness, self.contrast, self.saturation, self.hue
         coloured = len(planes.levels) == 3
-        for step in sorted(range(4), key=draws[4:].__getitem__):
-            low, high = ranges[step]
-            amount = low + draws[step] * (high - low)
-            if step == 0 and amount != 1:
+        for name, amount in adjustments:
+            if name == "brightness":
                 planes.blend(None, amount)
-            elif step == 1 and amount != 1:
+            elif name == "contrast":
                 means = planes.levels.mean(axis=(1, 2), keepdims=True)
                 planes.blend((means * _LUMA).sum() if coloured else means, amount)
-            elif step == 2 and amount != 1 and coloured:
+            elif name == "saturation" and coloured:
                 planes.blend(planes.luma(), amount)
-            elif step == 3 and amount and coloured:
+            elif coloured:
                 planes.turn_hue(amount)
         return planes.image()
+
+    def _draw(self, rng: Any) -> list[tuple[str, float]]:
+        """The adjustments that change something, in their order."""
+        draws, adjustments = rng.random(8).tolist(), []
+        for step in sorted(range(4), key=draws[4:].__getitem__):
+            low, high = getattr(self, name := native.ADJUSTMENTS[step])
+            amount = low + draws[step] * (high - low)
+            if amount != (0 if name == "hue" else 1):
+                adjustments.append((name, amount))
+        return adjustments
 
 
 class Grayscale(Transform):
@@ -126,5 +142,60 @@ class Grayscale(Transform):
         self.num_output_channels = arguments.choice("num_output_channels", channels, (1, 3))
 
     def _change(self, value: Any, rng: Rng) -> Any:
-        grey = restore_dtype(_Planes(value, self).luma(), np.asarray(value).dtype)
-        return np.stack([grey] * self.num_output_channels, axis=2)
+        return _grey(as_image(value, self), self.num_output_channels, self)
+
+
+def _grey(image: Array, channels: int, transform: Transform) -> Array:
+    if (adjusted := native.adjust(image, [("grey", 0)])) is not None:
+        return np.ascontiguousarray(adjusted[..., :channels])
+    grey = restore_dtype(_Planes(image, transform).luma(), image.dtype)
+    return np.stack([grey] * channels, axis=2)
+
+
+class RandomGrayscale(Transform):
+    """With probability `p`, make an image grey. It keeps its number of channels, and its alpha."""
+
+    _kind, _random = IMAGE, True
+
+    def __init__(self, p: float = 0.1) -> None:
+        self.p = arguments.fraction("p", p)
+
+    def _change(self, value: Any, rng: Any) -> Any:
+        image = as_image(value, self)
+        colours = _count_colours(image, self)
+        if rng.random() >= self.p or colours == 1:
+            return image.copy()
+        return _with_alpha_of(image, _grey(image, 3, self))
+
+
+class RandomSolarize(Transform):
+    """With probability `p`, invert each level from `threshold` up. Alpha is kept.
+
+    `threshold` is in the image's own levels: 128 for half of uint8's, and 0.5 for floats.
+    """
+
+    _kind, _random = IMAGE, True
+
+    def __init__(self, threshold: float, p: float = 0.5) -> None:
+        self.threshold = arguments.finite("threshold", threshold)
+        self.p = arguments.fraction("p", p)
+
+    def _change(self, value: Any, rng: Any) -> Any:
+        image = as_image(value, self)
+        colours, white = _count_colours(image, self), white_of(image.dtype)
+        if white == 1 and self.threshold > 1:
+            raise ValueError(
+                f"RandomSolarize has the threshold {self.threshold}, but floats lie in [0, 1]"
+            )
+        if rng.random() >= self.p:
+            return image.copy()
+        levels = np.atleast_3d(image)[..., :colours]
+        if white == 1:
+            return _with_alpha_of(image, np.where(levels >= self.threshold, 1 - levels, levels))
+        inverted = (levels >= math.ceil(self.threshold)) * image.dtype.type(white)
+        return _with_alpha_of(image, levels ^ inverted)  # many times as fast as `where`
+
+
+def _with_alpha_of(image: Array, colours: Array) -> Array:
+    alpha = np.atleast_3d(image)[..., colours.shape[2] :]
+    return np.concatenate([colours, alpha], 2) if alpha.size else colours.reshape(image.shape)

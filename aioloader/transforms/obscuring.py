@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from aioloader import arguments
+from aioloader.codecs import native
 from aioloader.codecs.resize import restore_dtype
 from aioloader.sample import Array
 from aioloader.transforms import checks
@@ -41,16 +42,23 @@ class GaussianBlur(Transform):
     def _change(self, value: Any, rng: Any) -> Any:
         image = as_image(value, self)
         sigma = rng.uniform(*self.sigma) if self._random else self.sigma[0]
-        levels = image.astype(np.promote_types(image.dtype, np.float32))
-        for axis, length in zip((1, 0), self.kernel_size, strict=True):
-            levels = _blur_along(axis, levels, length, sigma)
+        dtype = np.promote_types(image.dtype, np.float32)
+        across, down = (_weights(length, sigma).astype(dtype) for length in self.kernel_size)
+        if (blurred := native.blur(image, across, down)) is not None:
+            return blurred
+        levels = _blur_along(0, _blur_along(1, image.astype(dtype), across), down)
         return restore_dtype(levels, image.dtype)
 
 
-def _blur_along(axis: int, levels: Array, length: int, sigma: float) -> Array:
-    weights = np.exp(-0.5 * (np.arange(length // 2 + 1) / sigma) ** 2)
+def _weights(length: int, sigma: float) -> Array:
+    """For each distance from 0 on."""
+    weights: Array = np.exp(-0.5 * (np.arange(length // 2 + 1) / sigma) ** 2)
     weights = weights[weights > _NEGLIGIBLE_WEIGHT]
-    weights = (weights / (2 * weights.sum() - 1)).astype(levels.dtype)
+    weights /= 2 * weights.sum() - 1
+    return weights
+
+
+def _blur_along(axis: int, levels: Array, weights: Array) -> Array:
     reach, count = len(weights) - 1, levels.shape[axis]
     widths = [(reach, reach) if n == axis else (0, 0) for n in range(levels.ndim)]
     padded = np.pad(levels, widths, "reflect")

@@ -85,6 +85,34 @@ static void check_resample(const Image *image) {
     free(results[0]), free(results[1]);
 }
 
+/* The amounts and weights are any that a byte can give, which is far more than Python would. */
+static void check_filters(const uint8_t *pixels, const Image *image) {
+    const size_t count = (size_t)image->height * (size_t)image->width;
+    const size_t size = count * (size_t)image->channels;
+    Adjustment adjustments[MOST_ADJUSTMENTS];
+    for (int place = 0; place < MOST_ADJUSTMENTS; place++) {
+        const int code = draw(256);
+        adjustments[place] = (Adjustment){code % ADJUSTMENT_COUNT, (code - 64) / 40.0};
+    }
+    float weights[16];
+    for (size_t far = 0; far < 16; far++) weights[far] = (float)(pixels[far % size] - 32) / 900;
+    const Taps across = {weights, draw(16)}, down = {weights, draw(16)};
+    uint8_t *adjusted[2], *blurred[2];
+    for (int vectors = 0; vectors < 2; vectors++) {
+#if HAS_AVX2_CODE
+        const bool avx2 = vectors && avx2_is_usable();
+#else
+        const bool avx2 = false;
+#endif
+        adjusted[vectors] = calloc(size, 1), blurred[vectors] = calloc(size, 1);
+        if (image->channels == 3)
+            adjust_colours(adjusted[vectors], pixels, count, adjustments, MOST_ADJUSTMENTS, avx2);
+        blur(blurred[vectors], image, across, down, avx2);
+    }
+    assert(!memcmp(adjusted[0], adjusted[1], size) && !memcmp(blurred[0], blurred[1], size));
+    free(adjusted[0]), free(adjusted[1]), free(blurred[0]), free(blurred[1]);
+}
+
 static void check_pixels(const uint8_t *data, size_t size) {
     const int channels = draw(2) ? 3 : 1, width = 1 + draw_large(600);
     const int length = width * channels, height = (int)size / length;
@@ -94,6 +122,7 @@ static void check_pixels(const uint8_t *data, size_t size) {
     Image image = {pixels, length, height, width, channels};
     if (draw(2)) image.data += (height - 1) * length, image.row_stride *= -1;
     check_resample(&image);
+    check_filters(pixels, &image);
     free(pixels);
 }
 
