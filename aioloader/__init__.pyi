@@ -75,6 +75,8 @@ from .transforms.choices import RandomApply as RandomApply
 from .transforms.choices import RandomChoice as RandomChoice
 from .transforms.colour import ColorJitter as ColorJitter
 from .transforms.colour import Grayscale as Grayscale
+from .transforms.colour import RandomGrayscale as RandomGrayscale
+from .transforms.colour import RandomSolarize as RandomSolarize
 from .transforms.compose import Compose as Compose
 from .transforms.elementwise import IMAGENET_MEAN as IMAGENET_MEAN
 from .transforms.elementwise import IMAGENET_STD as IMAGENET_STD
@@ -95,6 +97,7 @@ from .transforms.geometry import RandomVerticalFlip as RandomVerticalFlip
 from .transforms.geometry import Resize as Resize
 from .transforms.mixing import CutMix as CutMix
 from .transforms.mixing import MixUp as MixUp
+from .transforms.multi_view import MultiView as MultiView
 from .transforms.noise import AddNoise as AddNoise
 from .transforms.numeric import Clip as Clip
 from .transforms.numeric import MinMaxScale as MinMaxScale
@@ -102,6 +105,7 @@ from .transforms.numeric import OneHot as OneHot
 from .transforms.obscuring import GaussianBlur as GaussianBlur
 from .transforms.obscuring import RandomErasing as RandomErasing
 from .transforms.rand_augment import RandAugment as RandAugment
+from .transforms.rand_augment import TrivialAugmentWide as TrivialAugmentWide
 from .transforms.spectrograms import LogMel as LogMel
 from .transforms.spectrograms import SpecAugment as SpecAugment
 from .transforms.text import CharacterNoise as CharacterNoise

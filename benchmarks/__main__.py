@@ -30,6 +30,7 @@ from benchmarks import (
     small_operations,
     streams,
     table_streams,
+    views,
     zip_and_zarr,
 )
 
@@ -71,6 +72,8 @@ WORKLOADS = {
     "long-manifest": manifests.long_manifest,
     "mnist": lambda _, rounds: formats.mnist(os.environ.get("MNIST_PARQUET"), rounds),
     "augmentation": augmentation.photos,
+    "two-views": views.training_recipe,
+    "two-views-byol": views.byol,
     "speech": lambda _, rounds: augmentation.speech(os.environ.get("SPEECH_CLIPS"), rounds),
     "ingest": ingestion.against_img2dataset,
     "ingest-long-list": ingestion.long_lists,

@@ -21,7 +21,7 @@ from aioloader.stages.finish import Finisher
 from aioloader.stages.item import Item
 from aioloader.stages.pool import PRIORITIES
 from aioloader.stages.readers import Reader, ThreadReader, WrappingReader
-from aioloader.transforms.base import Combination, Transform
+from aioloader.transforms.base import runs_users_code
 from aioloader.transforms.chain import Chain
 
 _LOOKED_UP_AT_ONCE = 32
@@ -176,12 +176,6 @@ class _FolderReader(WrappingReader):
 
 def _sample_for(item: Item, entry: memoryview) -> Any:
     """A view of the entry, or a copy where a user's step is to come, which may work in place."""
-    if any(map(_runs_users_code, item.chain.steps)):
+    if any(map(runs_users_code, item.chain.steps)):
         entry = memoryview(bytearray(entry))
     return entries.unpack(entry)
-
-
-def _runs_users_code(step: Transform) -> bool:
-    if isinstance(step, Combination):
-        return any(map(_runs_users_code, step.transforms))
-    return step._may_encode

@@ -87,8 +87,8 @@ class Jpeg(NamedTuple):
         is_reversed = self.orientation.flip_rows or self.orientation.flip_columns
         return window.interpolation != "nearest" or not is_reversed
 
-    def locate(self, window: Window) -> Cut:
-        """The least that a window needs decoded."""
+    def locate(self, window: Window, most: int = _DCT_FACTORS[0]) -> Cut:
+        """The least that a window needs decoded, shrunk by no more than the factor `most`."""
         source, box, height, width, interpolation = window
         if self.orientation != UPRIGHT:
             source = self.orientation.stored_box(source, *self.upright_size)
@@ -98,7 +98,7 @@ class Jpeg(NamedTuple):
         factor = 1
         may_shrink = shrink >= 2 * _LEAST_SHRINK_LEFT and interpolation != "nearest"
         if may_shrink and min(self.height, self.width) >= _SMALLEST_SHORTENED:
-            factor = next(f for f in _DCT_FACTORS if shrink >= f * _LEAST_SHRINK_LEFT)
+            factor = min(most, next(f for f in _DCT_FACTORS if shrink >= f * _LEAST_SHRINK_LEFT))
         top, bottom, y, down = _span(source.top, source.height, box.top, box.height, height, factor)
         left, right, x, across = _span(
             source.left, source.width, box.left, box.width, width, factor

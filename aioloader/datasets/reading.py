@@ -113,7 +113,8 @@ class Reading:
             item.source_index, item.key_of = fresh.source_index, fresh.key_of
             item.chain, item.reader = fresh.chain, fresh.reader
             item.stage, item.steps_done, item.size, item.encoded = "fetch", 0, 0, False
-            item.value = item.rng = item.kernels = item.canvas = item.error = None
+            item.value = item.rng = item.kernels = item.error = None
+            item.canvases = ()
         return items
 
     def columnar(self) -> Columnar | None:

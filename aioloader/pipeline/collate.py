@@ -23,6 +23,7 @@ from aioloader.transforms.base import takes_rng
 from aioloader.transforms.copying import is_users, unshared, with_lists_unshared
 from aioloader.transforms.kernel import Kernel, in_turn
 from aioloader.transforms.tail import Kernels, finish_sample
+from aioloader.transforms.views import with_plain_tuples
 
 
 class SampleMismatchError(SampleError, ValueError):
@@ -82,7 +83,7 @@ class BatchMaker:
         except USER_ERRORS as error:
             self.fail(batch, error, items)
         for item in items:  # a failure's traceback may keep the item alive
-            item.value = item.canvas = None
+            item.value, item.canvases = None, ()
         batch.gather = None
         self._meters["collate"].add(batch.size, perf_counter() - started)
         if not self.awaits:
@@ -103,7 +104,7 @@ class BatchMaker:
         try:
             size = _size_of(batch.value, as_gathered)
             if batch.size and batch.error is None:
-                batch.value = self._output.convert(batch.value)
+                batch.value = self._output.convert(with_plain_tuples(batch.value))
         except USER_ERRORS as error:
             self.fail(batch, error)
         self._meters["collate"].add_time(perf_counter() - started)
@@ -148,9 +149,9 @@ class BatchMaker:
                 finish_sample(item.value, item.kernels or {}, self._allocate) for item in items
             ]
         stackers = {path: self._stacker(kernel) for path, kernel in (kernels or {}).items()}
-        canvas = items[0].canvas
-        if canvas is not None and (filled := _filled(canvas, items)) is not None:
-            stackers[canvas.path] = lambda *_: filled
+        for canvas in items[0].canvases:
+            if (filled := _filled(canvas, items)) is not None:
+                stackers[canvas.path] = functools.partial(_as_filled, filled)
         return Collator(self._allocate, stackers, items[0].chain.channels_last).collate(samples)
 
     def _stacker(self, kernel: Kernel) -> Stacker:
@@ -161,8 +162,12 @@ class BatchMaker:
         return functools.partial(kernel.stack, share=share)
 
 
+def _as_filled(filled: Array, values: Sequence[Any], allocate: Allocate) -> Array:
+    return filled
+
+
 def _filled(canvas: Canvas, items: list[Item]) -> Array | None:
-    shared = all(item.canvas is canvas for item in items)
+    shared = all(canvas in item.canvases for item in items)
     filled = canvas.filled_by([value_at(i.value, canvas.path) for i in items]) if shared else None
     if filled is None:
         count_fallback("decoding into the batch", len(items))

@@ -127,8 +127,9 @@ class Run:
             def row_of_batch(kernel: Kernel, path: Path) -> Array:
                 if size * kernel.result_bytes > settings.memory_limit:  # a stream may end sooner
                     return on_its_own(kernel, path)
-                item.canvas = canvases.of_batch(number, size, kernel, path)
-                return item.canvas.rows[row]
+                canvas = canvases.of_batch(number, size, kernel, path)
+                item.canvases += (canvas,)
+                return canvas.rows[row]
 
             if settings.collate_fn is not None:
                 return on_its_own

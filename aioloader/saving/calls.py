@@ -43,8 +43,9 @@ from aioloader.transforms import (
 from aioloader.transforms.apply import Apply
 from aioloader.transforms.base import Function, Transform, as_transform
 from aioloader.transforms.compose import Compose
+from aioloader.transforms.multi_view import MultiView
 from aioloader.transforms.noise import AddNoise
-from aioloader.transforms.rand_augment import RandAugment
+from aioloader.transforms.rand_augment import RandAugment, TrivialAugmentWide
 
 _TRANSFORMS: tuple[type[Transform], ...] = (
     *(Compose, builder.ImageAugmentation, choices.RandomApply, choices.RandomChoice, Apply),
@@ -55,6 +56,7 @@ _TRANSFORMS: tuple[type[Transform], ...] = (
     *(geometry.RandomResizedCrop, geometry.RandomHorizontalFlip, geometry.RandomVerticalFlip),
     *(geometry.RandomRotation, geometry.Pad, colour.ColorJitter, colour.Grayscale, RandAugment),
     *(obscuring.GaussianBlur, obscuring.RandomErasing, mixing.MixUp, mixing.CutMix),
+    *(MultiView, colour.RandomGrayscale, colour.RandomSolarize, TrivialAugmentWide),
     *(audio.Resample, audio.ToMono, audio.PadOrTrim, audio.RandomGain, audio.TimeShift),
     *(audio.SpeedPerturb, spectrograms.LogMel, spectrograms.SpecAugment, text.Lowercase),
     *(text.RandomWordDrop, text.RandomWordSwap, text.CharacterNoise),

@@ -180,6 +180,6 @@ class Finisher:
         for item in items:
             item.measure()
             item.encoded = False  # or it would go back to decode, and the queues form a circle
-            if item.size < item.peak and stage == "transform" and item.canvas is None:
+            if item.size < item.peak and stage == "transform" and not item.canvases:
                 item.size = max(item.size, min(item.peak, bytes_behind_views(item.value)))
         self.meters.stages[stage].add(len(items), perf_counter() - started)

@@ -56,8 +56,8 @@ class Item:
     steps_done: int = 0
     kernels: Kernels | None = None
     """The trailing steps, which collate will do for the whole batch."""
-    canvas: Canvas | None = None
-    """Set if its image was written straight into a batch."""
+    canvases: tuple[Canvas, ...] = ()
+    """The batches that its image, or each view of it, was written straight into."""
     error: BaseException | None = None
     fatal: bool = False
     """The error is a fault in the dataset's code, which no policy passes over."""

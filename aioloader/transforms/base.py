@@ -1,5 +1,6 @@
 """What every transform shares, and how a user's function becomes one."""
 
+import contextlib
 import copy
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -13,6 +14,7 @@ from aioloader.sample import Path, replace_at, value_at
 from aioloader.transforms.copying import is_users, unshared
 from aioloader.transforms.fields import IMAGE, NUMERIC, find_field
 from aioloader.transforms.frames import frame_by_frame, holds_clip
+from aioloader.transforms.views import count_at, join, paths_of_views, pick
 
 Rng: TypeAlias = "np.random.Generator | None"
 """None only where no step draws from it: making a generator costs more than most steps."""
@@ -83,12 +85,36 @@ class Transform:
 
     def _apply_alone(self, sample: Any, rng: Rng) -> Any:
         """The reference: this step alone, on a decoded sample."""
+        if (paths := paths_of_views(sample)) and (count := self._count_views(sample, paths)):
+            paths = [path for path in paths if len(value_at(sample, path)) == count]
+            views = [pick(sample, paths, view) for view in range(count)]
+            results = [self._apply_alone(view, rng) for view in views]
+            return join(sample, results, {*paths, *self._may_change(views[0])})
         if self._kind is IMAGE and not self._takes_clips:
             path = self._find(sample)
             if holds_clip(path, value_at(sample, path)):
                 on_frame = self._replace(_field=None, _mask=None)._apply
                 return frame_by_frame(sample, path, rng, self._replace(_path=path)._apply, on_frame)
         return self._apply(sample, rng)
+
+    def _count_views(self, sample: Any, paths: list[Path]) -> int:
+        """How many views its field has. With 0, it acts once, on the sample as it is."""
+        if not self._has_field or (paths == [()] and self._field is not None):
+            return 0
+        return count_at(sample, paths, self._find(pick(sample, paths, 0)))
+
+    def _may_change(self, sample: Any) -> set[Path]:
+        """The fields that a view needs for itself, whatever is drawn."""
+        with contextlib.suppress(ValueError):  # an earlier step may be yet to make the field
+            return {
+                self._find(sample) if self._has_field else find_field(sample, IMAGE, None, self)
+            }
+        return set()
+
+    @property
+    def _has_field(self) -> bool:
+        whole = self._field is None and (self._custom or isinstance(self, Function))
+        return self._decodes and not whole
 
     def _apply(self, sample: Any, rng: Rng) -> Any:
         path = self._find(sample)
@@ -193,6 +219,26 @@ class Combination(Transform):
 
     def _repeats(self, trust_functions: bool) -> bool:
         return all(step._repeats(trust_functions) for step in self.transforms)
+
+    def _count_views(self, sample: Any, paths: list[Path]) -> int:
+        """If its steps differ in that, each goes through the views by itself."""
+        with contextlib.suppress(ValueError):
+            if len(counts := {step._count_views(sample, paths) for step in self.transforms}) == 1:
+                return counts.pop()
+        return 0
+
+    def _may_change(self, sample: Any) -> set[Path]:
+        return {path for step in self.transforms for path in step._may_change(sample)}
+
+    def _as_head(self, before: int, tail: Any) -> Any:
+        """What stands in for a chain's `Head` when this step comes first, if anything can."""
+        return None
+
+
+def runs_users_code(step: Transform) -> bool:
+    if isinstance(step, Combination):
+        return any(map(runs_users_code, step.transforms))
+    return step._may_encode
 
 
 def _is_reserved(name: str) -> bool:

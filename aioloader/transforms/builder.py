@@ -1,6 +1,6 @@
 """Image recipes, written as a chain of calls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 
 from aioloader.transforms import geometry
 from aioloader.transforms.base import Transform, as_transform
-from aioloader.transforms.colour import ColorJitter, Grayscale
+from aioloader.transforms.colour import ColorJitter, Grayscale, RandomGrayscale, RandomSolarize
 from aioloader.transforms.compose import Compose
 from aioloader.transforms.elementwise import IMAGENET_MEAN, IMAGENET_STD, Normalize, ToTensor
 from aioloader.transforms.fields import IMAGE
+from aioloader.transforms.multi_view import MultiView
 from aioloader.transforms.obscuring import GaussianBlur, RandomErasing
-from aioloader.transforms.rand_augment import RandAugment
+from aioloader.transforms.rand_augment import RandAugment, TrivialAugmentWide
 
 
 class ImageAugmentation(Compose):
@@ -76,11 +77,23 @@ class Builder:
     def grayscale(self, num_output_channels: int = 1) -> Self:
         return self.then(Grayscale(num_output_channels))
 
+    def random_grayscale(self, p: float = 0.1) -> Self:
+        return self.then(RandomGrayscale(p))
+
+    def random_solarize(self, threshold: float, p: float = 0.5) -> Self:
+        return self.then(RandomSolarize(threshold, p))
+
     def gaussian_blur(self, *given: Any, **options: Any) -> Self:
         return self.then(GaussianBlur(*given, **options))
 
     def rand_augment(self, *given: Any, **options: Any) -> Self:
         return self.then(RandAugment(*given, **options))
+
+    def trivial_augment_wide(self, *given: Any, **options: Any) -> Self:
+        return self.then(TrivialAugmentWide(*given, **options))
+
+    def multi_view(self, transforms: Iterable[Callable[..., Any]]) -> Self:
+        return self.then(MultiView(transforms))
 
     def random_erasing(self, *given: Any, **options: Any) -> Self:
         return self.then(RandomErasing(*given, **options))

@@ -66,7 +66,11 @@ class Chain:
         )
         tail_after = self.tail if feeds_tail else None
         self._head = Head(geometric, self._arranged, tail_after) if geometric else None
-        self.has_head = bool(geometric)
+        if rest and isinstance(rest[0], Combination):
+            is_next = self._arranged + 1 == self.tail_start
+            follows = is_next and trailing and isinstance(trailing[0], ToTensor)
+            self._head = rest[0]._as_head(self._arranged, self.tail if follows else None)
+        self.has_head = self._head is not None
         self.channels_last = any(map(_asks_for_channels_last, steps))
 
     def __getstate__(self) -> dict[str, Any]:

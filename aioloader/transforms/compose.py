@@ -31,6 +31,10 @@ class Compose(Combination):
             return self._chain.run(sample, rng, self._buffers.allocate)
         return self._apply(sample, rng)
 
+    def _apply_alone(self, sample: Any, rng: Rng) -> Any:
+        """Step by step through any views, so that the draws are those of `fuse=True`."""
+        return self._apply(sample, rng)
+
     def _apply(self, sample: Any, rng: Rng) -> Any:
         return reference(self._chain.steps, sample, rng)
 

@@ -5,12 +5,12 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 from aioloader import arguments
-from aioloader.sample import Array, replace_at, value_at
+from aioloader.sample import Array, Path, replace_at, value_at
 from aioloader.targets import Mask, as_target
 from aioloader.transforms import checks
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.fields import IMAGE
-from aioloader.transforms.following import move_targets, moved_target
+from aioloader.transforms.following import followers, move_targets, moved_target
 from aioloader.transforms.layouts import as_image
 from aioloader.transforms.moves import Crop, Flip, Margin, Mirror, Move, Scale, Trim, moved_image
 from aioloader.transforms.warps import WARP_INTERPOLATIONS, rotation
@@ -24,6 +24,10 @@ class MovesMasks(Transform):
     def on(self, field: Hashable, mask: Hashable | None = None) -> Self:
         """Act on `field`, and move the field `mask` with it, without blending its values."""
         return self._replace(_field=field, _mask=mask)
+
+    def _may_change(self, sample: Any) -> set[Path]:
+        paths = super()._may_change(sample)
+        return paths.union(*(followers(sample, path, self) for path in paths))
 
     def _move_mask(self, sample: Any, image: Array, moves: Sequence[Move]) -> Any:
         """The sample with its targets moved. `image` is as it was before `moves`."""

@@ -73,11 +73,11 @@ class Head:
         place: Place | None,
     ) -> Plan:
         height, width = jpeg.upright_size
-        moves, done = self._draw(height, width, rng)
-        window, rest = _window_of(jpeg, moves)
-        window = window or _whole(height, width)
+        moves, done = self.draw(height, width, rng)
+        window, rest = window_of(jpeg, moves)
+        window = window or whole(height, width)
         channels = len(encoded.mode) if encoded.mode else jpeg.channels
-        sample = replace_at(sample, path, _blank(window.height, window.width, channels))
+        sample = replace_at(sample, path, blank(window.height, window.width, channels))
         draft, job = _Draft(sample, path, moves, done, (height, width), measure(sample)[1]), None
         if native.extension is not None and encoded.mode != "RGBA":
             target, affine = self._target(draft, rest, (*window[2:4], channels), place)
@@ -102,10 +102,10 @@ class Head:
     ) -> Plan:
         """For an image that the extension takes. The result is that of the steps one by one."""
         height, width, channels = image.shape
-        moves, done = self._draw(height, width, rng)
+        moves, done = self.draw(height, width, rng)
         window, rest = leading_window(moves, height, width, stop_at_scale=True)
-        (top, left, rows, columns), _, height, width, filter = window or _whole(height, width)
-        sample = replace_at(sample, path, _blank(height, width, channels))
+        (top, left, rows, columns), _, height, width, filter = window or whole(height, width)
+        sample = replace_at(sample, path, blank(height, width, channels))
         draft = _Draft(sample, path, moves, done, image.shape[:2])
         job = native.Job(
             image[int(top) : int(top + rows), int(left) : int(left + columns)],
@@ -121,7 +121,7 @@ class Head:
             native.run([job])
         return self._finished(draft)
 
-    def _draw(self, height: int, width: int, rng: Rng) -> tuple[list[Move], int]:
+    def draw(self, height: int, width: int, rng: Rng) -> tuple[list[Move], int]:
         moves: list[Move] = []
         for done, step in enumerate(self.steps):
             try:
@@ -137,11 +137,10 @@ class Head:
         self, draft: _Draft, rest: Sequence[Move], shape: tuple[int, ...], place: Place | None
     ) -> tuple[Array, native.ChannelAffine | None]:
         """Gives the draft its memory. A job writes to this view, which does the first flips."""
-        down, across, draft.later = _leading_flips(rest)
+        down, across, draft.later = leading_flips(rest)
         is_all = not draft.later and draft.done == len(self.steps) and not draft.more_to_decode
         if is_all and place is not None and self._tail is not None:
-            kernels = self._tail.kernels_for(draft.sample) or {}
-            if len(kernels) == 1 and (kernel := kernels.get(draft.path)) and kernel.channel_affine:
+            if kernel := self._tail.native_kernel(draft.sample, draft.path):
                 draft.result, draft.kernel = place(kernel, draft.path), kernel
                 pixels, affine = draft.result.transpose(1, 2, 0), kernel.channel_affine
                 return pixels if down == across == 1 else pixels[::down, ::across], affine
@@ -166,7 +165,7 @@ class Head:
         return image if self._tail is not None and fills_its_buffer else own_copy(image)
 
 
-def _window_of(jpeg: Jpeg, moves: Sequence[Move]) -> tuple[Window | None, Sequence[Move]]:
+def window_of(jpeg: Jpeg, moves: Sequence[Move]) -> tuple[Window | None, Sequence[Move]]:
     window, rest = leading_window(moves, *jpeg.upright_size)
     if window is None or jpeg.can_resample(window):
         return window, rest
@@ -175,7 +174,7 @@ def _window_of(jpeg: Jpeg, moves: Sequence[Move]) -> tuple[Window | None, Sequen
 
 
 def _decode_in_python(encoded: EncodedImage, jpeg: Jpeg, moves: Sequence[Move]) -> Array:
-    window, rest = _window_of(jpeg, moves)
+    window, rest = window_of(jpeg, moves)
     image = jpeg.decode_cut(encoded.mode, jpeg.locate(window)) if window else None
     if image is None:
         count_fallback("fused decoding")
@@ -184,16 +183,16 @@ def _decode_in_python(encoded: EncodedImage, jpeg: Jpeg, moves: Sequence[Move]) 
 
 
 @functools.lru_cache(256)
-def _blank(*shape: int) -> Array:
+def blank(*shape: int) -> Array:
     """Stands for an image that is yet to be made."""
     return np.broadcast_to(np.uint8(0), shape)
 
 
-def _whole(height: int, width: int) -> Window:
+def whole(height: int, width: int) -> Window:
     return Window(Box(0, 0, height, width), Box(0, 0, height, width), height, width, "nearest")
 
 
-def _leading_flips(moves: Sequence[Move]) -> tuple[int, int, Sequence[Move]]:
+def leading_flips(moves: Sequence[Move]) -> tuple[int, int, Sequence[Move]]:
     """The steps, 1 or -1, down and across that the first flips add up to, and the moves left."""
     down = across = 1
     for used, move in enumerate(moves):

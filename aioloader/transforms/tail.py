@@ -10,6 +10,7 @@ from aioloader.sample import Frames, Path, Video, replace_at, value_at
 from aioloader.transforms.elementwise import Elementwise, ToTensor
 from aioloader.transforms.frames import as_frames
 from aioloader.transforms.kernel import ClipKernel, Kernel, compile_kernel
+from aioloader.transforms.views import paths_of_views, pick
 
 Kernels: TypeAlias = dict[Path, Kernel]
 
@@ -19,12 +20,12 @@ _NUMPY = np.ndarray, np.generic
 
 class Tail:
     def __init__(self, steps: Sequence[Elementwise]) -> None:
-        self._steps = steps
+        self.steps = steps
         self._finders = {(step._kind, step._field): step for step in steps}
         self._compiled: dict[Hashable, Kernels | None] = {}
 
     def __len__(self) -> int:
-        return len(self._steps)
+        return len(self.steps)
 
     def kernels_for(self, sample: Any) -> Kernels | None:
         """What remains to be done to this sample: the same object for samples that are alike.
@@ -33,6 +34,8 @@ class Tail:
         """
         if isinstance(sample, list):  # collate doesn't look inside lists
             return None
+        if paths := paths_of_views(sample):
+            return self._kernels_for_views(sample, paths)
         signature: list[Hashable] = []
         try:
             for step in self._finders.values():
@@ -48,13 +51,40 @@ class Tail:
         try:
             return self._compiled[key]
         except KeyError:
-            if len(self._compiled) >= _SHAPES_REMEMBERED:
-                self._compiled = {}
-            return self._compiled.setdefault(key, self._compile(sample))
+            return self._remember(key, self._compile(sample))
+
+    def _kernels_for_views(self, sample: Any, paths: list[Path]) -> Kernels | None:
+        count, *others = {len(value_at(sample, path)) for path in paths}
+        kernels: Kernels = {}
+        for view in range(count):
+            if others or (found := self.kernels_for(pick(sample, paths, view))) is None:
+                return None
+            for field, kernel in found.items():
+                depth = next((len(path) for path in paths if field[: len(path)] == path), None)
+                kernels[field if depth is None else (*field[:depth], view, *field[depth:])] = kernel
+        return self._remember(tuple(kernels.items()), kernels)
+
+    def _remember(self, key: Hashable, kernels: Kernels | None) -> Kernels | None:
+        if len(self._compiled) >= _SHAPES_REMEMBERED:
+            self._compiled = {}
+        return self._compiled.setdefault(key, kernels)
+
+    def acts_on(self, sample: Any, path: Path) -> bool:
+        """Whether it changes this field and no other."""
+        try:
+            return all(step._find(sample) == path for step in self._finders.values())
+        except ValueError:
+            return False
+
+    def native_kernel(self, sample: Any, path: Path) -> Kernel | None:
+        """Its kernel, if all that it does is to scale this image's channels."""
+        kernels = self.kernels_for(sample) or {}
+        kernel = kernels.get(path) if len(kernels) == 1 else None
+        return kernel if kernel and kernel.channel_affine else None
 
     def _compile(self, sample: Any) -> Kernels | None:
         by_path: dict[Path, list[Elementwise]] = {}
-        for step in self._steps:
+        for step in self.steps:
             by_path.setdefault(step._find(sample), []).append(step)
         kernels: Kernels = {}
         for path, steps in by_path.items():

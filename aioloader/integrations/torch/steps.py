@@ -10,7 +10,7 @@ from aioloader.transforms import colour, geometry, obscuring
 from aioloader.transforms.base import Transform
 from aioloader.transforms.choices import RandomApply
 from aioloader.transforms.elementwise import Normalize, ToTensor
-from aioloader.transforms.rand_augment import RandAugment
+from aioloader.transforms.rand_augment import RandAugment, TrivialAugmentWide
 
 Form: TypeAlias = Literal["a Pillow image", "a uint8 tensor", "a float tensor"]
 _PILLOW: Form = "a Pillow image"
@@ -23,7 +23,8 @@ _CROPS = (
 )
 _OF_PILLOWS = (
     *(geometry.RandomRotation, colour.ColorJitter, colour.Grayscale),
-    *(obscuring.GaussianBlur, RandAugment),
+    *(obscuring.GaussianBlur, RandAugment, TrivialAugmentWide),
+    *(colour.RandomGrayscale, colour.RandomSolarize),
 )
 _SAME_NAMED: dict[Form, tuple[type[Transform], ...]] = {
     _PILLOW: (*_CROPS, *_OF_PILLOWS),
