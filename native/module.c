@@ -8,7 +8,7 @@
 
 typedef struct {
     Py_buffer source, destination;
-    bool is_jpeg, done;
+    bool is_jpeg, is_part, only_decodes, done;
     JpegCrop crop;
     Image image;
     Box box;
@@ -28,8 +28,10 @@ static bool is_image(const Py_buffer *view) {
 
 static bool parse_source(Job *job, PyObject *source, PyObject *crop) {
     Py_buffer *view = &job->source;
+    JpegCrop *to = &job->crop;
+    if ((job->is_part = source == Py_None))
+        return PyArg_Parse(crop, "(iiii)", &to->top, &to->bottom, &to->left, &to->right);
     if ((job->is_jpeg = crop != Py_None)) {
-        JpegCrop *to = &job->crop;
         int to_the_end = 0;
         if (!PyArg_Parse(crop, "(iiiiiiip)", &to->stored_height, &to->stored_width, &to->factor,
                          &to->top, &to->bottom, &to->left, &to->right, &to_the_end))
@@ -49,6 +51,8 @@ static bool parse_source(Job *job, PyObject *source, PyObject *crop) {
 
 static bool parse_target(Job *job, PyObject *destination, PyObject *affine) {
     Py_buffer *view = &job->destination;
+    if ((job->only_decodes = job->is_jpeg && PyLong_Check(destination)))
+        return PyArg_Parse(destination, "i", &job->target.channels);
     if (PyObject_GetBuffer(destination, view, PyBUF_RECORDS)) return false;
     const char *format = view->format;
     if (!is_image(view) || !format[0] || format[1] || !strchr("Bef", format[0]))
@@ -74,13 +78,30 @@ static bool parse_job(Job *job, PyObject *given) {
     return parse_source(job, source, crop) && parse_target(job, destination, affine);
 }
 
+/* Points the job's image at its crop of `whole`, if that lies within it. */
+static bool take_part(Job *job, const Image *whole) {
+    const JpegCrop *crop = &job->crop;
+    if (crop->top < 0 || crop->top >= crop->bottom || crop->bottom > whole->height ||
+        crop->left < 0 || crop->left >= crop->right || crop->right > whole->width)
+        return false;
+    job->image = *whole;
+    job->image.data += crop->top * whole->row_stride + crop->left * whole->channels;
+    job->image.height = crop->bottom - crop->top, job->image.width = crop->right - crop->left;
+    return true;
+}
+
 static void run_jobs(Job *jobs, Py_ssize_t count, bool avx2) {
     Scratch scratch = {0};
+    Image decoded = {0}; /* the last JPEG, which is empty if it failed */
     for (Job *job = jobs; job < jobs + count; job++) {
-        bool has_pixels = !job->is_jpeg ||
-                          decode_jpeg_crop(job->source.buf, (size_t)job->source.len, &job->crop,
-                                           job->target.channels == 1, &scratch, &job->image);
-        job->done = has_pixels && resample(&job->image, job->box, job->filter, &job->target, avx2);
+        bool has_pixels = !job->is_part || take_part(job, &decoded);
+        if (job->is_jpeg) {
+            has_pixels = decode_jpeg_crop(job->source.buf, (size_t)job->source.len, &job->crop,
+                                          job->target.channels == 1, &scratch, &job->image);
+            decoded = has_pixels ? job->image : (Image){0};
+        }
+        job->done = has_pixels && (job->only_decodes ||
+                                   resample(&job->image, job->box, job->filter, &job->target, avx2));
     }
     free(scratch.data);
 }

@@ -115,7 +115,7 @@ class Jpeg(NamedTuple):
         pixels = resize(pixels[top:bottom, left:right], height, width, interpolation, Box(*box))
         return self.orientation.upright(pixels)
 
-    def job(self, cut: Cut, target: Array, affine: native.ChannelAffine | None) -> native.Job:
+    def job(self, cut: Cut, target: Array | int, affine: native.ChannelAffine | None) -> native.Job:
         """As `decode_cut`, for the extension. `target` has the stored orientation."""
         factor, edges, box, _, _, interpolation = cut
         to_the_end = not self._can_stop_after(edges[1] * factor + 2 * factor)

@@ -35,13 +35,16 @@ class Job(NamedTuple):
 
     `target` is HWC with any strides, so a view of it says how to flip, turn and lay out the result.
     If it is of floats, it gets `level * scale + offset`.
+
+    Several targets can share a decode. A JPEG's job with a number of channels for its `target` only
+    decodes, and those after it have no `source`, and as `crop` their edges among its pixels.
     """
 
-    source: Array | bytes
-    crop: JpegCrop | None
+    source: Array | bytes | None
+    crop: JpegCrop | tuple[int, int, int, int] | None
     box: tuple[float, float, float, float]
     filter: int
-    target: Array
+    target: Array | int
     affine: ChannelAffine | None = None
 
 

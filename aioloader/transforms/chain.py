@@ -181,8 +181,9 @@ class Chain:
 
 def attempt_jobs(plans: Sequence[Plan]) -> list[bool]:
     """Do the plans' jobs in one call. Gives what each plan's `finish` is to be told."""
-    outcomes = iter(native.attempt([plan.job for plan in plans if plan.job is not None]))
-    return [plan.job is not None and next(outcomes) for plan in plans]
+    groups = [[plan.job] if isinstance(plan.job, native.Job) else plan.job or [] for plan in plans]
+    outcomes = iter(native.attempt([job for group in groups for job in group]))
+    return [[next(outcomes) for _ in group].count(True) == len(group) > 0 for group in groups]
 
 
 def _outcome(work: Callable[..., Any], *given: Any) -> Any:

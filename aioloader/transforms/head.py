@@ -32,10 +32,11 @@ Place: TypeAlias = Callable[[Kernel, Path], Array]
 class Plan(NamedTuple):
     """What is left to do to a sample once its draws are made.
 
-    `finish` is told whether `job` was done, and gives the sample and how many steps it has had.
+    `finish` is told whether `job`, or all of a list, was done. It gives the sample and how many
+    steps it has had.
     """
 
-    job: native.Job | None
+    job: native.Job | list[native.Job] | None
     finish: Callable[[bool], tuple[Any, int]]
 
 
@@ -139,11 +140,11 @@ class Head:
         """Gives the draft its memory. A job writes to this view, which does the first flips."""
         down, across, draft.later = leading_flips(rest)
         is_all = not draft.later and draft.done == len(self.steps) and not draft.more_to_decode
-        if is_all and place is not None and self._tail is not None:
-            if kernel := self._tail.native_kernel(draft.sample, draft.path):
-                draft.result, draft.kernel = place(kernel, draft.path), kernel
-                pixels, affine = draft.result.transpose(1, 2, 0), kernel.channel_affine
-                return pixels if down == across == 1 else pixels[::down, ::across], affine
+        tail = self._tail if is_all else None
+        if place and tail and (kernel := tail.native_kernel(draft.sample, draft.path)):
+            draft.result, draft.kernel = place(kernel, draft.path), kernel
+            pixels, affine = draft.result.transpose(1, 2, 0), kernel.channel_affine
+            return pixels if down == across == 1 else pixels[::down, ::across], affine
         draft.result = np.empty(shape, np.uint8)
         return draft.result[::down, ::across], None
 

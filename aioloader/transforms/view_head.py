@@ -4,7 +4,6 @@ One decode covers the crops of all views, at the least scale that serves them al
 resampled from it, straight into its batch where no step needs it as uint8.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ import numpy as np
 from aioloader.codecs import native
 from aioloader.codecs.decode import decode_sample
 from aioloader.codecs.image import EncodedImage
-from aioloader.codecs.jpeg import Cut, Jpeg, Window
+from aioloader.codecs.jpeg import Jpeg, Window
 from aioloader.codecs.resize import INTERPOLATIONS, own_copy
 from aioloader.runtime.fallbacks import count_fallback
 from aioloader.sample import Array, Path, replace_at, value_at
@@ -28,30 +27,33 @@ from aioloader.transforms.moves import Move, apply_moves, leading_window
 from aioloader.transforms.tail import Tail
 
 
-class Source(NamedTuple):
-    """The sample, with the path and the upright shape of its image."""
-
-    sample: Any
-    path: Path
-    shape: tuple[int, int, int]
-
-
 @dataclass(slots=True)
 class _View:
     """One view of a sample, whose `moves` are drawn for the first `done` steps of its chain."""
 
+    number: int
     chain: Chain
     rng: Rng
     moves: Sequence[Move]
     done: int
     tail: Tail | None
     """Its own, or the one that follows the `MultiView`."""
-    place: Callable[[Kernel], Array]
     later: Sequence[Move] = ()
     """The moves that `result` lacks."""
     result: Any = None
     kernel: Kernel | None = None
     """Set if `result` is finished but for its pixels, which a job is to write."""
+
+
+class _Draft(NamedTuple):
+    """A sample whose image, of this upright shape, is yet to be made."""
+
+    sample: Any
+    path: Path
+    shape: tuple[int, ...]
+    views: list[_View]
+    place: Place | None
+    done: int
 
 
 class ViewHead:
@@ -82,48 +84,57 @@ class ViewHead:
         place: Place | None,
     ) -> Plan:
         shape = *jpeg.upright_size, len(encoded.mode) if encoded.mode else jpeg.channels
-        fill = functools.partial(_decode, encoded, jpeg)
-        return Plan(None, lambda _: self._make(Source(sample, path, shape), fill, rng, place))
+        draft = self._draw(sample, path, shape, rng, place)
+        is_native = native.extension is not None and encoded.mode != "RGBA"
+
+        def finish(was_done: bool) -> tuple[Any, int]:
+            if not was_done:
+                count_fallback("native decoding" if is_native else "fused decoding")
+                _move_one_by_one(encoded.decode(), draft.views)
+            return self._finish(draft)
+
+        return Plan(_jobs_for_jpeg(jpeg, draft) if is_native else None, finish)
 
     def plan_pixels(
         self, sample: Any, path: Path, image: Array, rng: Rng, place: Place | None
     ) -> Plan:
-        source, fill = Source(sample, path, image.shape), functools.partial(_resample, image)
-        return Plan(None, lambda _: self._make(source, fill, rng, place))
+        """For an image that the extension takes. The result is that of the steps one by one."""
+        draft = self._draw(sample, path, image.shape, rng, place)
+        jobs = [_job_for_pixels(image, draft, view) for view in draft.views]
 
-    def _make(
-        self,
-        source: Source,
-        fill: Callable[[Source, list[_View]], None],
-        rng: Rng,
-        place: Place | None,
-    ) -> tuple[Any, int]:
-        sample, path, shape = source
-        sample = decode_sample(replace_at(sample, path, blank(*shape)))
-        source = Source(sample, path, shape)
+        def finish(was_done: bool) -> tuple[Any, int]:
+            if not was_done:
+                native.run(jobs)
+            return self._finish(draft)
+
+        return Plan(jobs, finish)
+
+    def _draw(
+        self, sample: Any, path: Path, shape: tuple[int, ...], rng: Rng, place: Place | None
+    ) -> _Draft:
+        sample = replace_at(sample, path, blank(*shape))
         # Without a place, collate does the tail better: on a GPU, or with one copy less.
         tail = self._tail if place and self._tail and self._tail.acts_on(sample, path) else None
         views = []
-        for number, draws in enumerate(self._generators(rng)):
-            chain = self._chains[number]
-            moves, done = chain._head.draw(*shape[:2], draws) if chain._head else ([], 0)
-            memory = functools.partial(_memory, place, (*path, number))
-            views.append(_View(chain, draws, moves, done, chain.tail or tail, memory))
-        fill(source, views)
-        joined = self._join(sample, [_finished(source, view) for view in views])
-        return joined, self._before + 1 + (len(tail) if tail else 0)
+        for chain, draws in zip(self._chains, self._generators(rng), strict=True):
+            moves, done = chain._head.draw(shape[0], shape[1], draws) if chain._head else ([], 0)
+            views.append(_View(len(views), chain, draws, moves, done, chain.tail or tail))
+        return _Draft(sample, path, shape, views, place, self._before + 1 + len(tail or ()))
+
+    def _finish(self, draft: _Draft) -> tuple[Any, int]:
+        sample = decode_sample(draft.sample)
+        results = [_finished(sample, draft, view) for view in draft.views]
+        return self._join(sample, results), draft.done
 
 
-def _memory(place: Place | None, path: Path, kernel: Kernel) -> Array:
-    return kernel.empty(1, np.empty)[0] if place is None else place(kernel, path)
+def _memory(draft: _Draft, view: _View, kernel: Kernel) -> Array:
+    if draft.place is not None:
+        return draft.place(kernel, (*draft.path, view.number))
+    image: Array = kernel.empty(1, np.empty)[0]
+    return image
 
 
-def _decode(encoded: EncodedImage, jpeg: Jpeg, source: Source, views: list[_View]) -> None:
-    if native.extension is not None and encoded.mode != "RGBA":
-        if all(native.attempt(_jobs(jpeg, source, views))):
-            return
-        count_fallback("native decoding")
-    image = encoded.decode()
+def _move_one_by_one(image: Array, views: list[_View]) -> None:
     for view in views:
         moved = apply_moves(image, view.moves)
         if view.kernel is None:
@@ -132,74 +143,71 @@ def _decode(encoded: EncodedImage, jpeg: Jpeg, source: Source, views: list[_View
             view.result[...] = view.kernel.stack([moved], np.empty)[0]
 
 
-def _jobs(jpeg: Jpeg, source: Source, views: list[_View]) -> list[native.Job]:
+def _jobs_for_jpeg(jpeg: Jpeg, draft: _Draft) -> list[native.Job]:
     """The decode, and then a job for each view."""
-    found = [window_of(jpeg, view.moves) for view in views]
-    windows = [window or whole(*source.shape[:2]) for window, _ in found]
+    found = [window_of(jpeg, view.moves) for view in draft.views]
+    windows = [window or whole(*jpeg.upright_size) for window, _ in found]
     cuts = [jpeg.locate(window) for window in windows]
     factor = min(cut.factor for cut in cuts)
     if any(cut.factor != factor for cut in cuts):
         cuts = [jpeg.locate(window, factor) for window in windows]
     tops, bottoms, lefts, rights = zip(*(cut.edges for cut in cuts), strict=True)
-    y, bottom, x, right = edges = min(tops), max(bottoms), min(lefts), max(rights)
-    height, width = bottom - y, right - x
-    pixels = np.empty((height, width, min(jpeg.channels, source.shape[2])), np.uint8)
-    union = Cut(factor, edges, (0, 0, height, width), height, width, "nearest")
-    jobs = [jpeg.job(union, pixels, None)]
-    for view, window, (_, rest), cut in zip(views, windows, found, cuts, strict=True):
+    y, x = min(tops), min(lefts)
+    union = cuts[0]._replace(edges=(y, max(bottoms), x, max(rights)))
+    jobs = [jpeg.job(union, draft.shape[2], None)]
+    for view, window, (_, rest), cut in zip(draft.views, windows, found, cuts, strict=True):
         top, bottom, left, right = cut.edges
-        target, affine = _target(source, view, window, rest)
-        part = pixels[top - y : bottom - y, left - x : right - x]
-        filter = INTERPOLATIONS.index(cut.interpolation)
-        jobs.append(
-            native.Job(part, None, cut.box, filter, jpeg.orientation.stored(target), affine)
-        )
+        edges = top - y, bottom - y, left - x, right - x
+        target, affine = _target(draft, view, window, rest)
+        target, filter = jpeg.orientation.stored(target), INTERPOLATIONS.index(cut.interpolation)
+        jobs.append(native.Job(None, edges, cut.box, filter, target, affine))
     return jobs
 
 
-def _resample(image: Array, source: Source, views: list[_View]) -> None:
-    jobs = []
-    for view in views:
-        window, rest = leading_window(view.moves, *image.shape[:2], stop_at_scale=True)
-        window = window or whole(*image.shape[:2])
-        top, left, rows, columns = map(int, window.source)
-        part = image[top : top + rows, left : left + columns]
-        filter = INTERPOLATIONS.index(window.interpolation)
-        target, affine = _target(source, view, window, rest)
-        jobs.append(native.Job(part, None, (0, 0, rows, columns), filter, target, affine))
-    native.run(jobs)
+def _job_for_pixels(image: Array, draft: _Draft, view: _View) -> native.Job:
+    height, width, _ = image.shape
+    window, rest = leading_window(view.moves, height, width, stop_at_scale=True)
+    window = window or whole(height, width)
+    top, left, rows, columns = map(int, window.source)
+    return native.Job(
+        image[top : top + rows, left : left + columns],
+        None,
+        (0, 0, rows, columns),
+        INTERPOLATIONS.index(window.interpolation),
+        *_target(draft, view, window, rest),
+    )
 
 
 def _target(
-    source: Source, view: _View, window: Window, rest: Sequence[Move]
+    draft: _Draft, view: _View, window: Window, rest: Sequence[Move]
 ) -> tuple[Array, native.ChannelAffine | None]:
     """Gives the view its memory. A job writes to this array, which does the first flips."""
     down, across, view.later = leading_flips(rest)
-    shape = window.height, window.width, source.shape[2]
+    shape = window.height, window.width, draft.shape[2]
     if not view.later and view.done == view.chain.tail_start and view.tail:
-        sample = replace_at(source.sample, source.path, blank(*shape))
-        if kernel := view.tail.native_kernel(sample, source.path):
-            view.result, view.kernel = view.place(kernel), kernel
+        sample = replace_at(draft.sample, draft.path, blank(*shape))
+        if kernel := view.tail.native_kernel(sample, draft.path):
+            view.result, view.kernel = _memory(draft, view, kernel), kernel
             return view.result.transpose(1, 2, 0)[::down, ::across], kernel.channel_affine
     view.result = np.empty(shape, np.uint8)
     return view.result[::down, ::across], None
 
 
-def _finished(source: Source, view: _View) -> Any:
+def _finished(sample: Any, draft: _Draft, view: _View) -> Any:
     """The sample after all of the view's steps."""
     image = own_copy(apply_moves(view.result, view.later)) if view.later else view.result
-    sample = replace_at(source.sample, source.path, image)
+    sample = replace_at(sample, draft.path, image)
     if view.done:
-        height, width, _ = source.shape
-        sample = move_targets(sample, source.path, height, width, view.moves, view.chain.steps[0])
+        height, width, _ = draft.shape
+        sample = move_targets(sample, draft.path, height, width, view.moves, view.chain.steps[0])
     if view.kernel is not None:
         return sample
     sample = view.chain.until_tail(sample, view.rng, view.done)
     if view.tail is None:
         return sample
-    kernel, image = view.tail.native_kernel(sample, source.path), value_at(sample, source.path)
+    kernel, image = view.tail.native_kernel(sample, draft.path), value_at(sample, draft.path)
     if kernel is None or not native.takes(image):
         return reference(view.tail.steps, sample, None, True)
-    row, box = view.place(kernel), (0, 0, *image.shape[:2])
+    row, box = _memory(draft, view, kernel), (0, 0, *image.shape[:2])
     native.run([native.Job(image, None, box, 0, row.transpose(1, 2, 0), kernel.channel_affine)])
-    return replace_at(sample, source.path, row)
+    return replace_at(sample, draft.path, row)
