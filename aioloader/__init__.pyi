@@ -73,6 +73,8 @@ from .transforms.base import Transform as Transform
 from .transforms.builder import ImageAugmentation as ImageAugmentation
 from .transforms.choices import RandomApply as RandomApply
 from .transforms.choices import RandomChoice as RandomChoice
+from .transforms.clips import RandomClip as RandomClip
+from .transforms.clips import UniformClip as UniformClip
 from .transforms.colour import ColorJitter as ColorJitter
 from .transforms.colour import Grayscale as Grayscale
 from .transforms.compose import Compose as Compose

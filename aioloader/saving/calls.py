@@ -30,6 +30,7 @@ from aioloader.transforms import (
     audio,
     builder,
     choices,
+    clips,
     colour,
     elementwise,
     geometry,
@@ -59,6 +60,7 @@ _TRANSFORMS: tuple[type[Transform], ...] = (
     *(audio.SpeedPerturb, spectrograms.LogMel, spectrograms.SpecAugment, text.Lowercase),
     *(text.RandomWordDrop, text.RandomWordSwap, text.CharacterNoise),
     *(tokens.Tokenize, tokens.MaskTokens),
+    *(clips.RandomClip, clips.UniformClip),
 )
 _OVER_FILES: dict[str, Any] = {kind.__name__: kind for kind in (*BUILT_IN.values(), UrlDataset)}
 

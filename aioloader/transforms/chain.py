@@ -14,6 +14,7 @@ from aioloader.codecs import native
 from aioloader.codecs.audio import EncodedAudio, decode_audio
 from aioloader.codecs.decode import decode_sample, decoded_nbytes
 from aioloader.codecs.image import EncodedImage
+from aioloader.codecs.video.encoded import EncodedVideo
 from aioloader.runtime.buffers import Allocate
 from aioloader.runtime.fallbacks import count_fallback
 from aioloader.runtime.user_errors import USER_ERRORS, as_failure
@@ -21,6 +22,7 @@ from aioloader.sample import Path, replace_at, value_at
 from aioloader.transforms.arranging import KeepEncoded
 from aioloader.transforms.audio import leading_trim
 from aioloader.transforms.base import Combination, Rng, Transform
+from aioloader.transforms.clip_head import leading_clip
 from aioloader.transforms.elementwise import Elementwise, ToTensor
 from aioloader.transforms.geometry import Geometric
 from aioloader.transforms.head import Head, Place, Plan
@@ -66,6 +68,7 @@ class Chain:
         )
         tail_after = self.tail if feeds_tail else None
         self._head = Head(geometric, self._arranged, tail_after) if geometric else None
+        self.clip_head = leading_clip(rest, self._arranged)
         self.has_head = bool(geometric)
         self.channels_last = any(map(_asks_for_channels_last, steps))
 
@@ -77,6 +80,8 @@ class Chain:
 
     def decode_nbytes(self, sample: Any) -> int:
         """About how many bytes decoding a sample for these steps needs. It never raises."""
+        if self.clip_head and (found := self.find_video(sample)):
+            return self.clip_head.decode_nbytes(*found)
         if self._trim is None:
             return decoded_nbytes(sample)
         try:
@@ -95,6 +100,8 @@ class Chain:
         because each decode would push the interpreter out of the CPU's caches. With `place`, the
         trailing steps may be among those fused.
         """
+        if self.clip_head and (found := self.find_video(sample)):
+            return self.clip_head.plan(*found, rng, place)
         head, trim = self._head, self._trim
         first = head.steps[0] if head else trim.first if trim else None
         sample, arranged, path = self._arrange(sample, first)
@@ -121,6 +128,13 @@ class Chain:
         if path is None or not native.takes(image) or looks_channels_first(image.shape):
             return None
         return head.plan_pixels(sample, path, image, rng, place)
+
+    def find_video(self, sample: Any) -> tuple[Any, Path] | None:
+        """The arranged sample and the place of its encoded video, if a clip step comes first."""
+        sample, _, path = self._arrange(sample, self.clip_head.step if self.clip_head else None)
+        if path is None or not isinstance(value_at(sample, path), EncodedVideo):
+            return None
+        return sample, path
 
     def _arrange(
         self, sample: Any, first: Transform | None, arranged: int = 0
