@@ -5,6 +5,8 @@ import threading
 import weakref
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Path
 from aioloader.transforms.kernel import Kernel
@@ -21,7 +23,7 @@ class Canvas:
     def filled_by(self, values: Sequence[Array]) -> Array | None:
         """The batch, if these are its first rows. A failed sample leaves a gap, for example."""
         if len(values) <= len(self.rows) and all(map(operator.is_, values, self.rows)):
-            return self._array[: len(values)]
+            return np.asarray(self._array[: len(values)])
         return None
 
 

@@ -68,7 +68,7 @@ class Chain:
         )
         tail_after = self.tail if feeds_tail else None
         self._head = Head(geometric, self._arranged, tail_after) if geometric else None
-        self.clip_head = leading_clip(rest, self._arranged)
+        self.clip_head = leading_clip(rest, self._arranged, self.tail)
         self.has_head = bool(geometric)
         self.channels_last = any(map(_asks_for_channels_last, steps))
 

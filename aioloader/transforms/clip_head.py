@@ -1,38 +1,57 @@
-"""A clip step that begins a chain, and the geometric steps after it, done while decoding."""
+"""A clip step that begins a chain, and the geometric steps after it, done while decoding.
 
+Each frame is brought to its final size as it leaves the decoder, so the clip is never held at full
+size. Where `ToTensor` and arithmetic follow directly, the same pass does those too.
+"""
+
+import contextlib
+import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from aioloader.codecs import native
 from aioloader.codecs.decode import decode_sample, decoded_nbytes
-from aioloader.codecs.limits import check_video_size
+from aioloader.codecs.limits import MAX_VIDEO_BYTES, check_video_size
+from aioloader.codecs.resize import INTERPOLATIONS, own_copy
 from aioloader.codecs.video.encoded import EncodedVideo, LazyVideo, decoder_nbytes
 from aioloader.codecs.video.frames import decode_frames
 from aioloader.codecs.video.index import VideoIndex
-from aioloader.sample import Indices, Path, Video, replace_at, value_at
+from aioloader.sample import Array, Indices, Path, Video, replace_at, value_at
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.clips import ClipStep
-from aioloader.transforms.head import Place, Plan
+from aioloader.transforms.following import move_targets
+from aioloader.transforms.geometry import Geometric
+from aioloader.transforms.head import Head, Place, Plan, _leading_flips
+from aioloader.transforms.kernel import Kernel
+from aioloader.transforms.moves import Move, Scale, apply_moves
+from aioloader.transforms.tail import Tail
 
 
 class ClipHead:
-    """`before` steps come before these."""
+    """`before` steps come before these. `tail` is set if it is all that comes after them."""
 
-    def __init__(self, step: ClipStep, before: int) -> None:
-        self.step, self._before = step, before
+    def __init__(
+        self, step: ClipStep, geometric: Sequence[Geometric], before: int, tail: Tail | None
+    ) -> None:
+        self.step, self._geometric, self._before, self._tail = step, geometric, before, tail
 
     def draw(self, index: VideoIndex, rng: Rng) -> Indices:
         """The clip's frames. This is the first draw that the chain makes from `rng`."""
         return self.step._choose(index.times, rng)
 
     def decode_nbytes(self, sample: Any, path: Path) -> int:
-        try:
+        need = decoded_nbytes(replace_at(sample, path, None))
+        with contextlib.suppress(Exception):  # decoding reports it
             index = value_at(sample, path)._index()
-        except Exception:  # decoding reports it
-            return 0
-        clip = 3 * self.step.frames * index.height * index.width
-        return clip + decoder_nbytes(index) + decoded_nbytes(replace_at(sample, path, None))
+            head = self._head_for(sample, path)
+            moves, _ = head._draw(index.height, index.width, np.random.default_rng(0))
+            height, width = _size_after(moves, index)
+            clip = 3 * self.step.frames * height * width
+            need += clip + decoder_nbytes(index) if clip <= MAX_VIDEO_BYTES else 0
+        return need
 
     def plan(self, sample: Any, path: Path, rng: Rng, place: Place | None) -> Plan:
         return Plan(None, lambda _: self._decode(sample, path, rng, place))
@@ -42,12 +61,79 @@ class ClipHead:
         index = video._index()
         chosen = video.chosen if isinstance(video, LazyVideo) else None
         chosen = self.draw(index, rng) if chosen is None else chosen
-        check_video_size(len(chosen), index.height, index.width)
-        frames = np.empty((len(chosen), index.height, index.width, 3), np.uint8)
-        decode_frames(video._source(), index, chosen, frames.__setitem__)
-        clip = Video(frames, index.times[chosen])
-        return decode_sample(replace_at(sample, path, clip)), self._before + 1
+        head = self._head_for(sample, path)
+        moves, drawn = head._draw(index.height, index.width, rng)
+        shape = len(chosen), *_size_after(moves, index), 3
+        check_video_size(*shape[:3])
+        blank = Video(np.broadcast_to(np.uint8(0), shape), index.times[chosen])
+        sample = decode_sample(replace_at(sample, path, blank))
+        if drawn:
+            sample = move_targets(sample, path, index.height, index.width, moves, head.steps[0])
+
+        clip: Any
+        done = self._before + 1 + drawn
+        kernel = self._kernel(sample, path) if drawn == len(self._geometric) else None
+        if kernel and place and self._tail:
+            clip, done = place(kernel, path), done + len(self._tail)
+            frames, affine = np.moveaxis(np.asarray(clip), 1, -1), kernel.channel_affine
+        else:
+            frames, affine = np.empty(shape, np.uint8), None
+            clip = Video(frames, blank.timestamps)
+        write = functools.partial(_write, frames, moves, affine)
+        decode_frames(video._source(), index, chosen, write)
+        return replace_at(sample, path, clip), done
+
+    def _head_for(self, sample: Any, path: Path) -> Head:
+        """The geometric steps, unless they are for another of the sample's fields."""
+        with contextlib.suppress(ValueError):  # the step itself will report this
+            if self._geometric and self._geometric[0]._find(sample) == path:
+                return Head(self._geometric, 0, None)
+        return Head((), 0, None)
+
+    def _kernel(self, sample: Any, path: Path) -> Kernel | None:
+        kernels = self._tail.kernels_for(sample) if self._tail and native.extension else None
+        if kernels and list(kernels) == [path] and kernels[path].channel_affine:
+            return kernels[path]
+        return None
 
 
-def leading_clip(steps: Sequence[Transform], before: int) -> ClipHead | None:
-    return ClipHead(steps[0], before) if steps and isinstance(steps[0], ClipStep) else None
+def leading_clip(steps: Sequence[Transform], before: int, tail: Tail | None) -> ClipHead | None:
+    """The head of these steps, if they begin with a clip step. `tail` is what they end with."""
+    if not steps or not isinstance(steps[0], ClipStep):
+        return None
+    run = itertools.takewhile(lambda step: _joins(step, steps[1]), steps[1:])
+    geometric = [step for step in run if isinstance(step, Geometric)]
+    feeds_tail = tail is not None and 1 + len(geometric) + len(tail) == len(steps)
+    return ClipHead(steps[0], geometric, before, tail if feeds_tail else None)
+
+
+def _joins(step: Transform, first: Transform) -> bool:
+    return isinstance(step, Geometric) and step._mask is None and step._field == first._field
+
+
+def _size_after(moves: Sequence[Move], index: VideoIndex) -> tuple[int, int]:
+    size = index.height, index.width
+    for move in moves:
+        size = move.size_after(*size)
+    return size
+
+
+def _write(
+    frames: Array,
+    moves: Sequence[Move],
+    affine: native.ChannelAffine | None,
+    place: int,
+    pixels: Array,
+) -> None:
+    """One job does the last scaling, the flips after it and the arithmetic."""
+    if native.extension is None:
+        frames[place] = apply_moves(pixels, moves)
+        return
+    split = next(at for at in range(len(moves) + 1) if not _leading_flips(moves[at:])[2])
+    (down, across, _), moves, filter = _leading_flips(moves[split:]), moves[:split], "nearest"
+    if moves and isinstance(moves[-1], Scale):
+        moves, filter = moves[:-1], moves[-1].interpolation
+    pixels = apply_moves(pixels, moves)
+    source = pixels if native.takes(pixels) else own_copy(pixels)
+    box, target = (0, 0, *source.shape[:2]), frames[place, ::down, ::across]
+    native.run([native.Job(source, None, box, INTERPOLATIONS.index(filter), target, affine)])

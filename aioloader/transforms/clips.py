@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from aioloader import arguments
+from aioloader.codecs.decode import decode_sample
 from aioloader.codecs.limits import MAX_VIDEO_FRAMES
 from aioloader.codecs.video.encoded import EncodedVideo
-from aioloader.sample import Array, Indices, Video
+from aioloader.sample import Array, Indices, Video, replace_at, value_at
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.fields import Kind, Test
 
@@ -28,6 +29,13 @@ class ClipStep(Transform):
     def _choose(self, times: Array, rng: Any) -> Indices:
         """The numbers of the clip's frames, in a video whose frames have these times."""
         raise NotImplementedError
+
+    def _run(self, sample: Any, rng: Rng) -> Any:
+        path = self._find(sample)
+        if not isinstance(video := value_at(sample, path), EncodedVideo):
+            return super()._run(sample, rng)
+        clip = video._clip(self._choose(video._index().times, rng))
+        return decode_sample(replace_at(sample, path, clip))
 
     def _change(self, value: Any, rng: Rng) -> Video:
         if not isinstance(value, Video):

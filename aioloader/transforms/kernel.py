@@ -171,7 +171,7 @@ class ClipKernel(Kernel):
         return cls(**{**parts, "shape": (length, *frame.shape)}, frame=frame)
 
     def empty(self, count: int, allocate: Allocate) -> Array:
-        return self._by_clip(self.frame.empty(count * self.shape[0], allocate))
+        return self._by_clip(self.frame.empty(count * self.shape[0], allocate)).view(Frames)
 
     def stack(self, values: Sequence[Array], allocate: Allocate, share: Share = in_turn) -> Array:
         return self._by_clip(self.frame.stack(_frames_of(values), allocate, share))

@@ -22,24 +22,27 @@ class EncodedVideo(Encoded):
 
     def decode(self) -> Video:
         """Every frame, upright, as uint8 RGB."""
-        index = self._index()
-        check_video_size(len(index), index.height, index.width)
-        frames = np.empty((len(index), index.height, index.width, 3), np.uint8)
-        decode_frames(self._source(), index, np.arange(len(index)), frames.__setitem__)
-        return Video(frames, index.times.copy())
+        return self._clip(np.arange(len(self._index(whole=True))))
 
     def decode_nbytes(self) -> int:
-        index = self._index()
+        index = self._index(whole=True)
         check_video_size(len(index), index.height, index.width)
         return decoder_nbytes(index) + 3 * len(index) * index.height * index.width
+
+    def _clip(self, chosen: Indices) -> Video:
+        index = self._index()
+        check_video_size(len(chosen), index.height, index.width)
+        frames = np.empty((len(chosen), index.height, index.width, 3), np.uint8)
+        decode_frames(self._source(), index, chosen, frames.__setitem__)
+        return Video(frames, index.times[chosen])
 
     def _source(self) -> Source:
         return self.data
 
-    def _index(self) -> VideoIndex:
+    def _index(self, whole: bool = False) -> VideoIndex:
         """It is kept, since the memory budget asks for it before decoding does."""
         if (index := vars(self).get("_known_index")) is None:
-            index = vars(self)["_known_index"] = read_index(self._source())
+            index = vars(self)["_known_index"] = read_index(self._source(), whole)
         return index
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -65,8 +68,8 @@ class LazyVideo(EncodedVideo):
     def _source(self) -> Source:
         return self.source
 
-    def _index(self) -> VideoIndex:
-        return super()._index() if self.index is None else self.index
+    def _index(self, whole: bool = False) -> VideoIndex:
+        return super()._index(whole) if self.index is None else self.index
 
     def __repr__(self) -> str:
         return f"EncodedVideo({self.source if isinstance(self.source, str) else '...'})"

@@ -52,13 +52,14 @@ class VideoIndex:
         return 8 * (3 * len(self.times) + 3 * len(self.sizes) + len(self.keyframes))
 
     @property
-    def reorders(self) -> bool:
-        return bool((np.diff(self.packets) < 0).any())
+    def delay(self) -> int:
+        """How many frames a decoder must hold back to put them in order. 0 without B-frames."""
+        return int((self.packets - np.sort(self.packets)).max())
 
     def runs(self, frames: Sequence[int] | Indices) -> list[range]:
         """The stretches of packets to decode for these frames, each from a keyframe."""
         # One packet more brings B-frames to light in a file that doesn't declare them.
-        beyond = 1 if self.reorders else 2
+        beyond = 1 if self.delay else 2
         runs: list[range] = []
         spans = zip(self.starts[frames].tolist(), self.packets[frames].tolist(), strict=True)
         for start, last in sorted(spans):

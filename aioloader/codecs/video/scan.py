@@ -1,55 +1,52 @@
 """The index of any video, from a pass over its packets."""
 
 from array import array
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from aioloader.codecs.limits import check_video_length
+from aioloader.codecs.limits import check_video_length, check_video_size
 from aioloader.codecs.orientation import UPRIGHT, Orientation
-from aioloader.codecs.video.container import Source, damaged, open_stream
-from aioloader.codecs.video.decoder import decode_packet, prepared
+from aioloader.codecs.video.container import Source, damaged, library, open_file, open_stream
+from aioloader.codecs.video.decoder import MOST_DELAY, decode_packet, prepared
 from aioloader.codecs.video.index import VideoIndex, orientation_of, starts_of
+from aioloader.codecs.video.structure import check_avi, check_matroska
 from aioloader.errors import FormatError
-from aioloader.sample import Indices
+from aioloader.sample import Array, Indices
 
 _NO_TIME = -(2**63)
+_LARGEST_EMPTY_MPEG4 = 8
+"""Bytes. Xvid and DivX write such a packet for a frame that they drop, or have packed elsewhere."""
 
 
-def scan(source: Source, decoding: bool = False) -> VideoIndex:
-    """With `decoding`, or where the packets' times leave doubt, the decoder orders the frames."""
-    rows, picture = array("q"), None
+def scan(source: Source, *, decoding: bool = False, whole: bool = False) -> VideoIndex:
+    """With `decoding`, or where the packets leave doubt, the decoder tells the order of frames.
+
+    With `whole`, a video that is too large to be decoded whole is refused before that.
+    """
     with open_stream(source) as stream:
-        context, tick = prepared(stream.codec_context), stream.time_base
-        is_vp8, is_avi = context.name == "vp8", stream.container.format.name == "avi"
-        started = False
-        for number, packet in enumerate(packets_of(stream)):
-            check_video_length(number)
-            if packet.is_corrupt:
-                raise damaged(f"packet {number} is incomplete")
-            time = packet.dts if is_avi or packet.pts is None else packet.pts
-            hidden = packet.is_discard or (is_vp8 and not memoryview(packet)[0] & 0x10)
-            place = -1 if packet.pos is None else packet.pos
-            time = _NO_TIME if time is None else time
-            rows.extend((place, packet.size, time, packet.is_keyframe, hidden))
-            started = started or packet.is_keyframe
-            if started and picture is None:
-                picture = _picture(decode_packet(context, packet, number))
-        if not started:
-            raise FormatError(
-                "the video has no frames" if not rows else "the video has no keyframe"
-            )
-        picture = picture or _picture(context.decode(None))
-        # In AVI, MPEG-4 packs two frames in a packet, and has packets without one.
-        may_reorder, packed = context.has_b_frames, is_avi and context.name == "mpeg4"
-    if picture is None:
-        raise damaged("none of its frames can be decoded")
-    positions, sizes, ticks, is_key, is_hidden = np.array(rows, np.int64).reshape(-1, 5).T.copy()
-    keyframes, shown = np.flatnonzero(is_key), np.flatnonzero(is_hidden == 0)
+        format, tick, context = stream.container.format.name, stream.time_base, stream.codec_context
+        rows, picture = _read_packets(stream)
+        may_reorder, is_mpeg4 = context.has_b_frames, context.name == "mpeg4"
+        listed = len(stream.index_entries)
+    positions, sizes, ticks, is_key, is_hidden = rows.T.copy()
+    with open_file(source) as file:
+        if format.startswith("matroska"):
+            check_matroska(file, positions[0], len(rows))
+        elif format == "avi":
+            check_avi(file)
+    if listed > len(rows) and not format.startswith("matroska"):
+        raise damaged(f"only {len(rows):,} of its {listed:,} frames can be found")
+
+    keyframes, shown = np.flatnonzero(is_key), np.flatnonzero((is_hidden == 0) & (sizes > 0))
     packets = shown[np.argsort(ticks[shown], kind="stable")]
     starts = starts_of(packets, keyframes, ticks)
-    untold = (np.diff(packets) > 0).all() or not np.diff(ticks[packets]).all()
-    if decoding or packed or (may_reorder and untold) or (starts < 0).any():
+    if whole:
+        check_video_size(len(packets), *picture[:2])
+    order_untold = (np.diff(packets) > 0).all() or not np.diff(ticks[packets]).all()
+    some_empty = is_mpeg4 and (sizes[shown] <= _LARGEST_EMPTY_MPEG4).any()
+    if decoding or some_empty or (may_reorder and order_untold) or (starts < 0).any():
         order = _decoded_order(source, int(keyframes[0]))
         ranks = np.full(len(ticks), len(order))
         ranks[order] = np.arange(len(order))
@@ -63,14 +60,40 @@ def scan(source: Source, decoding: bool = False) -> VideoIndex:
     return VideoIndex(times, packets, keyframes, starts, positions, sizes, ticks, *picture)
 
 
-def packets_of(stream: Any) -> Any:
-    return (packet for packet in stream.container.demux(stream) if packet.size)
+def packets_of(stream: Any) -> Iterator[Any]:
+    """Without the one that PyAV adds at the end."""
+    return (p for p in stream.container.demux(stream) if p.size or p.pos is not None)
 
 
-def _picture(frames: list[Any]) -> tuple[int, int, Orientation] | None:
-    """The upright height and width of the first frame, and how it is turned."""
+def _read_packets(stream: Any) -> tuple[Array, tuple[int, int, Orientation]]:
+    """A row for each packet, and the first keyframe's upright size and how it is turned."""
+    rows, picture, context = array("q"), None, prepared(stream.codec_context)
+    is_vp8, is_avi = context.name == "vp8", stream.container.format.name == "avi"
+    for number, packet in enumerate(packets_of(stream)):
+        check_video_length(number + 1)
+        if packet.is_corrupt:
+            raise damaged(f"packet {number} is incomplete")
+        time = packet.dts if is_avi or packet.pts is None else packet.pts
+        unshown = is_vp8 and packet.size and not memoryview(packet)[0] & 0x10
+        rows.extend(
+            (
+                *(-1 if packet.pos is None else packet.pos, packet.size),
+                *(_NO_TIME if time is None else time, packet.is_keyframe),
+                bool(packet.is_discard or unshown),
+            )
+        )
+        if picture is None and packet.is_keyframe:
+            # Even a keyframe that only begins to refresh the picture has its size.
+            context.flags2 |= library().codec.context.Flags2.show_all
+            picture = _picture([*decode_packet(context, packet, number), *context.decode(None)])
+    if picture is None:
+        raise FormatError(f"the video has no {'keyframe' if rows else 'frames'}")
+    return np.frombuffer(rows, np.int64).reshape(-1, 5), picture
+
+
+def _picture(frames: list[Any]) -> tuple[int, int, Orientation]:
     if not frames:
-        return None
+        raise damaged("its first keyframe can't be decoded")
     matrix, orientation = frames[0].side_data.get("DISPLAYMATRIX"), UPRIGHT
     if matrix is not None:
         orientation = orientation_of(np.frombuffer(matrix, np.int32).reshape(3, 3))
@@ -80,9 +103,11 @@ def _picture(frames: list[Any]) -> tuple[int, int, Orientation] | None:
 def _decoded_order(source: Source, first: int) -> Indices:
     order: list[int] = []
     with open_stream(source) as stream:
-        context = prepared(stream.codec_context)
+        context = prepared(stream.codec_context, MOST_DELAY)
         for number, packet in enumerate(packets_of(stream)):
             if number >= first:
                 order += (frame.pts for frame in decode_packet(context, packet, number))
         order += (frame.pts for frame in context.decode(None))
+    if None in order or len(set(order)) < len(order):
+        raise FormatError("the video's frames can't be matched to its packets. Encode it anew")
     return np.array(order, np.int64)
