@@ -21,7 +21,7 @@ from aioloader.transforms.base import Rng
 from aioloader.transforms.chain import Chain, reference
 from aioloader.transforms.following import move_targets
 from aioloader.transforms.geometry import Geometric
-from aioloader.transforms.head import Place, Plan, blank, leading_flips, whole, window_of
+from aioloader.transforms.head import Place, Plan, _blank, _leading_flips, _whole, _window_of
 from aioloader.transforms.kernel import Kernel
 from aioloader.transforms.moves import Move, apply_moves, leading_window
 from aioloader.transforms.tail import Tail
@@ -112,12 +112,12 @@ class ViewHead:
     def _draw(
         self, sample: Any, path: Path, shape: tuple[int, ...], rng: Rng, place: Place | None
     ) -> _Draft:
-        sample = replace_at(sample, path, blank(*shape))
+        sample = replace_at(sample, path, _blank(*shape))
         # Without a place, collate does the tail better: on a GPU, or with one copy less.
         tail = self._tail if place and self._tail and self._tail.acts_on(sample, path) else None
         views = []
         for chain, draws in zip(self._chains, self._generators(rng), strict=True):
-            moves, done = chain._head.draw(shape[0], shape[1], draws) if chain._head else ([], 0)
+            moves, done = chain._head._draw(shape[0], shape[1], draws) if chain._head else ([], 0)
             views.append(_View(len(views), chain, draws, moves, done, chain.tail or tail))
         return _Draft(sample, path, shape, views, place, self._before + 1 + len(tail or ()))
 
@@ -145,8 +145,8 @@ def _move_one_by_one(image: Array, views: list[_View]) -> None:
 
 def _jobs_for_jpeg(jpeg: Jpeg, draft: _Draft) -> list[native.Job]:
     """The decode, and then a job for each view."""
-    found = [window_of(jpeg, view.moves) for view in draft.views]
-    windows = [window or whole(*jpeg.upright_size) for window, _ in found]
+    found = [_window_of(jpeg, view.moves) for view in draft.views]
+    windows = [window or _whole(*jpeg.upright_size) for window, _ in found]
     cuts = [jpeg.locate(window) for window in windows]
     factor = min(cut.factor for cut in cuts)
     if any(cut.factor != factor for cut in cuts):
@@ -167,7 +167,7 @@ def _jobs_for_jpeg(jpeg: Jpeg, draft: _Draft) -> list[native.Job]:
 def _job_for_pixels(image: Array, draft: _Draft, view: _View) -> native.Job:
     height, width, _ = image.shape
     window, rest = leading_window(view.moves, height, width, stop_at_scale=True)
-    window = window or whole(height, width)
+    window = window or _whole(height, width)
     top, left, rows, columns = map(int, window.source)
     return native.Job(
         image[top : top + rows, left : left + columns],
@@ -182,10 +182,10 @@ def _target(
     draft: _Draft, view: _View, window: Window, rest: Sequence[Move]
 ) -> tuple[Array, native.ChannelAffine | None]:
     """Gives the view its memory. A job writes to this array, which does the first flips."""
-    down, across, view.later = leading_flips(rest)
+    down, across, view.later = _leading_flips(rest)
     shape = window.height, window.width, draft.shape[2]
     if not view.later and view.done == view.chain.tail_start and view.tail:
-        sample = replace_at(draft.sample, draft.path, blank(*shape))
+        sample = replace_at(draft.sample, draft.path, _blank(*shape))
         if kernel := view.tail.native_kernel(sample, draft.path):
             view.result, view.kernel = _memory(draft, view, kernel), kernel
             return view.result.transpose(1, 2, 0)[::down, ::across], kernel.channel_affine

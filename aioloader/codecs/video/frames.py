@@ -1,0 +1,100 @@
+"""Decoding chosen frames, and no more of the others than they need."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from aioloader.codecs.video.container import Source, damaged, ffmpeg_errors
+from aioloader.codecs.video.decoder import decode_packet, prepared
+from aioloader.codecs.video.disposable import disposable_test
+from aioloader.codecs.video.index import VideoIndex
+from aioloader.codecs.video.packets import open_packets
+from aioloader.codecs.video.pixels import upright_pixels
+from aioloader.codecs.video.scan import scan
+from aioloader.sample import Array, Indices
+
+Write: TypeAlias = Callable[[int, Array], None]
+"""Takes a place in the clip and its frame, as a view of upright RGB pixels."""
+
+_SPARE_DELAY = 2
+"""For B-frames that an edit list hides, or that the file doesn't declare."""
+
+
+class _OutOfOrderError(Exception):
+    """The stream has B-frames that its times don't tell of, as when a raw one was put in an MP4."""
+
+
+class _TooSoonError(Exception):
+    """The keyframe only began to refresh the picture, as in streams made for low latency."""
+
+
+def decode_frames(source: Source, index: VideoIndex, frames: Indices, write: Write) -> None:
+    """Call `write` for each of `frames`. If it raises, what was written is worthless."""
+    try:
+        return _decode(source, index, frames, write)
+    except _OutOfOrderError:
+        mended, reason = scan(source, decoding=True), "its frames are out of order"
+    except _TooSoonError:
+        earlier = np.maximum(0, np.searchsorted(index.keyframes, index.starts) - 2)
+        mended = dataclasses.replace(index, starts=index.keyframes[earlier])
+        reason = "frames are missing after a keyframe"
+    if len(mended) == len(index):
+        with contextlib.suppress(_OutOfOrderError, _TooSoonError):
+            return _decode(source, mended, frames, write)
+    raise damaged(reason)
+
+
+def _decode(source: Source, index: VideoIndex, frames: Indices, write: Write) -> None:
+    places: dict[int, list[int]] = {}
+    for place, packet in enumerate(index.packets[frames].tolist()):
+        places.setdefault(packet, []).append(place)
+    with ffmpeg_errors(), open_packets(source, index) as (context, read):
+        prepared(context, index.delay + _SPARE_DELAY)
+        for run in index.runs(frames):
+            for frame in _wanted_frames(context, index, run, read(run), set(places)):
+                pixels = upright_pixels(frame, index)
+                for place in places.pop(frame.pts):
+                    write(place, pixels)
+    if places:
+        raise _TooSoonError
+
+
+def _wanted_frames(
+    context: Any, index: VideoIndex, run: range, packets: Iterator[Any], wanted: set[int]
+) -> Iterator[Any]:
+    """Those of the `wanted` packets. Every other that is decoded is checked too."""
+    inside = np.flatnonzero((index.packets >= run.start) & (index.packets < run.stop))
+    numbers = dict(zip(index.packets[inside].tolist(), inside.tolist(), strict=True))
+    # These lead an open GOP, and lack the frames before.
+    leading = set(index.packets[inside[index.starts[inside] < run.start]].tolist())
+    is_disposable, reorders = disposable_test(context), index.delay > 0
+    awaited: set[int] = set()
+
+    def decoded() -> Iterator[Any]:
+        for number, packet in zip(run, packets, strict=True):
+            # Without declared B-frames, a disposable frame may be the only sign of undeclared ones.
+            if number in wanted or not (reorders and is_disposable(packet)):
+                if number in numbers and number not in leading:
+                    awaited.add(numbers[number])
+                yield from decode_packet(context, packet, number)
+        yield from context.decode(None)
+        context.flush_buffers()
+
+    first = last = -1
+    for frame in decoded():
+        if frame.pts in leading:
+            continue
+        if frame.is_corrupt:
+            raise damaged(f"packet {frame.pts} can't be decoded in full")
+        if (number := numbers.get(frame.pts)) is not None:
+            if number <= last:
+                raise _OutOfOrderError
+            first, last = number if first < 0 else first, number
+            awaited.discard(number)
+            if frame.pts in wanted:
+                yield frame
+    if lost := [number for number in awaited if number > first >= 0]:
+        raise damaged(f"frame {min(lost)} is missing")
