@@ -19,8 +19,9 @@ from aioloader.collate.default import (
 )
 from aioloader.collate.pictures import Unscaled, height_axis, picture_fields
 from aioloader.runtime.buffers import Allocate
-from aioloader.sample import Array, Audio, Video, is_array_like, rebuild_sequence
+from aioloader.sample import Array, Audio, Path, Video, is_array_like, rebuild_sequence, value_at
 from aioloader.targets import Mask, Target, as_target, is_target
+from aioloader.transforms.views import join, paths_of_views, pick
 
 _SMALL_BYTES = 128 * 1024
 
@@ -63,6 +64,8 @@ class PadCollate:
         return self._collate(list(samples), np.empty)
 
     def _collate(self, samples: Sequence[Any], allocate: Allocate) -> Any:
+        if samples and (paths := paths_of_views(samples[0])):
+            return self._collate_views(samples, paths, allocate)
         if all(issubclass(kind, Mapping) for kind in set(map(type, samples))):
             return _Batch(self, allocate).of(samples)
         if not all(map(is_pair, samples)):
@@ -73,6 +76,18 @@ class PadCollate:
         batch = _Batch(self, allocate).of([{"image": image, **rest} for image, rest in samples])
         del batch["image_lengths"]
         return rebuild_sequence(samples[0], (batch.pop("image"), batch))
+
+    def _collate_views(self, samples: Sequence[Any], paths: list[Path], allocate: Allocate) -> Any:
+        """Each view is padded by itself, and has lengths and sizes of its own."""
+        count = len(value_at(samples[0], paths[0]))
+        paths = [path for path in paths if len(value_at(samples[0], path)) == count]
+        views = ([pick(sample, paths, view) for sample in samples] for view in range(count))
+        batches = [self._collate(view, allocate) for view in views]
+        named = [(1, "image") if path == (0,) else path for path in paths if path]
+        added = [
+            (*path[:-1], f"{path[-1]}_{end}") for path in named for end in ("lengths", "sizes")
+        ]
+        return join(batches[0], batches, {*paths, *added})
 
 
 def is_pair(sample: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from aioloader.display.arrays import is_tensor, to_numpy
 from aioloader.display.pictures import CHANNELS
-from aioloader.display.target_fields import target_names
+from aioloader.display.target_fields import split_view, target_names
 from aioloader.sample import Audio, Encoded, is_pil_image
 
 _MEDIA_FIELDS = ("image", "audio")
@@ -63,10 +63,11 @@ def find(batch: Any, chosen: Any, limit: int, sample_rate: int | None) -> Conten
     fields = _fields_of(batch)
     if chosen is not None:
         names = chosen if isinstance(chosen, list) else [chosen]
-        if not names or any(name not in fields for name in names):
+        if not names or not all(_with_views([name], fields) for name in names):
             raise ValueError(f"there is no field {chosen!r} among {list(fields)}")
+        names = _with_views(names, fields)
     else:
-        names = [name for name in _MEDIA_FIELDS if name in fields]
+        names = _with_views(_MEDIA_FIELDS, fields)
     targets = target_names(fields, () if chosen is None else names)
     rest = {name: value for name, value in fields.items() if name not in targets}
     labelled = next((_label_count(value) for name, value in rest.items() if _is_label(name)), None)
@@ -92,6 +93,11 @@ def find(batch: Any, chosen: Any, limit: int, sample_rate: int | None) -> Conten
         counts = {name: column.total for name, column in drawn.items()}
         raise ValueError(f"the fields hold different numbers of samples: {counts}")
     return Contents(fields, matching, targets)
+
+
+def _with_views(names: Sequence[Hashable], fields: Fields) -> list[Any]:
+    """The fields of these names. One with several views stands for them all."""
+    return [field for name in names for field in fields if name in (field, split_view(field)[0])]
 
 
 def _fields_of(batch: Any) -> Fields:

@@ -11,7 +11,7 @@ from aioloader.display import markup
 from aioloader.display.arrays import is_tensor, to_numpy
 from aioloader.display.captions import Classes, caption
 from aioloader.display.contents import Contents
-from aioloader.display.target_fields import targets_of
+from aioloader.display.target_fields import split_view, targets_of
 from aioloader.sample import Array
 from aioloader.targets import BoxFormat, Mask
 
@@ -37,16 +37,20 @@ class Overlay:
             return None if values is None else values[row]
 
         # PadCollate's own, and not a field that happens to have the name.
-        is_padded = f"{name}_lengths" in contents.fields
-        size = entry("1.image_sizes" if name == 0 else f"{name}_sizes" if is_padded else None)
+        stem, view = split_view(name)
+        is_padded = f"{stem}_lengths{view}" in contents.fields
+        sizes = "1.image_sizes" if stem in (0, "0") else f"{stem}_sizes" if is_padded else None
+        size = entry(sizes and sizes + view)
         is_size = is_tensor(size) and tuple(size.shape) == (2,) and min(size) > 0
         self.image = image[tuple(slice(int(n)) for n in to_numpy(size))] if is_size else image
 
         fields = contents.targets if contents.drawn[name] is contents.leading else ()
+        if view:
+            fields = [field for field in contents.targets if split_view(field)[1] == view]
         self._classes = style.classes
         self._targets = found = targets_of(
             {field: entry(field) for field in fields},
-            {field: entry(f"{field}_lengths") for field in fields},
+            {field: entry("{}_lengths{}".format(*split_view(field))) for field in fields},
             {image.shape[:2], self.image.shape[:2]},
             style.box_format,
         )

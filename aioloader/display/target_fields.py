@@ -33,8 +33,14 @@ class Targets(NamedTuple):
     """The fields that can't be drawn on it."""
 
 
+def split_view(name: Hashable) -> tuple[Hashable, str]:
+    """The name of one of a field's views, such as "image.0", as "image" and ".0"."""
+    field, dot, number = str(name).rpartition(".")
+    return (field, dot + number) if dot and number.isdigit() else (name, "")
+
+
 def _last_part(name: Hashable) -> str:
-    return str(name).rpartition(".")[2]
+    return str(split_view(name)[0]).rpartition(".")[2]
 
 
 def target_names(fields: Mapping[Hashable, Any], chosen: Collection[Hashable]) -> list[Hashable]:
@@ -43,7 +49,7 @@ def target_names(fields: Mapping[Hashable, Any], chosen: Collection[Hashable]) -
     def holds_targets(name: Hashable) -> bool:
         value = fields[name]
         first = value[0] if isinstance(value, list) and value else value
-        has_image = bool(chosen) or "image" in fields or 0 in fields
+        has_image = bool(chosen) or not fields.keys().isdisjoint(("image", 0, "image.0", "0.0"))
         plain = has_image and _last_part(name) in _KINDS and is_tensor(first)
         return plain or is_target(first) or isinstance(first, EncodedMasks)
 

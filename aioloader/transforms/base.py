@@ -238,9 +238,9 @@ class Combination(Transform):
     def _may_change(self, sample: Any) -> set[Path]:
         return {path for step in self.transforms for path in step._may_change(sample)}
 
-    def _as_head(self, before: int, tail: Any) -> Any:
-        """What stands in for a chain's `Head` when this step comes first, if anything can."""
-        return None
+    def _as_heads(self, before: int, tail: Any) -> tuple[Any, Any]:
+        """What stands in for a chain's `Head` and its `ClipHead` when this step comes first."""
+        return None, None
 
 
 def runs_users_code(step: Transform) -> bool:

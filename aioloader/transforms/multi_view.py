@@ -3,15 +3,18 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
+from aioloader.sample import Path, value_at
 from aioloader.sampling.seeds import generator
 from aioloader.transforms.base import Combination, Rng, Transform, runs_users_code
 from aioloader.transforms.chain import Chain, reference
+from aioloader.transforms.clips import ClipStep
 from aioloader.transforms.compose import Compose
 from aioloader.transforms.fields import IMAGE, find_field
-from aioloader.transforms.geometry import Geometric
-from aioloader.transforms.head import Head
+from aioloader.transforms.following import find_targets
+from aioloader.transforms.geometry import Geometric, MovesMasks
+from aioloader.transforms.objects import DropEmptyBoxes, is_boxes, named_for_objects
 from aioloader.transforms.tail import Tail
-from aioloader.transforms.view_head import ViewHead
+from aioloader.transforms.view_head import ViewClips, ViewHead
 from aioloader.transforms.views import join
 
 
@@ -30,15 +33,8 @@ class MultiView(Combination):
         self._random = any(view._random for view in self.transforms)
         # Many steps find the same fields, and asking them all would take longer than a small view.
         self._unlike = tuple(
-            {
-                (type(step)._may_change, step._has_field, step._kind, step._field, step._mask): step
-                for step in _steps_within(self.transforms)
-            }.values()
+            {_reach(step): step for step in _steps_within(self.transforms)}.values()
         )
-
-    def on(self, field: Hashable, mask: Hashable | None = None) -> "MultiView":
-        """Every view acts on `field`. Steps that move pixels move the field `mask` with it."""
-        return MultiView(self._each_on(field, mask))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MultiView, (self.transforms,)
@@ -64,20 +60,44 @@ class MultiView(Combination):
 
     def _join(self, sample: Any, results: Sequence[Any]) -> Any:
         own = {path for step in self._unlike for path in step._may_change(sample)}
-        return join(sample, results, own or {find_field(sample, IMAGE, None, self)})
+        own = own or {find_field(sample, IMAGE, None, self)}
+        if targets := find_targets(sample):
+            own |= _of_the_image(sample, own, targets)
+        return join(sample, results, own)
 
-    def _as_head(self, before: int, tail: Tail | None) -> ViewHead | None:
+    def _as_heads(self, before: int, tail: Tail | None) -> tuple[Any, Any]:
         if runs_users_code(self):  # that belongs in the transform stage, which may use processes
-            return None
+            return None, None
         chains = [Chain(view._steps()) for view in self.transforms]
-        fields = {chain.steps[0]._field for chain in chains if type(chain._head) is Head}
-        if len(fields) != 1 or any(chain.has_head and not _crops_first(chain) for chain in chains):
-            return None
-        return ViewHead(chains, self._generators, self._join, before, tail)
+        if all(chain.clip_head for chain in chains) and _begin_alike(chains, ClipStep):
+            return None, ViewClips(chains, self._generators, self._join, before)
+        if _begin_alike([chain for chain in chains if chain.has_head], Geometric):
+            return ViewHead(chains, self._generators, self._join, before, tail), None
+        return None, None
 
 
-def _crops_first(chain: Chain) -> bool:
-    return isinstance(chain.steps[0], Geometric)
+def _reach(step: Transform) -> Hashable:
+    """The same for steps that change the same fields."""
+    if isinstance(step, DropEmptyBoxes):
+        return step
+    return isinstance(step, MovesMasks), step._has_field, step._kind, step._field, step._mask
+
+
+def _begin_alike(chains: Sequence[Chain], kind: type) -> bool:
+    """Whether each begins with a step of this kind, on the same field."""
+    firsts = [chain.steps[0] for chain in chains]
+    return all(isinstance(step, kind) for step in firsts) and len({s._field for s in firsts}) == 1
+
+
+def _of_the_image(sample: Any, own: set[Path], targets: list[Path]) -> set[Path]:
+    """An image's targets have views when it has, and so have the fields that go with its boxes."""
+    try:
+        image = find_field(sample, IMAGE, None, None)
+    except ValueError:
+        image = None
+    paths = {path for path in targets if image in own or path in own}
+    has_boxes = any(is_boxes(value_at(sample, path)) for path in paths)
+    return paths.union(named_for_objects(sample)) if has_boxes else paths
 
 
 def _steps_within(steps: Iterable[Transform]) -> Iterator[Transform]:

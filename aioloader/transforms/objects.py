@@ -12,6 +12,7 @@ from aioloader.targets import Boxes, Keypoints, Mask, as_target, is_target, like
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.fields import is_image, path_name
 from aioloader.transforms.following import find_targets, unwrapped
+from aioloader.transforms.views import count_at, pick
 
 _OF_OBJECTS = re.compile(
     r"(class_)?labels|classes|masks|keypoints|is_?crowd|areas?|scores|difficult|truncated|occluded"
@@ -53,6 +54,16 @@ class DropEmptyBoxes(Transform):
                 f"each, write DropEmptyBoxes(fields=[{name!r}]), and if not, ignore=[{name!r}]"
             )
         return sample if stays.all() else keep_objects(sample, [path, *sure], stays.nonzero()[0])
+
+    def _count_views(self, sample: Any, paths: list[Path]) -> int:
+        return count_at(sample, paths, self._find_boxes(pick(sample, paths, 0))[1])
+
+    def _may_change(self, sample: Any) -> set[Path]:
+        try:
+            scope, path = self._find_boxes(sample)
+        except ValueError:  # an earlier step may be yet to make them
+            return set()
+        return {path, *object_fields(sample, scope, path, self.fields, self.ignore)[0]}
 
     def _find_boxes(self, sample: Any) -> tuple[Path, Path]:
         """The part of the sample that is about the same objects as the boxes, and their path."""
@@ -130,6 +141,12 @@ def object_fields(
             if not (is_first or _OF_THE_IMAGE.fullmatch(str(name)) or _has_pixels(value)):
                 unsure.append(path)
     return sure, unsure
+
+
+def named_for_objects(sample: Any) -> list[Path]:
+    """The fields whose names say that they have an entry for each object."""
+    fields = _sequences(sample, (), (None,), ())
+    return [path for path, name, _ in fields if _OF_OBJECTS.fullmatch(str(name))]
 
 
 def _has_pixels(value: Any) -> bool:

@@ -127,6 +127,33 @@ class ViewHead:
         return self._join(sample, results), draft.done
 
 
+class ViewClips:
+    """As `ClipHead`, for views that each begin with a clip step: only their frames are decoded."""
+
+    def __init__(
+        self,
+        chains: Sequence[Chain],
+        generators: Callable[[Rng], Sequence[Rng]],
+        join: Callable[[Any, Sequence[Any]], Any],
+        before: int,
+    ) -> None:
+        self._chains, self._generators, self._join, self._before = chains, generators, join, before
+        self.step = chains[0].steps[0]
+
+    def decode_nbytes(self, sample: Any, path: Path) -> int:
+        return sum(chain.decode_nbytes(sample) for chain in self._chains)
+
+    def plan(self, sample: Any, path: Path, rng: Rng, place: Place | None) -> Plan:
+        def finish(_: bool) -> tuple[Any, int]:
+            rest = decode_sample(replace_at(sample, path, None))
+            shared = replace_at(rest, path, value_at(sample, path))
+            views = zip(self._chains, self._generators(rng), strict=True)
+            results = [chain.run(shared, draws, np.empty) for chain, draws in views]
+            return self._join(shared, results), self._before + 1
+
+        return Plan(None, finish)
+
+
 def _memory(draft: _Draft, view: _View, kernel: Kernel) -> Array:
     if draft.place is not None:
         return draft.place(kernel, (*draft.path, view.number))

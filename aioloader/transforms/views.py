@@ -71,7 +71,7 @@ def join(sample: Any, results: Sequence[Any], own: Collection[Path], path: Path 
             key: join(sample[key], column, own, (*path, key)) if key in sample else Views(column)
             for key, column in columns.items()
         }
-    if isinstance(sample, tuple | list) and all(_is_as_long(result, sample) for result in results):
+    if isinstance(sample, tuple) and all(_is_as_long(result, sample) for result in results):
         places = enumerate(zip(sample, *results, strict=True))
         parts = (join(part, column, own, (*path, place)) for place, (part, *column) in places)
         return rebuild_sequence(sample, parts)
@@ -97,6 +97,8 @@ def _is_same(first: Any, second: Any) -> bool:
     """A user's function is given a copy of the sample, so it returns no value as it was."""
     if first is second:
         return True
+    if isinstance(first, list) and _is_as_long(second, first):
+        return all(map(_is_same, first, second))
     if is_array_like(first) and is_array_like(second):
         first, second = np.asarray(first), np.asarray(second)
         return first.shape == second.shape and _contents(first) == _contents(second)

@@ -4,6 +4,8 @@ import io
 import os
 import shutil
 import subprocess
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+import aioloader as al
 from aioloader.codecs import jpeg, native
 from aioloader.codecs.resize import INTERPOLATIONS
 from tests.support import encode, picture, rng
@@ -248,3 +251,68 @@ def test_files_are_read_whole_and_the_unusual_are_left_to_python(tmp_path):
     assert os.listdir("/dev/fd") == before
     assert native.read_files([f"{tmp_path}/one\0more"]) == [None]
     assert native.read_files([]) == []
+
+
+@settings(max_examples=100)
+@given(
+    st.sampled_from(
+        [
+            al.ColorJitter(0.9, 0.9, 0.9, 0.5),
+            al.ColorJitter(contrast=(0, 50)),
+            al.Grayscale(1),
+            al.Grayscale(3),
+            al.GaussianBlur((23, 5)),
+            al.GaussianBlur((1, 41), 9),
+        ]
+    ),
+    sizes,
+    sizes,
+    st.sampled_from([3, 3, 1]),
+    st.sampled_from([1, -2]),
+)
+def test_colours_and_blurs_are_numpys_with_and_without_avx2(step, height, width, channels, down):
+    image, extension = noise(height + 4, width, channels)[::down], native.extension
+    if len(image) <= 4:  # it would look like planes
+        return
+    plain = SimpleNamespace(
+        adjust=lambda *given: extension.adjust(*given, False),
+        blur=lambda *given: extension.blur(*given, False),
+    )
+    results = []
+    for each in (None, extension, plain):
+        with mock.patch.object(native, "extension", each):
+            results.append(step(image, rng(width)))
+    np.testing.assert_array_equal(results[1], results[2], strict=True)
+    # Only the last bit of the mean for the contrast is up to NumPy's version.
+    differences = np.abs(results[0].astype(int) - results[1])
+    assert differences.max() <= isinstance(step, al.ColorJitter)
+    assert np.count_nonzero(differences) <= differences.size / 100
+
+
+def test_colours_and_blurs_refuse_what_does_not_fit():
+    image, weights, extension = noise(4, 5), np.ones(2, "f4"), native.extension
+    for target, adjustments in [(image[1:], ()), (image, ((5, 1.0),)), (image, ((0, 1.0),) * 5)]:
+        with pytest.raises(ValueError, match="adjustment"):
+            extension.adjust(image, target.copy(), adjustments)
+    with pytest.raises(ValueError, match="size"):
+        extension.blur(image, image[1:].copy(), weights, weights)
+    assert native.blur(image, weights[:0], weights) is None
+    assert native.blur(image, weights, np.ones(5, "f4")) is None
+    assert not native.adjust(image, [("hue", np.nan), ("brightness", np.nan)]).any()
+
+
+def test_targets_share_a_decode_and_fail_with_it():
+    data = encode(picture(80, 90))
+    whole, target = decoded(data, (80, 90), 1, (0, 80, 0, 90), 3), np.zeros((10, 20, 3), np.uint8)
+
+    def decode(data):
+        return native.Job(data, (80, 90, 1, 30, 70, 8, 60, False), (0, 0, 1, 1), 0, 3)
+
+    def part(*edges):
+        return native.Job(None, edges, (0, 0, 10, 20), 0, target)
+
+    good = part(30, 40, 32, 52)
+    bad = [part(31, 41, 0, 20), part(0, 10, 33, 53), part(-1, 9, 0, 20), part(5, 5, 0, 20)]
+    jobs = [good, decode(data), *bad, good, decode(data[:700]), good]
+    assert native.attempt(jobs) == [False, True, *[False] * 4, True, False, False]
+    np.testing.assert_array_equal(target, whole[60:70, 40:60])

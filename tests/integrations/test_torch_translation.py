@@ -76,6 +76,9 @@ def same_every_time(t):
         "jitter": [t.CenterCrop(60), t.ColorJitter(contrast=(1.4, 1.4))],
         "blur": [t.CenterCrop(60), t.RandomApply([t.GaussianBlur((3, 7), 1.5)], 1)],
         "grey": [t.Compose([t.CenterCrop(60), t.Grayscale()])],
+        "random grey": [t.CenterCrop(60), t.RandomGrayscale(1)],
+        "solarize": [t.CenterCrop(60), t.RandomSolarize(100, 1)],
+        "affine": [t.CenterCrop(60), t.RandomAffine((20, 20), None, (2, 2), (5, 5), fill=7)],
         "no operations": [t.CenterCrop(60), t.RandAugment(0)],
     }
 
@@ -110,6 +113,7 @@ def test_chains_through_uint8_tensors_are_translated(folder, steps, workers):
         ("RandomRotation", ((10, 90),)),
         ("ColorJitter", ((1, 2), 0.5, 1, 0.3)),
         ("RandAugment", (3, 20)),
+        ("TrivialAugmentWide", ()),
         ("RandomErasing", (0.7, (0.2, 0.4), (0.5, 2), "random")),
         ("RandomErasing", (0.7, (0.2, 0.4), (0.5, 2), (3, 0, -1))),
     ],

@@ -1,6 +1,7 @@
 """Image augmentation against torchvision. Differences are in grey levels, of 255."""
 
 import itertools
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -38,6 +39,9 @@ def worst(first, second):
         ],
         ("Grayscale", {}, 1),
         ("Grayscale", {"num_output_channels": 3}, 1),
+        *[("RandomGrayscale", {"p": p}, p) for p in (0, 1)],
+        *[("RandomSolarize", {"threshold": t, "p": 1}, 0) for t in (0, 100, 100.5, 255, 256)],
+        ("RandomSolarize", {"threshold": 0, "p": 0}, 0),
         ("GaussianBlur", {"kernel_size": (9, 3), "sigma": 1.7}, 1),
         ("GaussianBlur", {"kernel_size": 23, "sigma": 0.4}, 1),
         ("RandomRotation", {"degrees": (13, 13)}, 0),
@@ -109,6 +113,35 @@ def test_each_rand_augment_operation_is_one_of_torchvisions(tv, torch, magnitude
     for result in found:
         levels = [grey_levels(*(np.frombuffer(one, "u1") for one in (result, e))) for e in expected]
         assert min(levels) <= 0.5
+
+
+def test_each_trivial_augment_operation_is_one_of_torchvisions(tv, torch):
+    from torchvision.transforms import v2
+
+    theirs, ours = v2.TrivialAugmentWide(3, fill=9), al.TrivialAugmentWide(3, fill=9)
+    torch.manual_seed(0)
+    expected = Counter(pixels(theirs(as_pil(PHOTO))).tobytes() for _ in range(1000))
+    found = Counter(ours(PHOTO, rng(seed)).tobytes() for seed in range(1000))
+    assert len(found) == len(expected) > 40
+    for result in found:
+        levels = [grey_levels(*(np.frombuffer(one, "u1") for one in (result, e))) for e in expected]
+        assert min(levels) <= 0.5
+    assert found[PHOTO.tobytes()] == pytest.approx(expected[PHOTO.tobytes()], abs=70)
+
+
+@pytest.mark.parametrize(("dtype", "white"), [("f4", 1), ("u2", 65535), ("u1", 255)])
+def test_solarizing_and_greying_keep_the_dtype_and_alpha(dtype, white):
+    image = (rng().random((9, 7, 4)) * white).astype(dtype)
+    colours, threshold = image[..., :3], white * 0.3
+    expected = np.dstack([np.where(colours >= threshold, white - colours, colours), image[..., 3]])
+    assert_same(al.RandomSolarize(threshold, 1)(image), expected)
+    assert_same(al.RandomSolarize(threshold, 1)(image[..., 0]), expected[..., 0])
+    assert_same(al.RandomGrayscale(1)(image), np.dstack([al.Grayscale(3)(image), image[..., 3]]))
+
+
+def test_a_threshold_meant_for_bytes_is_refused_on_floats():
+    with pytest.raises(ValueError, match=r"threshold 128.*\[0, 1\]"):
+        al.RandomSolarize(128, p=0)(PHOTO / 255)
 
 
 def test_erasing_draws_rectangles_as_torchvision_does_in_either_layout(tv, torch):
@@ -226,3 +259,49 @@ def test_mixing_keeps_masks_lengths_and_many_channels_in_step():
     assert len(np.unique(mixed["mask"][0])) == 2
     padded = al.PadCollate()([{"audio": np.ones(n), "label": 0.5} for n in (1, 4, 2)])
     assert al.MixUp()(padded)["audio_lengths"].tolist() == [2, 4, 4]
+
+
+@pytest.mark.parametrize("kind", [al.MixUp, al.CutMix])
+def test_smoothed_labels_give_the_loss_of_torchs_label_smoothing(torch, kind):
+    batch, scores = (np.zeros((4, 3, 8, 8), "f4"), np.arange(4)), torch.tensor(rng().random((4, 5)))
+    smoothing = al.from_json(al.to_json(kind(num_classes=5, label_smoothing=0.1)))
+    smooth, plain = smoothing(batch, rng())[1], kind(num_classes=5)(batch, rng())[1]
+    loss = torch.nn.functional.cross_entropy
+    expected = loss(scores, torch.tensor(plain), reduction="none", label_smoothing=0.1)
+    np.testing.assert_allclose(loss(scores, torch.tensor(smooth), reduction="none"), expected, 1e-6)
+    assert smooth.dtype == np.float32
+    with pytest.raises(ValueError, match="label_smoothing needs num_classes"):
+        kind(label_smoothing=0.1)((batch[0], np.ones(4)))
+
+
+@pytest.mark.parametrize("kind", [al.MixUp, al.CutMix])
+@pytest.mark.parametrize("last", [[], [al.ToTensor()]], ids=["THWC", "TCHW"])
+def test_clips_are_mixed_alike_in_every_frame(kind, last):
+    clips = [al.Video(np.full((5, 20, 30, 3), 50 * n, "u1"), np.arange(5.0)) for n in range(4)]
+    samples = [{"video": clip, "other": np.ones(2), "label": n} for n, clip in enumerate(clips)]
+    dataset = al.as_dataset(samples).transform(al.Compose(last))
+    [batch] = dataset.batch(4, batch_transform=kind(50, num_classes=4))
+    assert isinstance(batch["video"], np.ndarray if last else al.Video)
+    means = np.asarray(batch["video"]).mean(axis=(2, 3, 4), dtype=float) * (255 if last else 1)
+    np.testing.assert_allclose(means.T, [50 * batch["label"] @ np.arange(4)] * 5, atol=1e-3)
+    assert batch["label"].max() < 1
+
+
+def test_cutmix_pastes_a_plain_mask_and_no_other_target_is_left_wrong():
+    masks = np.arange(3)[:, None, None] * np.ones((20, 30), int)
+    batch = {"image": masks[:, None].repeat(3, 1), "label": np.arange(3)}
+    mixed = al.CutMix(50, 3)({**batch, "mask": masks}, rng())
+    assert_same(mixed["image"][:, 0], mixed["mask"])
+    assert (mixed["mask"] != masks).any()
+    boxes = al.Boxes([[0, 0, 5, 5]])
+    for kind, name, value in [
+        (al.MixUp, "mask", masks),
+        (al.MixUp, "boxes", np.zeros((3, 1, 4))),
+        (al.CutMix, "masks", masks[:, None]),
+        (al.CutMix, "objects", [boxes] * 3),
+        (al.CutMix, "keypoints", np.zeros((3, 1, 2))),
+    ]:
+        with pytest.raises(ValueError, match=f'can.t mix the field "{name}"'):
+            kind(1, 3)({**batch, name: value})
+    for unrelated in (np.ones((3, 7)), np.ones(3), ["a", "b", "c"]):
+        assert al.MixUp(1, 3)({**batch, "mask": unrelated})["mask"] is unrelated

@@ -24,7 +24,7 @@ _CROPS = (
 _OF_PILLOWS = (
     *(geometry.RandomRotation, colour.ColorJitter, colour.Grayscale),
     *(obscuring.GaussianBlur, RandAugment, TrivialAugmentWide),
-    *(colour.RandomGrayscale, colour.RandomSolarize),
+    *(colour.RandomGrayscale, colour.RandomSolarize, geometry.RandomAffine),
 )
 _SAME_NAMED: dict[Form, tuple[type[Transform], ...]] = {
     _PILLOW: (*_CROPS, *_OF_PILLOWS),
