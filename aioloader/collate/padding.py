@@ -21,7 +21,7 @@ from aioloader.collate.pictures import Unscaled, height_axis, picture_fields
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Audio, Path, Video, is_array_like, rebuild_sequence, value_at
 from aioloader.targets import Mask, Target, as_target, is_target
-from aioloader.transforms.views import join, paths_of_views, pick
+from aioloader.transforms.views import join, paths_of_views, pick, with_count
 
 _SMALL_BYTES = 128 * 1024
 
@@ -80,7 +80,7 @@ class PadCollate:
     def _collate_views(self, samples: Sequence[Any], paths: list[Path], allocate: Allocate) -> Any:
         """Each view is padded by itself, and has lengths and sizes of its own."""
         count = len(value_at(samples[0], paths[0]))
-        paths = [path for path in paths if len(value_at(samples[0], path)) == count]
+        paths = with_count(samples[0], paths, count)
         views = ([pick(sample, paths, view) for sample in samples] for view in range(count))
         batches = [self._collate(view, allocate) for view in views]
         named = [(1, "image") if path == (0,) else path for path in paths if path]

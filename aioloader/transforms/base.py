@@ -14,7 +14,7 @@ from aioloader.sample import Path, replace_at, value_at
 from aioloader.transforms.copying import is_users, unshared
 from aioloader.transforms.fields import IMAGE, NUMERIC, find_field
 from aioloader.transforms.frames import frame_by_frame, holds_clip
-from aioloader.transforms.views import count_at, join, paths_of_views, pick
+from aioloader.transforms.views import count_at, join, paths_of_views, pick, with_count
 
 Rng: TypeAlias = "np.random.Generator | None"
 """None only where no step draws from it: making a generator costs more than most steps."""
@@ -89,7 +89,7 @@ class Transform:
     def _apply_alone(self, sample: Any, rng: Rng) -> Any:
         """The reference: this step alone, on a decoded sample."""
         if (paths := paths_of_views(sample)) and (count := self._count_views(sample, paths)):
-            paths = [path for path in paths if len(value_at(sample, path)) == count]
+            paths = with_count(sample, paths, count)
             views = [pick(sample, paths, view) for view in range(count)]
             results = [self._apply_alone(view, rng) for view in views]
             return join(sample, results, {*paths, *self._may_change(views[0])})

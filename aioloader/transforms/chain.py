@@ -29,6 +29,7 @@ from aioloader.transforms.head import Head, Place, Plan
 from aioloader.transforms.layouts import looks_channels_first
 from aioloader.transforms.owners import with_owners
 from aioloader.transforms.tail import Kernels, Tail, finish_sample
+from aioloader.transforms.views import paths_of_views
 
 
 def reference(steps: Sequence[Transform], sample: Any, rng: Rng, decoded: bool = False) -> Any:
@@ -130,6 +131,8 @@ class Chain:
         """As `plan_decode`, for a decoded sample. None if there is nothing to fuse."""
         if (head := self._head) is None or done not in (0, self._arranged) or not native.extension:
             return None
+        if paths_of_views(sample):  # from an earlier chain
+            return None
         sample, _, path = self._arrange(sample, head.steps[0], done)
         image = None if path is None else value_at(sample, path)
         if path is None or not native.takes(image) or looks_channels_first(image.shape):
@@ -163,7 +166,7 @@ class Chain:
                 for place, entry in enumerate(chunk)
                 if entry.done <= number and not isinstance(samples[place], Exception)
             ]
-            if step._batched:
+            if step._batched and not any(paths_of_views(samples[place]) for place in due):
                 with contextlib.suppress(*USER_ERRORS):  # alone, it lands on the right sample
                     changed = step._apply_all([samples[place] for place in due])
                     for place, sample in zip(due, changed, strict=True):

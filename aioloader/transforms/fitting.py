@@ -10,6 +10,7 @@ from aioloader.runtime import edge
 from aioloader.sample import Array, Audio, Path, is_clip, value_at
 from aioloader.transforms.base import Transform
 from aioloader.transforms.layouts import looks_channels_last
+from aioloader.transforms.views import each_view
 
 Axis: TypeAlias = int | Literal["auto"] | None
 
@@ -75,6 +76,7 @@ async def summarise(data: Any, step: Transform, axis: Axis) -> Summary:
 def _of_samples(step: Transform, axis: Axis, samples: list[Any]) -> Summary | Exception:
     """What is wrong with the request is handed back, or it would pass for a failed batch."""
     try:
+        samples = [view for sample in samples for view in each_view(sample)]
         values = [value_at(sample, step._find(sample)) for sample in samples]
         arrays = [array for value in values for array in _arrays_in(value)]
         if axis == "auto":

@@ -77,7 +77,8 @@ class _Mixing(Transform):
                 f"label_smoothing needs num_classes or a row of shares for each sample, not labels "
                 f"of shape {labels.shape}"
             )
-        return labels * (1 - self.label_smoothing) + self.label_smoothing / labels.shape[1]
+        kept: Array = labels * (1 - self.label_smoothing)
+        return kept + self.label_smoothing / int(labels.shape[1])
 
     def _masks(self, batch: Any, path: Path, labels: Path) -> list[Path]:
         """Where the masks of these images are. It raises for targets that can't be mixed."""

@@ -115,7 +115,7 @@ class ViewHead:
         sample = replace_at(sample, path, _blank(*shape))
         # Without a place, collate does the tail better: on a GPU, or with one copy less.
         tail = self._tail if place and self._tail and self._tail.acts_on(sample, path) else None
-        views = []
+        views: list[_View] = []
         for chain, draws in zip(self._chains, self._generators(rng), strict=True):
             moves, done = chain._head._draw(shape[0], shape[1], draws) if chain._head else ([], 0)
             views.append(_View(len(views), chain, draws, moves, done, chain.tail or tail))
@@ -235,6 +235,6 @@ def _finished(sample: Any, draft: _Draft, view: _View) -> Any:
     kernel, image = view.tail.native_kernel(sample, draft.path), value_at(sample, draft.path)
     if kernel is None or not native.takes(image):
         return reference(view.tail.steps, sample, None, True)
-    row, box = _memory(draft, view, kernel), (0, 0, *image.shape[:2])
+    row, box = _memory(draft, view, kernel), (0, 0, image.shape[0], image.shape[1])
     native.run([native.Job(image, None, box, 0, row.transpose(1, 2, 0), kernel.channel_affine)])
     return replace_at(sample, draft.path, row)

@@ -46,11 +46,25 @@ def count_at(sample: Any, paths: Iterable[Path], field: Path) -> int:
     return next((len(value_at(sample, path)) for path in paths if field[: len(path)] == path), 0)
 
 
+def with_count(sample: Any, paths: Iterable[Path], count: int) -> list[Path]:
+    """Fields with another number of views come from another `MultiView`."""
+    return [path for path in paths if len(value_at(sample, path)) == count]
+
+
 def pick(sample: Any, paths: Iterable[Path], view: int) -> Any:
     """The sample as one view has it."""
     for path in paths:
         sample = replace_at(sample, path, value_at(sample, path)[view])
     return sample
+
+
+def each_view(sample: Any) -> list[Any]:
+    """A sample for each view, or the sample itself if it has none."""
+    if not (paths := paths_of_views(sample)):
+        return [sample]
+    count = len(value_at(sample, paths[0]))
+    paths = with_count(sample, paths, count)
+    return [one for view in range(count) for one in each_view(pick(sample, paths, view))]
 
 
 def join(sample: Any, results: Sequence[Any], own: Collection[Path], path: Path = ()) -> Any:

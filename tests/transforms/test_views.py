@@ -1,5 +1,6 @@
 """`MultiView`: several views of a sample from one decode."""
 
+import asyncio
 import re
 
 import numpy as np
@@ -118,6 +119,27 @@ def test_a_batch_transform_acts_on_every_view_and_mixing_is_refused():
     for mixing in (al.MixUp(1, 2), al.RandomChoice([al.CutMix(1, 2)])):
         with pytest.raises(al.SampleError, match="several views"):
             list(dataset.batch(2, batch_transform=mixing))
+
+
+def test_views_from_an_earlier_chain_are_all_changed():
+    views = al.Stream([PIXELS]).transform(al.MultiView([al.CenterCrop(120), al.CenterCrop(40)]))
+    [batch] = views.filter(len).transform(MIRROR).batch(1)
+    assert_same(batch, (PIXELS[None, :, 139:19:-1], PIXELS[None, 40:80, 99:59:-1]))
+
+
+def test_views_of_text_are_all_tokenized():
+    tokenize = al.Tokenize(lambda texts: [[ord(text[0])] for text in texts], batched=True)
+    steps = al.Compose([al.MultiView([al.Lowercase(), al.Compose([])]), tokenize])
+    [batch] = al.as_dataset([{"text": "A"}, {"text": "B"}]).transform(steps).batch(2)
+    assert np.array(batch["input_ids"]).tolist() == [[[97], [98]], [[65], [66]]]
+
+
+def test_fitting_counts_the_pixels_of_all_views():
+    dataset = al.as_dataset([{"image": PIXELS}]).transform(
+        al.MultiView([MIRROR, al.CenterCrop(40)])
+    )
+    pixels = np.concatenate([PIXELS.reshape(-1, 3), PIXELS[40:80, 60:100].reshape(-1, 3)])
+    assert asyncio.run(al.Normalize.fit(dataset)).mean == pytest.approx(pixels.mean(axis=0))
 
 
 def test_on_names_the_field_and_its_mask():
