@@ -7,6 +7,8 @@ from aioloader.codecs.video.container import damaged, library
 from aioloader.codecs.video.index import Codec
 
 MOST_DELAY = 16
+LARGEST_EMPTY_MPEG4 = 8
+"""Bytes. Xvid and DivX write such a packet for a frame that they drop, or have packed elsewhere."""
 
 
 def new_decoder(codec: Codec) -> Any:

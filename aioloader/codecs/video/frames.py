@@ -9,16 +9,17 @@ import numpy as np
 
 from aioloader.codecs.video.container import Source, damaged, ffmpeg_errors
 from aioloader.codecs.video.decoder import decode_packet, prepared
-from aioloader.codecs.video.disposable import disposable_test
 from aioloader.codecs.video.index import VideoIndex
 from aioloader.codecs.video.packets import open_packets
 from aioloader.codecs.video.pixels import upright_pixels
 from aioloader.codecs.video.scan import scan
+from aioloader.codecs.video.units import Units
 from aioloader.sample import Array, Indices
 
 Write: TypeAlias = Callable[[int, Array], None]
 """Takes a place in the clip and its frame, as a view of upright RGB pixels."""
 
+_PREDICTED = (2, 3)  # P and B, among FFmpeg's picture types
 _SPARE_DELAY = 2
 """For B-frames that an edit list hides, or that the file doesn't declare."""
 
@@ -36,15 +37,13 @@ def decode_frames(source: Source, index: VideoIndex, frames: Indices, write: Wri
     try:
         return _decode(source, index, frames, write)
     except _OutOfOrderError:
-        mended, reason = scan(source, decoding=True), "its frames are out of order"
+        mended = scan(source, decoding=True)
     except _TooSoonError:
-        earlier = np.maximum(0, np.searchsorted(index.keyframes, index.starts) - 2)
-        mended = dataclasses.replace(index, starts=index.keyframes[earlier])
-        reason = "frames are missing after a keyframe"
+        mended = dataclasses.replace(index, starts=np.full(len(index), index.keyframes[0]))
     if len(mended) == len(index):
         with contextlib.suppress(_OutOfOrderError, _TooSoonError):
             return _decode(source, mended, frames, write)
-    raise damaged(reason)
+    raise damaged("its frames are out of order")
 
 
 def _decode(source: Source, index: VideoIndex, frames: Indices, write: Write) -> None:
@@ -59,7 +58,7 @@ def _decode(source: Source, index: VideoIndex, frames: Indices, write: Write) ->
                 for place in places.pop(frame.pts):
                     write(place, pixels)
     if places:
-        raise _TooSoonError
+        raise damaged(f"frame {frames[min(min(places.values()))]} is missing")
 
 
 def _wanted_frames(
@@ -70,31 +69,38 @@ def _wanted_frames(
     numbers = dict(zip(index.packets[inside].tolist(), inside.tolist(), strict=True))
     # These lead an open GOP, and lack the frames before.
     leading = set(index.packets[inside[index.starts[inside] < run.start]].tolist())
-    is_disposable, reorders = disposable_test(context), index.delay > 0
+    units, reorders = Units(context), index.delay > 0
     awaited: set[int] = set()
 
     def decoded() -> Iterator[Any]:
         for number, packet in zip(run, packets, strict=True):
             # Without declared B-frames, a disposable frame may be the only sign of undeclared ones.
-            if number in wanted or not (reorders and is_disposable(packet)):
+            if number in wanted or not (reorders and units.is_disposable(packet)):
+                if units.has_hole(packet):
+                    raise damaged(f"part of packet {number} is blank")
                 if number in numbers and number not in leading:
                     awaited.add(numbers[number])
                 yield from decode_packet(context, packet, number)
         yield from context.decode(None)
         context.flush_buffers()
 
-    first = last = -1
+    last, started = -1, run.start == index.keyframes[0]
     for frame in decoded():
         if frame.pts in leading:
             continue
+        if not started and (frame.pts != run.start or frame.pict_type in _PREDICTED):
+            raise _TooSoonError
+        started = True
         if frame.is_corrupt:
             raise damaged(f"packet {frame.pts} can't be decoded in full")
         if (number := numbers.get(frame.pts)) is not None:
             if number <= last:
                 raise _OutOfOrderError
-            first, last = number if first < 0 else first, number
+            last = number
             awaited.discard(number)
             if frame.pts in wanted:
                 yield frame
-    if lost := [number for number in awaited if number > first >= 0]:
-        raise damaged(f"frame {min(lost)} is missing")
+    if not started:
+        raise _TooSoonError
+    if awaited:
+        raise damaged(f"frame {min(awaited)} is missing")

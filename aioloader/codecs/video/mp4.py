@@ -12,6 +12,7 @@ import numpy as np
 
 from aioloader.codecs.limits import check_image_size, check_video_length
 from aioloader.codecs.video.container import damaged, open_stream, read_at, truncated
+from aioloader.codecs.video.decoder import LARGEST_EMPTY_MPEG4
 from aioloader.codecs.video.index import Codec, VideoIndex, orientation_of, starts_of
 from aioloader.errors import FormatError
 from aioloader.sample import Array
@@ -76,15 +77,17 @@ def _index(movie: bytes, file_size: int) -> VideoIndex | None:
         codec = Codec(context.name, {name: getattr(context, name) for name in _SETTINGS})
         tracks = [track for track in tracks if _track_id(track) == stream.id]
         entries = [(e.pos, e.size, e.timestamp, e.flags) for e in stream.index_entries]
-    stored_size = codec.settings["height"], codec.settings["width"]
-    if len(tracks) != 1 or not entries or not all(stored_size):
+    if len(tracks) != 1 or not entries:
         return None
+    tables = _need(tracks[0], b"mdia", b"minf", b"stbl")
+    stored_size = struct.unpack_from(">HH", _need(tables, b"stsd"), 40)[::-1]
     check_image_size(*stored_size)
     positions, sizes, decode_times, flags = np.array(entries, np.int64).T.copy()
     if (positions + sizes).max() > file_size:
         raise truncated()
-    offsets = _composition_offsets(_need(tracks[0], b"mdia", b"minf", b"stbl"), positions)
-    if offsets is None or not sizes.all():
+    offsets = _composition_offsets(tables, positions)
+    has_empty = sizes.min() <= (LARGEST_EMPTY_MPEG4 if codec.name == "mpeg4" else 0)
+    if offsets is None or has_empty or not all(stored_size):
         return None
     ticks = decode_times + offsets
     shown = np.flatnonzero(flags & _DISCARD == 0)

@@ -26,7 +26,8 @@ def upright_pixels(frame: Any, index: VideoIndex) -> Array:
     if name.startswith("yuv"):
         if frame.colorspace not in _MATRICES:  # swscale refuses it, where players take BT.601
             frame.colorspace = _UNSPECIFIED
-        if name not in _DIRECT or frame.height % 2 or frame.interlaced_frame:
+        is_direct = name in _DIRECT and (frame.height, frame.width) == (height, width)
+        if not is_direct or height % 2 or frame.interlaced_frame:
             frame = _untagged(frame)
     rgb = _per_thread.scaler.reformat(
         frame, width, height, "rgb24", interpolation="BICUBIC", threads=1

@@ -9,15 +9,15 @@ import numpy as np
 from aioloader.codecs.limits import check_video_length, check_video_size
 from aioloader.codecs.orientation import UPRIGHT, Orientation
 from aioloader.codecs.video.container import Source, damaged, library, open_file, open_stream
-from aioloader.codecs.video.decoder import MOST_DELAY, decode_packet, prepared
+from aioloader.codecs.video.decoder import LARGEST_EMPTY_MPEG4, MOST_DELAY, decode_packet, prepared
 from aioloader.codecs.video.index import VideoIndex, orientation_of, starts_of
 from aioloader.codecs.video.structure import check_avi, check_matroska
 from aioloader.errors import FormatError
 from aioloader.sample import Array, Indices
 
 _NO_TIME = -(2**63)
-_LARGEST_EMPTY_MPEG4 = 8
-"""Bytes. Xvid and DivX write such a packet for a frame that they drop, or have packed elsewhere."""
+_VP8_UNSHOWN = 0x01
+"""The flags of a frame that is there only for others to refer to."""
 
 
 def scan(source: Source, *, decoding: bool = False, whole: bool = False) -> VideoIndex:
@@ -29,7 +29,7 @@ def scan(source: Source, *, decoding: bool = False, whole: bool = False) -> Vide
         format, tick, context = stream.container.format.name, stream.time_base, stream.codec_context
         rows, picture = _read_packets(stream)
         may_reorder, is_mpeg4 = context.has_b_frames, context.name == "mpeg4"
-        listed = len(stream.index_entries)
+        listed, has_palette = len(stream.index_entries), context.pix_fmt == "pal8"
     positions, sizes, ticks, is_key, is_hidden = rows.T.copy()
     with open_file(source) as file:
         if format.startswith("matroska"):
@@ -39,15 +39,24 @@ def scan(source: Source, *, decoding: bool = False, whole: bool = False) -> Vide
     if listed > len(rows) and not format.startswith("matroska"):
         raise damaged(f"only {len(rows):,} of its {listed:,} frames can be found")
 
-    keyframes, shown = np.flatnonzero(is_key), np.flatnonzero((is_hidden == 0) & (sizes > 0))
+    is_empty = sizes <= (LARGEST_EMPTY_MPEG4 if is_mpeg4 else 0)
+    keyframes = np.flatnonzero(is_key & ~is_empty)
+    if not len(keyframes):
+        raise FormatError("the video has no keyframe")
+    if has_palette:  # it comes with the first packet, and changes with others
+        keyframes = keyframes[:1]
+    shown = np.flatnonzero((is_hidden == 0) & (sizes > 0))
     packets = shown[np.argsort(ticks[shown], kind="stable")]
     starts = starts_of(packets, keyframes, ticks)
     if whole:
         check_video_size(len(packets), *picture[:2])
     order_untold = (np.diff(packets) > 0).all() or not np.diff(ticks[packets]).all()
-    some_empty = is_mpeg4 and (sizes[shown] <= _LARGEST_EMPTY_MPEG4).any()
-    if decoding or some_empty or (may_reorder and order_untold) or (starts < 0).any():
+    if decoding or is_empty[shown].any() or (may_reorder and order_untold) or (starts < 0).any():
         order = _decoded_order(source, int(keyframes[0]))
+        # Only the frames that lead the first keyframe may lack what they need.
+        lost = np.setdiff1d(shown[~is_empty[shown]], order)
+        if (lost > np.sort(order)[:2].max(initial=0)).any():
+            raise damaged(f"packet {lost[-1]} gives no frame")
         ranks = np.full(len(ticks), len(order))
         ranks[order] = np.arange(len(order))
         packets = order[is_hidden[order] == 0]
@@ -74,7 +83,7 @@ def _read_packets(stream: Any) -> tuple[Array, tuple[int, int, Orientation]]:
         if packet.is_corrupt:
             raise damaged(f"packet {number} is incomplete")
         time = packet.dts if is_avi or packet.pts is None else packet.pts
-        unshown = is_vp8 and packet.size and not memoryview(packet)[0] & 0x10
+        unshown = is_vp8 and packet.size and memoryview(packet)[0] & 0x11 == _VP8_UNSHOWN
         rows.extend(
             (
                 *(-1 if packet.pos is None else packet.pos, packet.size),

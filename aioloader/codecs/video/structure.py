@@ -1,5 +1,6 @@
 """Checks of Matroska and AVI files, whose demuxers pass over lost parts without an error."""
 
+import zlib
 from collections import Counter
 from typing import IO
 
@@ -15,6 +16,7 @@ _SMALL_PARTS = frozenset(
 _SECTIONS = frozenset(
     {0x1A45DFA3, 0x114D9B74, 0x1549A966, 0x1654AE6B, 0x1C53BB6B, 0x1941A469, 0x1043A770, 0x1254C367}
 )
+_CHECKSUM, _CHUNK_BYTES = b"\xbf\x84", 2**20
 _UNKNOWN_RIFF_SIZE = 2**32 - 1
 
 
@@ -49,7 +51,9 @@ def check_matroska(file: IO[bytes], first_packet: int, packets: int) -> None:
             continue
         if position + size > end:
             raise truncated()
-        if name == _SEGMENT:
+        if name == _CLUSTER:
+            _check_sum(file, position, size)
+        elif name == _SEGMENT:
             end = position + size
         elif name in _BLOCKS:
             blocks[data[start : start + 1]] += 1
@@ -57,3 +61,14 @@ def check_matroska(file: IO[bytes], first_packet: int, packets: int) -> None:
         position += 0 if is_parent else size
     if blocks[track] > packets:
         raise damaged(f"only {packets:,} of its {blocks[track]:,} frames can be found")
+
+
+def _check_sum(file: IO[bytes], position: int, size: int) -> None:
+    """A cluster may begin with the CRC of its other bytes."""
+    if size < 6 or not (start := read_at(file, position, 6)).startswith(_CHECKSUM):
+        return
+    crc = 0
+    for done in range(6, size, _CHUNK_BYTES):
+        crc = zlib.crc32(read_at(file, position + done, min(_CHUNK_BYTES, size - done)), crc)
+    if crc != int.from_bytes(start[2:], "little"):
+        raise damaged(f"the checksum at byte {position:,} doesn't match")
