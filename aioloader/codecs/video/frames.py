@@ -19,7 +19,7 @@ from aioloader.sample import Array, Indices
 Write: TypeAlias = Callable[[int, Array], None]
 """Takes a place in the clip and its frame, as a view of upright RGB pixels."""
 
-_PREDICTED = (2, 3)  # P and B, among FFmpeg's picture types
+_P_OR_B = (2, 3)  # among FFmpeg's picture types
 _SPARE_DELAY = 2
 """For B-frames that an edit list hides, or that the file doesn't declare."""
 
@@ -34,15 +34,17 @@ class _TooSoonError(Exception):
 
 def decode_frames(source: Source, index: VideoIndex, frames: Indices, write: Write) -> None:
     """Call `write` for each of `frames`. If it raises, what was written is worthless."""
-    try:
-        return _decode(source, index, frames, write)
-    except _OutOfOrderError:
-        mended = scan(source, decoding=True)
-    except _TooSoonError:
-        mended = dataclasses.replace(index, starts=np.full(len(index), index.keyframes[0]))
-    if len(mended) == len(index):
-        with contextlib.suppress(_OutOfOrderError, _TooSoonError):
-            return _decode(source, mended, frames, write)
+    with contextlib.suppress(_OutOfOrderError, _TooSoonError):
+        try:
+            return _decode(source, index, frames, write)
+        except _TooSoonError:
+            starts = np.full(len(index), index.keyframes[0])
+            return _decode(source, dataclasses.replace(index, starts=starts), frames, write)
+        except _OutOfOrderError:
+            mended = scan(source, decoding=True)
+            first = np.searchsorted(mended.times, index.times[0])  # `index` may be of a segment
+            if np.array_equal(mended.times[first : first + len(index)], index.times):
+                return _decode(source, mended, first + frames, write)
     raise damaged("its frames are out of order")
 
 
@@ -84,11 +86,11 @@ def _wanted_frames(
         yield from context.decode(None)
         context.flush_buffers()
 
-    last, started = -1, run.start == index.keyframes[0]
+    last, started, can_go_back = -1, False, run.start > index.keyframes[0]
     for frame in decoded():
-        if frame.pts in leading:
+        if frame.pts in leading or not (started or frame.pts == run.start or frame.pts in numbers):
             continue
-        if not started and (frame.pts != run.start or frame.pict_type in _PREDICTED):
+        if can_go_back and not started and (frame.pts != run.start or frame.pict_type in _P_OR_B):
             raise _TooSoonError
         started = True
         if frame.is_corrupt:
@@ -100,7 +102,7 @@ def _wanted_frames(
             awaited.discard(number)
             if frame.pts in wanted:
                 yield frame
-    if not started:
+    if can_go_back and not started:
         raise _TooSoonError
     if awaited:
         raise damaged(f"frame {min(awaited)} is missing")

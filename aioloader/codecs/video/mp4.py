@@ -67,7 +67,10 @@ def _index(movie: bytes, file_size: int) -> VideoIndex | None:
     tracks = [body for kind, body in _boxes(boxes) if kind == b"trak" and _is_video(body)]
     for track in tracks:  # before FFmpeg makes room for them
         if (sizes := _find(track, b"mdia", b"minf", b"stbl", b"stsz")) is not None:
-            check_video_length(struct.unpack_from(">I", sizes, 8)[0])
+            size, count = struct.unpack_from(">II", sizes, 4)
+            check_video_length(count)
+            if not size and _table(sizes[4:], ">u4").sum() > file_size:
+                raise truncated()
     if not tracks or _find(boxes, b"mvex") is not None:
         return None
     with open_stream(movie, "mov") as stream:
