@@ -38,6 +38,7 @@ from .formats.tar.dataset import TarDataset as TarDataset
 from .formats.text import TextDataset as TextDataset
 from .formats.tfrecord import TFRecordDataset as TFRecordDataset
 from .formats.urls import UrlDataset as UrlDataset
+from .formats.videos.folder import VideoFolder as VideoFolder
 from .formats.zarr.dataset import ZarrDataset as ZarrDataset
 from .ingestion.run import ingest as ingest
 from .loader import DataLoader as DataLoader

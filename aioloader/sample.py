@@ -4,7 +4,7 @@ import operator
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,8 @@ SIZE_MEMORY = 0.98
 """How much of a large sample's size is still expected after each smaller one."""
 MOST_PARKED = 16_384
 """Behind a stalled sample. Without it, tiny ones would be read without end."""
+ENCODED, LINKED = 0b01, 0b11
+"""What a sample awaits: decoding, or first the bytes of a remote file. See `stages.links`."""
 
 
 @dataclass(slots=True, eq=False)  # Lightning can't change the precision of a frozen one
@@ -81,6 +83,7 @@ class Encoded:
     __slots__ = ("data",)
 
     data: bytes
+    _state: ClassVar[int] = ENCODED
 
     def decode(self) -> Any:
         """The value that takes its place. It runs on a worker, and an error fails the sample."""
@@ -196,8 +199,8 @@ _SCALAR_BYTES = 32
 _ARRAY = np.ndarray  # looking it up on the module is slow, since numpy defines __getattr__
 
 
-def measure(sample: Any) -> tuple[int, bool]:
-    """About how many bytes a sample holds, and whether any of it awaits decoding.
+def measure(sample: Any) -> tuple[int, int]:
+    """About how many bytes a sample holds, and `ENCODED` or `LINKED` if any of it awaits decoding.
 
     This runs for every sample, so one walk answers both and common types are tested first.
     """
@@ -213,7 +216,7 @@ def measure(sample: Any) -> tuple[int, bool]:
     elif kind is Audio and type(sample.samples) is _ARRAY:
         return sample.samples.nbytes, False
     elif kind is not tuple and isinstance(sample, Encoded):
-        return len(sample.data), True
+        return len(sample.data), sample._state
     elif kind is tuple or isinstance(sample, tuple | list):
         if len(sample) > 8 and (kinds := set(map(type, sample))) <= _SCALARS | _STRINGS:
             if kinds <= _SCALARS:
@@ -226,7 +229,7 @@ def measure(sample: Any) -> tuple[int, bool]:
     else:
         return _opaque_bytes(sample, depth=2), False
 
-    total, encoded = 0, False
+    total = encoded = 0
     for value in values:
         kind = type(value)
         if kind is _ARRAY:

@@ -5,12 +5,15 @@ import contextlib
 import multiprocessing
 import os
 import random
+import re
 import ssl
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
+
+_RANGE = re.compile(rb"\r\nRange: bytes=(\d+)-(\d*)")
 
 
 class Conditions(NamedTuple):
@@ -48,6 +51,9 @@ class _Connection(asyncio.Protocol):
             conditions.held_seconds if dice.random() < conditions.held_share else conditions.latency
         )
         reply = self.replies[number % len(self.replies)]
+        if wanted := _RANGE.search(request):
+            reply = _part_of(reply, int(wanted[1]), int(wanted[2]) + 1 if wanted[2] else None)
+        self.counts[2] += len(reply) - reply.index(b"\r\n\r\n") - 4
         asyncio.get_running_loop().call_later(delay, self.answer, reply)
 
     def answer(self, reply: bytes) -> None:
@@ -64,6 +70,15 @@ class _Connection(asyncio.Protocol):
         else:
             self.transport.write(reply[: len(reply) // 2])
             self.transport.close()
+
+
+def _part_of(reply: bytes, start: int, stop: int | None) -> bytes:
+    body = memoryview(reply)[reply.index(b"\r\n\r\n") + 4 :]
+    part = body[start:stop]
+    return (
+        b'HTTP/1.1 206 Partial Content\r\nContent-Length: %d\r\nETag: "1"\r\n'
+        b"Accept-Ranges: bytes\r\nContent-Range: bytes %d-%d/%d\r\n\r\n%b"
+    ) % (len(part), start, start + len(part) - 1, len(body), part)
 
 
 def _serve(
@@ -101,17 +116,19 @@ def _trusted_certificate() -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def serving(files: list[Path], samples: int, conditions: Conditions) -> Iterator[tuple]:
-    """Gives URLs that go round the files, and a live count of requests and of faults."""
+def serving(
+    files: list[Path], samples: int, conditions: Conditions, ending: str = ".jpg"
+) -> Iterator[tuple]:
+    """Gives URLs that go round the files, and a live count of requests, faults and bytes."""
     context = multiprocessing.get_context("spawn")
-    counts, (ours, theirs) = context.RawArray("q", 2), context.Pipe()
+    counts, (ours, theirs) = context.RawArray("q", 3), context.Pipe()
     with _trusted_certificate() if conditions.tls else contextlib.nullcontext() as certificate:
         given = files, conditions, certificate, counts, theirs
         process = context.Process(target=_serve, args=given, daemon=True)
         process.start()
         try:
             site = f"{'https' if conditions.tls else 'http'}://127.0.0.1:{ours.recv()}"
-            yield tuple(f"{site}/{number}.jpg" for number in range(samples)), counts
+            yield tuple(f"{site}/{number}{ending}" for number in range(samples)), counts
         finally:
             process.kill()
             process.join()

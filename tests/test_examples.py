@@ -108,3 +108,9 @@ def test_urls_are_ingested_and_trained_on(torch, own_data, serve, put):
     losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)]
     assert f"on {40 if own_data else 200} photos" in output
     assert losses[-1] < losses[0] / 2
+
+
+def test_a_network_learns_from_clips_which_way_a_square_moves(torch):
+    pytest.importorskip("av", reason="the `video` extra is not installed")
+    losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", run("video.py"))]
+    assert losses[-1] < losses[0] / 2

@@ -19,6 +19,7 @@ from aioloader.runtime.threads import ThreadPool, shared_pool
 from aioloader.stages.decode_budget import DecodeBudget
 from aioloader.stages.finish import Finisher
 from aioloader.stages.item import Item
+from aioloader.stages.links import LinkReader
 from aioloader.stages.pool import PRIORITIES
 from aioloader.stages.readers import Reader, ThreadReader, WrappingReader
 from aioloader.transforms.base import Combination, Transform
@@ -94,6 +95,7 @@ class _FolderReader(WrappingReader):
                     await origin.ask(index)
         if misses := await blocking.run(self._look_up, origin, items):
             await self._read([item for item, _ in misses])
+            await self._fetch_links([item for item, _ in misses if item.error is None])
             async with aside(queueing=True):
                 await self._make_and_keep(origin, [m for m in misses if m[0].error is None])
         versions_read.set(None)
@@ -123,6 +125,14 @@ class _FolderReader(WrappingReader):
                     item.fail(error)
         if not self._chunked:
             self.size = self._inner.size
+
+    async def _fetch_links(self, items: list[Item]) -> None:
+        stand_ins = [Item(0, 0, chain=self._layer.chain, value=item.value) for item in items]
+        for stand_in in stand_ins:
+            stand_in.measure()
+        await LinkReader().fetch(stand_ins)
+        for item, stand_in in zip(items, stand_ins, strict=True):
+            item.fill(stand_in.error or stand_in.value)
 
     async def _make_and_keep(self, origin: Origin, misses: list[_Miss]) -> None:
         chunks = (misses[n : n + _DECODED_AT_ONCE] for n in range(0, len(misses), _DECODED_AT_ONCE))

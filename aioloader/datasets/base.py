@@ -130,7 +130,7 @@ class Dataset(Indexed[T_co], Batchable):
 
     @unless_taken
     def to_pandas(self, columns: Sequence[Hashable] | None = None) -> Any:
-        """A data frame of `columns`: by default, of all fields but images and audio."""
+        """A data frame of `columns`: by default, of all fields but images, audio and video."""
         return queries.to_pandas(self, columns)
 
     @unless_taken

@@ -13,6 +13,7 @@ from aioloader.runtime import blocking, loops
 from aioloader.stages.readers import GetReader, Reader
 from aioloader.storage import local, locations
 from aioloader.storage.cache import DiskCache
+from aioloader.storage.files import Files
 from aioloader.storage.interface import Info
 from aioloader.storage.options import Options
 from aioloader.storage.router import Storage
@@ -32,13 +33,20 @@ class FileDataset(BlockingDataset, Generic[Index]):
 
     def __init__(self, options: Options, cache: DiskCache | None, remote: bool) -> None:
         self._file_storage = Storage(options, cache)
+        self._files_in_parts = Files(options, cache)
+        """For samples that name their file, and are read later."""
         self._files_are_remote = remote
         self._index: Index | None = None
         self._file_scan = blocking.SharedWork[Index]()
 
     def __getstate__(self) -> dict[str, Any]:
         unconnected = copy.copy(self._file_storage)
-        return {**vars(self), "_file_scan": blocking.SharedWork(), "_file_storage": unconnected}
+        return {
+            **vars(self),
+            "_file_scan": blocking.SharedWork(),
+            "_file_storage": unconnected,
+            "_files_in_parts": copy.copy(self._files_in_parts),
+        }
 
     async def _make_index(self, storage: Storage) -> Index:
         raise NotImplementedError
@@ -72,6 +80,7 @@ class FileDataset(BlockingDataset, Generic[Index]):
     async def close(self) -> None:
         if self._files_are_remote:
             await loops.run_on(loops.background.loop, self._file_storage.close())
+            await self._files_in_parts.close()
 
     def _indexed(self) -> Index:
         return blocking.wait_for(self._scan_files_once()) if self._index is None else self._index

@@ -94,8 +94,8 @@ class Reading:
             (source._key_of_sample, chain, reader)
             for (source, chain, _), reader in zip(self._routes, self.readers, strict=True)
         ]
-        caps = [cap for source in sources if (cap := source.max_concurrency)]
-        self.tuner = make_tuner(self.readers, settings.concurrency, caps)
+        self.caps = [cap for source in sources if (cap := source.max_concurrency)]
+        self.tuner = make_tuner(self.readers, settings.concurrency, self.caps)
 
     def items(self, indices: Indices, positions: Iterable[int], number: int = 0) -> list[Item]:
         routes, located = self.dataset._locate_in_sources(indices)

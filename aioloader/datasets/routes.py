@@ -17,6 +17,7 @@ from aioloader.runtime.threads import shared_pool
 from aioloader.sampling.seeds import sample_generator
 from aioloader.stages.finish import Finisher
 from aioloader.stages.item import Item
+from aioloader.stages.links import LinkReader
 from aioloader.stages.replies import unwrap
 from aioloader.transforms.base import Transform
 from aioloader.transforms.chain import Chain
@@ -78,6 +79,7 @@ class Route(NamedTuple):
             if isinstance(self.cache, FolderLayer):  # torch would write through a read-only array
                 item.value = private_copy(item.value)
         item.measure()
+        await LinkReader(lambda _: sample_generator(*draws)).fetch([item])
         if self.chain.steps or (finish and item.encoded):
             await shared_pool.run(Finisher(lambda _: sample_generator(*draws)).finish, [item])
         return unwrap(item.outcome)

@@ -17,7 +17,8 @@ from aioloader.runtime.lanes import aside
 from aioloader.runtime.threads import ThreadPool, shared_pool
 from aioloader.stages.decode_budget import DecodeBudget
 from aioloader.stages.finish import Finisher
-from aioloader.stages.item import Item
+from aioloader.stages.item import NO_STEPS, Item
+from aioloader.stages.links import LinkReader
 from aioloader.stages.readers import Reader, WrappingReader
 from aioloader.storage.cache import CacheStats
 from aioloader.transforms.chain import Chain
@@ -144,8 +145,7 @@ class _CachedReader(WrappingReader):
         entries: list[_Entry | None] = [None] * len(items)
         try:
             await self._fetch_inner(items)
-            if layer.chain is not None:
-                await self._finish(layer.chain, [item for item in items if item.error is None])
+            await self._finish(layer.chain, [item for item in items if item.error is None])
             entries = list(map(_entry_for, items))
         except Exception as error:
             if len(items) == 1:  # otherwise another sample may be at fault
@@ -155,13 +155,15 @@ class _CachedReader(WrappingReader):
             for key, entry in zip(keys, entries, strict=True):
                 layer.cache.settle(key, loop, entry)
 
-    async def _finish(self, chain: Chain, items: list[Item]) -> None:
+    async def _finish(self, chain: Chain | None, items: list[Item]) -> None:
         """On stand-ins, since the items' own chains are the steps that come after the cache."""
-        stand_ins = [Item(0, 0, chain=chain, value=item.value) for item in items]
+        stand_ins = [Item(0, 0, chain=chain or NO_STEPS, value=item.value) for item in items]
         for stand_in in stand_ins:
             stand_in.measure()
-        async with aside(queueing=True):
-            await shared_pool.run(self._finisher.finish, stand_ins)
+        await LinkReader().fetch(stand_ins)
+        if chain is not None:
+            async with aside(queueing=True):
+                await shared_pool.run(self._finisher.finish, stand_ins)
         for item, done in zip(items, stand_ins, strict=True):
             item.value, item.error, item.stage = done.value, done.error, done.stage
 

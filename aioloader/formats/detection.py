@@ -26,6 +26,7 @@ from aioloader.formats.shared import sources
 from aioloader.formats.shared.dataset import FormatDataset
 from aioloader.formats.tar.dataset import TarDataset
 from aioloader.formats.text import TextDataset
+from aioloader.formats.videos.folder import VideoFolder
 from aioloader.formats.zarr import nodes
 from aioloader.formats.zarr.dataset import ZarrDataset
 from aioloader.formats.zip.archive import Archive
@@ -50,13 +51,15 @@ BUILT_IN: dict[str, type[FormatDataset] | type[ClassFolder]] = {
     "tar": TarDataset,
     "images": ImageFolder,
     "audio": AudioFolder,
+    "video": VideoFolder,
     "tokens": TokenDataset,
     "megatron": MegatronDataset,
     "mnist": MnistDataset,
 }
 FORMATS = dict(BUILT_IN)
 """With those that `register_format` has added, which come last."""
-_OFTEN_INCIDENTAL = {"images", "audio", "npy", "tokens", "arrow", "npz"}
+_MEDIA = ("images", "audio", "video")
+_OFTEN_INCIDENTAL = {*_MEDIA, "npy", "tokens", "arrow", "npz"}
 _FEW = 2
 _SIDECARS = ("csv", "json", "text")
 _CLEAR_MAJORITY = 0.9
@@ -108,7 +111,7 @@ def by_looking(files: Files, entry: str, wanted: Wanted, alone: bool) -> str:
 
 
 def _is_data(path: str) -> bool:
-    return by_name(path) is not None and not side_files.may_be(path)
+    return by_name(path) not in (None, "video") and not side_files.may_be(path)
 
 
 def _of_zip(archive: Archive) -> str:
@@ -116,15 +119,15 @@ def _of_zip(archive: Archive) -> str:
     if len(paths) > _FILES_JUDGED:  # a stride could meet only the notes beside each image
         paths = random.Random(0).sample(paths, _FILES_JUDGED)
     counts = Counter(filter(None, map(by_name, paths := _without_side_files(paths))))
-    rivals, name = _rivals(counts, paths), archive.file.name
-    for kind in ("images", "audio"):
+    rivals, name = _rivals(_without_stray_videos(counts), paths), archive.file.name
+    for kind in _MEDIA:
         if rivals[kind] and rivals[kind] >= _CLEAR_MAJORITY * rivals.total():
             return kind
     found = ", ".join(f"{count} of {kind}" for kind, count in counts.most_common())
     raise FormatError(
         f"{name} is a zip, which is read in place if it is of images or of clips. Of data files it "
-        f'holds {found or "none"}. Pass format="images" or "audio", name tables as in '
-        f'"zip://*.csv::{name}", or unpack it with al.download(..., extract=True)'
+        f'holds {found or "none"}. Pass format="images", "audio" or "video", name tables as '
+        f'in "zip://*.csv::{name}", or unpack it with al.download(..., extract=True)'
     )
 
 
@@ -153,9 +156,21 @@ def _counts_by_name(paths: list[str]) -> Counter[str]:
     pairs = sum(path.endswith(".idx") and f"{path[:-3]}bin" in present for path in paths)
     counts["megatron"] = pairs
     counts["tokens"] -= pairs
+    counts = _without_stray_videos(+counts)
     if 2 * counts["npz"] <= counts.total() or (+counts).keys() - {"npz", *_SIDECARS}:
         del counts["npz"]
     return +counts
+
+
+def _without_stray_videos(counts: Counter[str]) -> Counter[str]:
+    """Videos are the data only where nothing else may be: tables and shards often refer to them."""
+    videos, others = counts["video"], Counter(counts)
+    del others["video"]
+    main = Counter({kind: count for kind, count in others.items() if kind not in _SIDECARS})
+    few = videos <= _FEW and (others["csv"] or others["json"])
+    outnumbered = 2 * videos < max(others.values(), default=0)
+    clear = main.keys() <= _OFTEN_INCIDENTAL and videos >= _CLEAR_MAJORITY * (videos + main.total())
+    return counts if clear and not (few or outnumbered) else others
 
 
 def _rivals(counts: Counter[str], paths: list[str]) -> Counter[str]:
@@ -187,7 +202,7 @@ def _some_files(files: Files, entry: str, wanted: Wanted, alone: bool) -> list[s
     if not wanted.v1:
         stores = sources.stores_at(folder, listed)
         outside = [path for path in listed if not path.startswith(tuple(stores))]
-        has_own = any(map(by_name, _without_side_files(outside)))
+        has_own = any(by_name(p) not in (None, "video") for p in _without_side_files(outside))
         refusals.refuse_stores(locations.shown(folder), stores, () if has_own else listed)
         listed = outside
         if wanted.chooses or (alone and paths == [entry]):
@@ -208,7 +223,7 @@ def _without_side_files(paths: list[str]) -> list[str]:
     known = [path for path in paths if not side_files.is_known(path)]
     data = [path for path in known if not side_files.may_be(path)] or known
     rest = [path for path in data if sources.name_of(path) not in metadata.READERS]
-    has_media = len(rest) < len(data) and any(by_name(p) in ("images", "audio") for p in rest)
+    has_media = len(rest) < len(data) and any(by_name(p) in _MEDIA for p in rest)
     return rest if has_media else data
 
 

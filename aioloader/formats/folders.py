@@ -96,6 +96,10 @@ class ClassFolder(FileDataset[FolderIndex]):
     def _encoded_file(self, data: bytes) -> Encoded:
         raise NotImplementedError
 
+    def _in_parts(self, location: str) -> Encoded | None:
+        """For a file that is not to be read whole. It does no I/O for a remote one."""
+        return None
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({location_text([self.root])})"
 
@@ -189,7 +193,9 @@ class ClassFolder(FileDataset[FolderIndex]):
 
     def _load(self, index: int) -> Any:
         if self._indexed().rows is None:
-            return self._sample_from(index, self._read_local(self._location_of(index)))
+            location = self._location_of(index)
+            value = self._in_parts(location) or self._encoded_file(self._read_local(location))
+            return {self._file_field: value, **self._listed_fields(index)}
         return self._sample_from_row(self._listed_fields(index), self._read_local)
 
     def _read_local(self, location: str) -> bytes:
@@ -211,9 +217,11 @@ class ClassFolder(FileDataset[FolderIndex]):
 
     async def _load_remote(self, index: int) -> Any:
         if self._indexed().rows is None:
+            if link := self._in_parts(self._location_of(index)):
+                return {self._file_field: link, **self._listed_fields(index)}
             return await super()._load_remote(index)
         row = self._listed_fields(index)
-        places = list(map(str, files_in(row)))
+        places = [str(place) for place in files_in(row) if not self._in_parts(place)]
 
         async def read() -> list[Any]:
             reads = map(self._read_location, places)
@@ -226,6 +234,8 @@ class ClassFolder(FileDataset[FolderIndex]):
         """A row may name a clip beside an image."""
 
         def encoded(location: str) -> Encoded:
+            if in_parts := self._in_parts(str(location)):
+                return in_parts
             name, data = sources.name_of(location), read(location)
             if self._claims(name) or not name.endswith(image.EXTENSIONS + audio.EXTENSIONS):
                 return self._encoded_file(data)

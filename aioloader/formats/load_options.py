@@ -23,6 +23,7 @@ class LoadOptions(TypedDict, total=False):
     columns: Sequence[str] | None
     dates: Sequence[str] | Mapping[str, str] | None
     decimal: Literal[".", ","] | None
+    decode_video: bool
     delimiter: str | None
     dtype: DTypeLike | None
     duration: str | None
@@ -55,3 +56,4 @@ class LoadOptions(TypedDict, total=False):
     storage_options: Mapping[str, Any] | None
     suffix: str | None
     types: Mapping[str, type] | type | None
+    video: str | Sequence[str]

@@ -61,7 +61,7 @@ class _Reading(NamedTuple):
     scalars: frozenset[str]
     images: frozenset[str]
     image_mode: str | None
-    audio: frozenset[str]
+    clips: frozenset[str]
 
 
 class TFRecordDataset(RecordDataset):
@@ -104,7 +104,7 @@ class TFRecordDataset(RecordDataset):
             frozenset(names("scalars", scalars) or ()),
             frozenset(names("images", images) or ()),
             arguments.choice("image_mode", image_mode, IMAGE_MODES),
-            frozenset(self._conversions.audio if self._conversions else ()),
+            frozenset(self._conversions.media if self._conversions else ()),
         )
         if raw and (scalars or images):
             raise ValueError("with raw=True there are no features for scalars or images to name")
@@ -210,7 +210,7 @@ class _Examples(Records):
                 )
             values = [EncodedImage(data, reading.image_mode) for data in values]
             return values[0] if len(values) == 1 else values
-        if name in reading.audio and len(values) == 1:
+        if name in reading.clips and len(values) == 1:
             return stored[0]
         if name not in reading.scalars:
             return values

@@ -1,4 +1,4 @@
-"""A list of URLs, each of one image, clip or file."""
+"""A list of URLs, each of one image, clip, video or file."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from aioloader.codecs.image import EncodedImage
 from aioloader.datasets.files import FileDataset
 from aioloader.display.outline import Outline, location_text
 from aioloader.formats.shared.saved_options import snapshot
+from aioloader.formats.videos.files import video_at
 from aioloader.sample import IMAGE_MODES
 from aioloader.storage import locations, patterns
 from aioloader.storage.cache import DiskCache
@@ -32,7 +33,7 @@ class UrlDataset(FileDataset[PathList]):
         self,
         urls: str | Iterable[str],
         labels: Iterable[Any] | None = None,
-        kind: Literal["image", "audio", "bytes"] = "image",
+        kind: Literal["image", "audio", "video", "bytes"] = "image",
         *,
         headers: Mapping[str, str] | None = None,
         retries: int | None = None,
@@ -41,7 +42,7 @@ class UrlDataset(FileDataset[PathList]):
         storage_options: Mapping[str, Any] | None = None,
         cache: DiskCache | None = None,
     ) -> None:
-        self.kind = arguments.choice("kind", kind, ("image", "audio", "bytes"))
+        self.kind = arguments.choice("kind", kind, ("image", "audio", "video", "bytes"))
         self.image_mode = arguments.choice("image_mode", image_mode, IMAGE_MODES)
         options = Options.parse(
             storage_options, headers=headers, retries=retries, max_bytes=max_bytes
@@ -110,9 +111,12 @@ class UrlDataset(FileDataset[PathList]):
         rest = "" if self._labels is None else describe(self._labels[index])
         return (self._location_of(index),), rest
 
-    async def _read_remote(self, index: int) -> bytes:
-        locations.check_remote(self._location_of(index))  # a list may not reach fsspec's schemes
-        return await super()._read_remote(index)
+    async def _load_remote(self, index: int) -> Any:
+        url = self._location_of(index)
+        locations.check_remote(url)  # a list may not reach fsspec's schemes
+        if self.kind == "video":
+            return self._sample_with(index, video_at(self._files_in_parts, url))
+        return await super()._load_remote(index)
 
     def _sample_from(self, index: int, data: bytes) -> dict[str, Any]:
         value: Any = data
@@ -120,6 +124,9 @@ class UrlDataset(FileDataset[PathList]):
             value = (
                 EncodedImage(data, self.image_mode) if self.kind == "image" else EncodedAudio(data)
             )
+        return self._sample_with(index, value)
+
+    def _sample_with(self, index: int, value: Any) -> dict[str, Any]:
         sample = {self.kind: value, "url": self._location_of(index)}
         if self._labels is not None:
             sample["label"] = self._labels[index]

@@ -23,6 +23,7 @@ from aioloader.sampling.seeds import global_seed, sample_generator
 from aioloader.stages.canvas import Canvases
 from aioloader.stages.finish import Finisher, on_its_own
 from aioloader.stages.item import Batch, Item, look_up_keys
+from aioloader.stages.links import LinkReader, LinkStage
 from aioloader.stages.pool import PoolStage
 from aioloader.stages.queue import Queue
 from aioloader.stages.resources import Resources
@@ -69,6 +70,7 @@ class Run:
         to_decode = Queue[Item](meters["fetch"].held_back)
         to_transform = Queue[Item](meters["decode"].held_back)
         to_collate = Queue[Batch]()
+        links = LinkStage(LinkReader(finisher.rng_for), resources, fetched.put_nowait)
 
         async def route(items: list[Item]) -> None:
             """An item visits only the stages that have something to do to it."""
@@ -84,7 +86,7 @@ class Run:
 
         async def route_fetched() -> None:
             while True:
-                await route(await fetched.get(lambda waiting: waiting))
+                await route(links.divert(await fetched.get(lambda waiting: waiting)))
 
         async def route_decoded(items: list[Item]) -> None:
             budget.staged(items)
@@ -105,6 +107,7 @@ class Run:
             async with asyncio.TaskGroup() as tasks:
                 for work in (route_fetched(), feed.read_ahead(), *(s(resources) for s in stages)):
                     tasks.create_task(work)
+                tasks.create_task(links.run(feed.caps))
                 tasks.create_task(self._watch_gil())
                 await self._send_whole_batches(feed, to_collate)
         finally:

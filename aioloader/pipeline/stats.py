@@ -162,7 +162,8 @@ def summarise(meters: Meters | None, settings: Settings) -> Stats:
         if name != "fetch" or meters.gathers
     }
     load = sum(on_workers.values()) / (settings.workers * elapsed) if elapsed else 0.0
-    fetching = meters.stages["fetch"].working.seconds(now) / elapsed if elapsed else 0.0
+    watches = meters.stages["fetch"].working, meters.fetching_links
+    fetching = max(watch.seconds(now) for watch in watches) / elapsed if elapsed else 0.0
     busy = meters.consumer_busy_seconds
     gil = min(meters.gil.seconds, busy)
     holds_gil = gil > max(_GIL_HELD_OFTEN * busy, _GIL_JUDGED_FROM_SECONDS)

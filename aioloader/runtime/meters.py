@@ -90,6 +90,7 @@ class Meters:
     """Fetching is a gather on the CPU workers."""
     awaiting_batches: Stopwatch = field(default_factory=Stopwatch)
     """It runs while any call of an async `batch_transform` does."""
+    fetching_links: Stopwatch = field(init=False)
     callers_loop_blocked_seconds: float = 0.0
     callers_loop_events: int = 0
     """Changes whenever a fetch on the caller's loop starts or ends."""
@@ -105,6 +106,7 @@ class Meters:
         self.stages = {name: StageMeter(recorder(name)) for name in STAGES}
         # Fetches overlap, so only these two say when that stage was at work.
         self.stages["fetch"].working = Stopwatch(recorder("fetching"))
+        self.fetching_links = Stopwatch(recorder("fetching"))
         self.stages["fetch"].held_back = Stopwatch(recorder("held back"))
 
     def callers_loop_blocked(self, start: float, end: float) -> None:

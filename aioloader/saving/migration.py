@@ -1,4 +1,4 @@
-"""Pipelines of version 1, as the calls that give the same samples today."""
+"""Pipelines of earlier versions, as the calls that give the same samples today."""
 
 from typing import Any
 
@@ -17,6 +17,12 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "TFRecordDataset": _EMPTY,
     "TokenDataset": {"offset": 0, **_EMPTY},
 }
+
+
+def with_former_defaults(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    """A call that doesn't state `decode_video` was saved when videos came as they are stored."""
+    before_video = name in ("TarDataset", "ParquetDataset", "ArrowDataset")
+    return {"decode_video": False, **options} if before_video else options
 
 
 def from_version_1(name: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from aioloader.codecs.tagged import from_tagged, tag, to_tagged
 from aioloader.datasets.base import Dataset
 from aioloader.errors import FormatError, UnsavableError
 from aioloader.saving import calls
-from aioloader.saving.migration import from_version_1
+from aioloader.saving.migration import from_version_1, with_former_defaults
 from aioloader.saving.secrets import Scrubber
 from aioloader.storage.cache import DiskCache
 from aioloader.transforms.base import Transform
@@ -95,6 +95,8 @@ def from_json(
     def make(name: str, options: Any) -> Any:
         if saved["version"] == 1 and isinstance(options, dict):
             options = from_version_1(name, options)
+        if isinstance(options, dict):
+            options = with_former_defaults(name, options)
         return calls.make(name, options, storage_options, cache, cache_folder)
 
     try:

@@ -67,6 +67,7 @@ class Budget:
         self._parked = 0
         self._retried = 0
         self._sent = 0
+        self.links_in_flight = 0
         # Written by collate workers, which do need a lock.
         self._collated_bytes = 0
         self._collating = threading.Lock()
@@ -95,6 +96,7 @@ class Budget:
     def backed_up(self) -> bool:
         """Enough is fetched. Samples parked behind a slow one count only towards memory."""
         backlog = self._fetched - self._retried - self._parked - self._delivered
+        backlog -= self.links_in_flight
         size = self.batch_size
         if not self._sent:  # reading further would only take CPU from the first batch
             return backlog >= max(size // 2, 4 * self._workers)

@@ -45,7 +45,8 @@ class Item:
     reader: Any = None
     """The `Reader` that is to fetch it."""
     value: Any = None
-    encoded: bool = False
+    encoded: int = 0
+    """`ENCODED` or `LINKED`, while it awaits decoding."""
     size: int = 0
     """The bytes of `value` when it was last measured."""
     peak: int = 0
@@ -95,7 +96,7 @@ class Item:
     @property
     def unfinished(self) -> bool:
         """Whether it has yet to be decoded or transformed."""
-        return self.error is None and (self.encoded or bool(self.chain.steps))
+        return self.error is None and bool(self.encoded or self.chain.steps)
 
     @property
     def outcome(self) -> Any:

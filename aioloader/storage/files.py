@@ -31,23 +31,32 @@ class Files:
 
     def __init__(self, options: Options, cache: DiskCache | None = None) -> None:
         self._storage = Storage(options, cache)
-        self._keeper: AsyncGenerator[None, None] | None = None
+        self._awaited = Storage(options, cache)
+        """For the background loop, where a fetch that queues for its host can step aside."""
+        self._keepers: dict[Storage, AsyncGenerator[None, None]] = {}
+        self.cached = cache is not None
 
     def __reduce__(self) -> tuple[object, ...]:
         return Files, (self._storage.options, self._storage.cache)
 
     def call(self, use: Callable[[Storage], Awaitable[T]]) -> T:
-        async def connected() -> T:
-            if self._keeper is None:
-                self._keeper = _closing(self._storage)
-                await anext(self._keeper)
-            return await use(self._storage)
+        return blocking.wait_for(self._connected(self._storage, use))
 
-        return blocking.wait_for(connected())
+    async def run(self, use: Callable[[Storage], Awaitable[T]]) -> T:
+        """As `call`, for a coroutine on any loop."""
+        return await loops.run_on(loops.background.loop, self._connected(self._awaited, use))
+
+    async def _connected(self, storage: Storage, use: Callable[[Storage], Awaitable[T]]) -> T:
+        if storage not in self._keepers:
+            self._keepers[storage] = _closing(storage)
+            await anext(self._keepers[storage])
+        return await use(storage)
 
     async def close(self) -> None:
-        if self._keeper is not None:
+        if self._storage in self._keepers:
             await loops.run_on(blocking.io.loop, self._storage.close())
+        if self._awaited in self._keepers:
+            await loops.run_on(loops.background.loop, self._awaited.close())
 
     def server(self, location: str) -> object:
         return self._storage.server(location)

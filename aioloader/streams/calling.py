@@ -15,6 +15,7 @@ from aioloader.sampling.seeds import generator, global_seed
 from aioloader.stages.calls import Calls
 from aioloader.stages.finish import Finisher
 from aioloader.stages.item import Item
+from aioloader.stages.links import LinkReader
 from aioloader.stages.pool import PRIORITIES
 from aioloader.stages.readers import Reader
 from aioloader.streams.node import Node, Pass
@@ -80,11 +81,14 @@ class _Map(Reader):
         function, _, _, retries, rate_limit = node.step
         self._arguments = Arguments(node, function, trip)
         self.calls = Calls(function, trip.resources.settings, retries, rate_limit)
+        seeds = self._arguments.seeds
+        self._rng_for = lambda item: generator("steps", *seeds, str(item.mark))
+        self._links = LinkReader(self._rng_for)
 
     def _finish(self, items: Sequence[Item]) -> None:
         seeds = self._arguments.seeds
         Finisher(
-            lambda item: generator("steps", *seeds, str(item.mark)),
+            self._rng_for,
             self._resources.decoding,
             self._resources.processes,
             lambda item: global_seed("steps", *seeds, str(item.mark)),
@@ -94,6 +98,7 @@ class _Map(Reader):
     async def _finish_apart(self, items: Sequence[Item]) -> list[Item]:
         """Gives those that have not failed."""
         if any(item.unfinished for item in items):
+            await self._links.fetch(items)
             async with aside(queueing=True):
                 await self._on_a_worker(self._finish, items)
         return [item for item in items if item.error is None]
@@ -127,6 +132,7 @@ class PlainMap(_Map):
         if self._node.step.function is None and not any(item.unfinished for item in items):
             self.size = _LARGEST_CHUNK
         elif self.calls.are_plain or not self._node.calls_users_code:
+            await self._links.fetch(items)
             await self._call(items)
         else:
             if due := await self._finish_apart(items):

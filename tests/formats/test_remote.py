@@ -279,7 +279,7 @@ def test_a_script_that_never_closes_its_datasets_exits_in_silence(serve):
     ("options", "reason"),
     [
         ({"labels": [1, 2]}, "1 URLs, but 2 labels"),
-        ({"kind": "video"}, "kind must be"),
+        ({"kind": "text"}, "kind must be"),
         ({"retries": -1}, "retries must be"),
         ({"headers": {"A": "b\r\nHost: c"}}, "line break"),
         ({"cache": "folder"}, "DiskCache"),

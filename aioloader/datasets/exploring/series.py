@@ -57,7 +57,7 @@ def read_series(scan: Scan) -> Any:
             )
         if route.source._arrays_of_samples() is None and (media := known_media(route)):
             raise ValueError(
-                f"windows keeps all rows in memory, and {media[0]!r} holds images or audio. "
+                f"windows keeps all rows in memory, and {media[0]!r} holds images, audio or video. "
                 "Choose the other fields first, with transform(al.Select(...))"
             )
     (route, _, rows), *others = shares

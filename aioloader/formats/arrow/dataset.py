@@ -26,8 +26,9 @@ from aioloader.storage.files import File
 class ArrowDataset(SchemaDataset):
     """A sample for each row of Arrow IPC files or streams, or of a `save_to_disk` folder.
 
-    Values, `image_mode` and `root` are as in `ParquetDataset`. With `end_marker=False`, a stream
-    may stop after any record batch, as it does if its writer was never closed.
+    Values, `image_mode`, `root` and `decode_video` are as in `ParquetDataset`. With
+    `end_marker=False`, a stream may stop after any record batch, as it does if its writer was
+    never closed.
     """
 
     _format = "Arrow"
@@ -41,9 +42,10 @@ class ArrowDataset(SchemaDataset):
         image_mode: str | None = "auto",
         root: str | os.PathLike[str] | None = None,
         end_marker: bool = True,
+        decode_video: bool = True,
         **options: Unpack[TableOptions],
     ) -> None:
-        super().__init__(source, image_mode=image_mode, root=root, **options)
+        super().__init__(source, image_mode=image_mode, root=root, decode_video=decode_video, **options)
         self._end_marker = arguments.flag("end_marker", end_marker)
         self._saved_options["end_marker"] = end_marker
 

@@ -1,12 +1,13 @@
 """The images and clips that a table's rows name or hold."""
 
 import asyncio
+import functools
 import os
 import re
 import threading
 import unicodedata
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,12 +16,16 @@ from aioloader.codecs import native
 from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.segments import EncodedSegment, Span
+from aioloader.codecs.video.encoded import EncodedVideo
 from aioloader.errors import AioloaderError, FormatError, SourceNotFoundError, StorageError
 from aioloader.formats.conversion.remote_clips import read_remote_segment
 from aioloader.formats.conversion.values import is_missing
+from aioloader.formats.videos.files import video_at
 from aioloader.storage import locations
 from aioloader.storage.files import File, Files
 from aioloader.storage.router import Storage
+
+T = TypeVar("T")
 
 _REQUESTS_AT_ONCE = 64
 _DRIVE = re.compile(r"[A-Za-z]:/")
@@ -35,12 +40,17 @@ class MediaColumns(NamedTuple):
 
     images: tuple[Any, ...]
     audio: tuple[Any, ...]
+    video: tuple[Any, ...]
     offset: Any
     duration: Any
     suffix: str | None
     root: str | None
     image_mode: str | None
     files: Files
+
+    @property
+    def names(self) -> tuple[Any, ...]:
+        return *self.images, *self.audio, *self.video
 
 
 class _Named(NamedTuple):
@@ -84,7 +94,7 @@ class MediaReader:
         """Of the files that a row names. None if one is remote, or can't be read."""
         if isinstance(sample, Exception):
             return None
-        cells = [sample[name] for name in (*self._columns.images, *self._columns.audio)]
+        cells = [sample[name] for name in self._columns.names]
         try:
             values = [
                 self._content(v, "") for c in cells for v in (c if isinstance(c, list) else [c])
@@ -101,7 +111,7 @@ class MediaReader:
         span = None
         if columns.offset is not None or columns.duration is not None:
             span = Span.of(_seconds(sample, columns.offset), _seconds(sample, columns.duration))
-        for name in (*columns.images, *columns.audio):
+        for name in columns.names:
             is_image, places = name in columns.images, [(sample, name)]
             if isinstance(values := sample[name], list):
                 sample[name] = values = list(values)  # a block may share its own
@@ -110,7 +120,9 @@ class MediaReader:
                 content = self._content(holder[key], name)
                 if isinstance(content, str):
                     content = self._locate(content)
-                if span is not None and not is_image:
+                if name in columns.video:
+                    holder[key] = self._video(content)
+                elif span is not None and not is_image:
                     holder[key] = self._segment(content, span)
                 elif isinstance(content, str):
                     named.append(_Named(content, is_image, row, holder, key))
@@ -129,6 +141,11 @@ class MediaReader:
         if is_image:
             return EncodedImage(content, self._columns.image_mode)
         return EncodedAudio(content)
+
+    def _video(self, content: Any) -> Any:
+        if isinstance(content, str):
+            return _with_either_accents(functools.partial(video_at, self._columns.files), content)
+        return EncodedVideo(content) if isinstance(content, bytes) else content
 
     def _segment(self, content: Any, span: Span) -> Any:
         if not isinstance(content, str):
@@ -184,7 +201,7 @@ async def _read_remote(storage: Storage, places: list[str]) -> dict[str, bytes |
     return dict(zip(distinct, await asyncio.gather(*map(read, distinct)), strict=True))
 
 
-def _with_either_accents(open_file: Callable[[str], File], path: str) -> File:
+def _with_either_accents(open_file: Callable[[str], T], path: str) -> T:
     """macOS may store an accent apart from its letter, and people type them as one."""
     try:
         return open_file(path)
@@ -204,7 +221,7 @@ def _content(value: Any, column: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 1:
         return value.tobytes()
     decoded = isinstance(value, np.ndarray) and value.ndim > 1
-    if not (decoded or isinstance(value, str | bytes | EncodedImage | EncodedAudio)):
+    if not (decoded or isinstance(value, str | bytes | EncodedImage | EncodedAudio | EncodedVideo)):
         raise FormatError(f'the column "{column}" holds {value!r:.60}, which is no path or file')
     return bytes(value) if isinstance(value, np.bytes_) else value
 

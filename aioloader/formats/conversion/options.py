@@ -14,6 +14,7 @@ Known: TypeAlias = tuple[Plain, ...] | None
 
 class ConversionOptions(TypedDict, total=False):
     audio: str | Sequence[str]
+    video: str | Sequence[str]
     offset: str | None
     duration: str | None
     suffix: str | None
@@ -28,6 +29,7 @@ class Conversions(NamedTuple):
 
     images: tuple[Any, ...]
     audio: tuple[Any, ...]
+    video: tuple[Any, ...]
     offset: str | None
     duration: str | None
     suffix: str | None
@@ -46,6 +48,7 @@ class Conversions(NamedTuple):
         parsed = cls(
             names("images", given.get("images")) or (),
             names("audio", given.get("audio")) or (),
+            names("video", given.get("video")) or (),
             _text("offset", given.get("offset"), "the name of a column of seconds"),
             _text("duration", given.get("duration"), "the name of a column of seconds"),
             _text("suffix", given.get("suffix"), 'text such as ".jpg"'),
@@ -64,11 +67,15 @@ class Conversions(NamedTuple):
         return parsed if parsed.named or parsed.fill is not None else None
 
     def _check(self, asked: Projection) -> None:
+        if self.bounds and self.video:
+            raise ValueError(
+                "offset and duration cut sound, and can't cut the files that video= names"
+            )
         if self.bounds and not self.audio:
             raise ValueError("offset and duration cut clips: name their column by audio=")
         if self.suffix and not self.media:
             raise ValueError(
-                "suffix ends the names of files: name their column by images= or audio="
+                "suffix ends the names of files: name their column by images=, audio= or video="
             )
         roles = [*self.media, *self.bounds, *self.numbered, *self.dates]
         roles += [self.label] * (self.label in self.categories)
@@ -80,7 +87,7 @@ class Conversions(NamedTuple):
 
     @property
     def media(self) -> tuple[Any, ...]:
-        return *self.images, *self.audio
+        return *self.images, *self.audio, *self.video
 
     @property
     def bounds(self) -> list[str]:
@@ -99,6 +106,7 @@ class Conversions(NamedTuple):
         options = {
             "images": list(self.images) or None,
             "audio": list(self.audio) or None,
+            "video": list(self.video) or None,
             "offset": self.offset,
             "duration": self.duration,
             "suffix": self.suffix,
@@ -114,9 +122,9 @@ class Conversions(NamedTuple):
         if asked.columns is None:
             return self
         chosen = set(map(folded, asked.named))
-        images, audio = (tuple(n for n in kind if folded(n) in chosen) for kind in self[:2])
-        suffix = self.suffix if images or audio else None
-        narrowed = self._replace(images=images, audio=audio, suffix=suffix)
+        images, audio, video = (tuple(n for n in kind if folded(n) in chosen) for kind in self[:3])
+        suffix = self.suffix if images or audio or video else None
+        narrowed = self._replace(images=images, audio=audio, video=video, suffix=suffix)
         return narrowed if audio else narrowed._replace(offset=None, duration=None)
 
     def of_files(self, asked: Projection) -> Projection:

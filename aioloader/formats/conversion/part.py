@@ -54,7 +54,7 @@ class ConvertedPart(Part):
         own = (
             [name for name in choice.fields if choice.stored_name(name) in stored] if choice else []
         )
-        return own if media is None else [*own, *media.images, *media.audio]
+        return own if media is None else [*own, *media.names]
 
     def with_media_among(self, fields: Collection[Any]) -> "ConvertedPart":
         """Its other columns of media keep what is stored in them, and no file of theirs is read."""
@@ -64,11 +64,11 @@ class ConvertedPart(Part):
             wanted = {choice.stored_name(name) for name in choice.fields if name in fields}
         else:
             wanted = {name for name in plan.needed if plan.renamed.get(name, name) in fields}
-        images, audio = (tuple(n for n in kind if n in wanted) for kind in media[:2])
-        media = media._replace(images=images, audio=audio)
+        images, audio, video = (tuple(n for n in kind if n in wanted) for kind in media[:3])
+        media = media._replace(images=images, audio=audio, video=video)
         media = media if audio else media._replace(offset=None, duration=None)
         return ConvertedPart(
-            self._part, dataclasses.replace(plan, media=media if images or audio else None)
+            self._part, dataclasses.replace(plan, media=media if media.names else None)
         )
 
     def reading(self) -> object:

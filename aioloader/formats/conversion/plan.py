@@ -65,6 +65,7 @@ class Planner:
             plan.media = MediaColumns(
                 tuple(stored[name] for name in conversions.images),
                 tuple(stored[name] for name in conversions.audio),
+                tuple(stored[name] for name in conversions.video),
                 stored.get(conversions.offset),
                 stored.get(conversions.duration),
                 conversions.suffix,

@@ -38,6 +38,7 @@ class SchemaDataset(FormatDataset):
         *,
         image_mode: str | None = "auto",
         root: str | os.PathLike[str] | None = None,
+        decode_video: bool = True,
         **options: Unpack[TableOptions],
     ) -> None:
         extras.check("pyarrow", "parquet", self._format)
@@ -45,6 +46,8 @@ class SchemaDataset(FormatDataset):
         self.image_mode = arguments.choice("image_mode", image_mode, ("auto", *IMAGE_MODES))
         self._root = None if root is None else locations.normalise(root)
         self._saved_options |= {"image_mode": image_mode, "root": self._root}
+        self._decodes_video = arguments.flag("decode_video", decode_video)
+        self._saved_options["decode_video"] = decode_video
 
     @property
     def classes(self) -> list[str] | None:
@@ -66,13 +69,14 @@ class SchemaDataset(FormatDataset):
             self.image_mode,
             file.name,
             threading.Event(),
+            self._decodes_video,
         )
 
 
 class ParquetDataset(SchemaDataset):
     """A sample for each row. Only the row groups and columns that are needed are read.
 
-    Hugging Face's images and audio are decoded. Those that have only a path are read from under
+    Hugging Face's images, audio and video are decoded. Those that have only a path are read from under
     `root`, which by default is the Parquet file's folder. `image_mode` "auto" is the mode that
     Hugging Face's features or `al.save` recorded, or else "RGB".
     """

@@ -13,7 +13,9 @@ from aioloader.codecs import audio, image
 from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.media import AUDIO_STARTS, IMAGE_STARTS
+from aioloader.codecs.video.encoded import EncodedVideo
 from aioloader.errors import FormatError
+from aioloader.formats.videos.files import video_at
 from aioloader.sample import IMAGE_MODES
 from aioloader.storage import locations
 from aioloader.storage.files import Files
@@ -107,7 +109,7 @@ def _as_array(feature: dict[str, Any], values: Any) -> Any:
 
 
 class Media(NamedTuple):
-    """Turns the structs of one Parquet file into encoded images and audio."""
+    """Turns the structs of one Parquet file into encoded images, audio and video."""
 
     files: Files
     root: str
@@ -115,6 +117,7 @@ class Media(NamedTuple):
     name: str
     has_read: threading.Event
     """Set once a struct has named another file in place of holding its bytes."""
+    decodes_video: bool
 
     def mode_of(self, feature: Any) -> str | None:
         """The user's image mode or, under "auto", the feature's."""
@@ -135,6 +138,8 @@ class Media(NamedTuple):
         if feature.get("_type") == "Json" and not kind.num_fields:
             return lambda text: text and json.loads(text)
         if is_file_struct(kind):
+            if feature.get("_type") == "Video" and self.decodes_video:
+                return lambda value: value and self._video(value["bytes"], value["path"])
             if not feature or feature.get("_type") in ("Image", "Audio"):
                 mode = self.mode_of(feature)
                 return lambda value: value and self._encoded(value, feature, mode)
@@ -166,7 +171,15 @@ class Media(NamedTuple):
             return EncodedImage(data, mode)
         return image.decode_in_mode(data, mode)
 
+    def _video(self, data: bytes | None, path: str | None) -> Any:
+        if data is not None:
+            return EncodedVideo(data)
+        return video_at(self.files, self._locate(path)) if path else None
+
     def _read(self, path: str) -> bytes:
+        return self.files.read(self._locate(path))
+
+    def _locate(self, path: str) -> str:
         location = locations.under(self.root, path, self.name)
         self.has_read.set()
-        return self.files.read(location)
+        return location

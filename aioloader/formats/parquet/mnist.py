@@ -36,7 +36,8 @@ class MnistDataset(ParquetDataset):
             raise TypeError(f"MnistDataset has no option {min(unknown)!r}")
         mode = arguments.choice("image_mode", image_mode, IMAGE_MODES) or "L"
         super().__init__(path, columns=["image", "label"], image_mode=mode, **options)
-        del self._saved_options["columns"], self._saved_options["root"]  # it takes neither
+        for name in ("columns", "root", "decode_video"):  # it takes none of them
+            del self._saved_options[name]
 
     def _with_only_fields(self, names: Sequence[Any]) -> FormatDataset:
         return self if "image" in names else super()._with_only_fields(names)

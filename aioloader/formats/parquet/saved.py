@@ -10,6 +10,7 @@ import numpy as np
 from aioloader.codecs import media
 from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.tagged import from_tagged, to_tagged
+from aioloader.codecs.video.encoded import EncodedVideo
 from aioloader.errors import FormatError
 from aioloader.sample import is_plain_array
 
@@ -25,6 +26,7 @@ _SCALARS = {
     datetime.date: "date32",
     datetime.datetime: "timestamp[us]",
 }
+_FILES = ("Image", "Audio", "Video")
 _LARGEST_TENSOR = 2**31 - 1
 
 
@@ -52,10 +54,9 @@ def as_cell(value: Any) -> tuple[Kind, Any]:
     if value is None:
         return _NULL, None
     if (encoded := media.as_file(value)) is not None:
-        picture = isinstance(encoded, EncodedImage)
-        return (
-            Kind("Image", getattr(encoded, "mode", None)) if picture else Kind("Audio")
-        ), encoded
+        if isinstance(encoded, EncodedImage):
+            return Kind("Image", encoded.mode), encoded
+        return Kind("Video" if isinstance(encoded, EncodedVideo) else "Audio"), encoded
     if scalar := _scalar_type(value):
         return Kind("scalar", scalar), value
     if (
@@ -109,7 +110,7 @@ def as_arrow(kind: Kind, cells: Sequence[tuple[Kind, Any]]) -> Any:
         return pa.array(
             [value if own == _JSON else _as_json(value) for own, value in cells], pa.string()
         )
-    if kind.name in ("Image", "Audio"):
+    if kind.name in _FILES:
         files = [value and {"bytes": value.data, "path": None} for value in values]
         return pa.array(files, pa.struct({"bytes": pa.binary(), "path": pa.string()}))
     entry = pa.type_for_alias(kind.detail or "null")
@@ -125,7 +126,7 @@ def describe(kinds: Mapping[str, Kind], classes: Sequence[str] | None) -> dict[b
     features: dict[str, Any] = {
         name: {"_type": kind.name}
         for name, kind in kinds.items()
-        if kind.name in ("Image", "Audio")
+        if kind.name in _FILES
     }
     if classes and kinds.get("label") == Kind("scalar", "int64"):
         features["label"] = {"_type": "ClassLabel", "names": list(classes)}

@@ -398,7 +398,7 @@ def _media_options(given: Mapping[str, Any], conversions: Conversions | None) ->
     if "image_mode" in given:
         options["image_mode"] = arguments.choice("image_mode", given["image_mode"], IMAGE_MODES)
     if options and not (conversions and conversions.media):
-        raise TypeError(f"{min(options)} is for the files that images= or audio= names")
+        raise TypeError(f"{min(options)} is for the files that images=, audio= or video= names")
     return options
 
 

@@ -35,6 +35,7 @@ class _Reading(NamedTuple):
     wanted: frozenset[str] | None
     image_mode: str | None
     skip_meta: bool
+    decode_video: bool
 
 
 class TarDataset(RecordDataset):
@@ -42,7 +43,8 @@ class TarDataset(RecordDataset):
 
     `rename` maps endings to other names, as in `{"jpg": "image", "cls": "label"}`, and `columns`
     chooses among the result. `image_mode` "auto" is "RGB", or the mode that `al.save` recorded.
-    `skip_meta` leaves out top folders such as `__meta__`, as WebDataset does.
+    `skip_meta` leaves out top folders such as `__meta__`, as WebDataset does. Without
+    `decode_video`, members such as `.mp4` stay bytes.
     """
 
     _format = "tar"
@@ -59,6 +61,7 @@ class TarDataset(RecordDataset):
         max_record_bytes: int | str = MAX_RECORD_BYTES,
         max_depth: int = MAX_DEPTH,
         skip_meta: bool = True,
+        decode_video: bool = True,
         **options: Unpack[FileOptions],
     ) -> None:
         limits: Any = {"max_record_bytes": max_record_bytes, "max_depth": max_depth}
@@ -70,6 +73,7 @@ class TarDataset(RecordDataset):
             max_record_bytes=max_record_bytes,
             max_depth=max_depth,
             skip_meta=skip_meta,
+            decode_video=decode_video,
         )
         rename = {} if rename is None else rename
         if not isinstance(rename, Mapping) or {*map(type, [*rename, *rename.values()])} - {str}:
@@ -86,6 +90,7 @@ class TarDataset(RecordDataset):
             None if columns is None else frozenset(name.lower() for name in columns),
             arguments.choice("image_mode", image_mode, ("auto", *IMAGE_MODES)),
             arguments.flag("skip_meta", skip_meta),
+            arguments.flag("decode_video", decode_video),
         )
 
     def _recipe(self) -> object:
@@ -203,7 +208,7 @@ class _Samples(Records):
         return [_KEY, *(self._reading.rename.get(ending.lower(), ending) for ending in endings)]
 
     def parse(self, record: bytes) -> dict[Any, Any]:
-        rename, wanted, image_mode, skip_meta = self._reading
+        rename, wanted, image_mode, skip_meta, decode_video = self._reading
         sample: dict[str, Any] = {}
         for member, key, stored, ours in _samples_members(record, skip_meta):
             if sample.setdefault(_KEY, key) != key:
@@ -224,7 +229,7 @@ class _Samples(Records):
                     sample[field] = saved.read(member, data, self.limits, image_mode)
                 else:
                     mode = "RGB" if image_mode == "auto" else image_mode
-                    sample[field] = decode_member(stored, data, self.limits, mode)
+                    sample[field] = decode_member(stored, data, self.limits, mode, decode_video)
             except ValueError as error:
                 raise ValueError(f'"{member.name}" can\'t be read: {error}') from None
         return sample

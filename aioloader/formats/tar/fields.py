@@ -7,6 +7,8 @@ from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.msgpack import TooDeep, decode_msgpack
 from aioloader.codecs.npy import decode_npy
+from aioloader.codecs.video import encoded as video
+from aioloader.codecs.video.tracks import is_only_sound
 from aioloader.errors import FormatError
 from aioloader.formats.json_parsing import parse_json
 from aioloader.formats.records.records import Limits
@@ -18,7 +20,9 @@ _INTEGERS = (".cls", ".cls2", ".class", ".index", ".inx", ".id")
 _MSGPACK = (".msgpack", ".mp", ".msg")
 
 
-def decode_member(field: str, data: bytes, limits: Limits, image_mode: str | None) -> Any:
+def decode_member(
+    field: str, data: bytes, limits: Limits, image_mode: str | None, videos: bool = True
+) -> Any:
     """Any failure is a `ValueError`."""
     stem, _, last = field.rpartition(".")
     ending = f".{last}"
@@ -26,6 +30,8 @@ def decode_member(field: str, data: bytes, limits: Limits, image_mode: str | Non
         return EncodedImage(data, image_mode)
     if ending in _AUDIO:
         return EncodedAudio(data)
+    if videos and ending in video.EXTENSIONS and not is_only_sound(data):
+        return video.EncodedVideo(data)
     if ending in _TEXT:
         return data.decode("utf-8-sig")
     if ending in _INTEGERS:
@@ -40,7 +46,7 @@ def decode_member(field: str, data: bytes, limits: Limits, image_mode: str | Non
         except TooDeep:
             raise ValueError(limits.too_deep()) from None
     if contents.SUFFIX.match(ending):
-        return decode_member(stem, _decompressed(data, limits), limits, image_mode)
+        return decode_member(stem, _decompressed(data, limits), limits, image_mode, videos)
     return data
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from aioloader.stages.item import Batch, Item
 
@@ -20,6 +20,8 @@ class Feed(ABC):
     """Batches that can be collated, in the order of delivery."""
     waits_for = "a block of the data, or the sampler"
     """What is awaited when no sample is."""
+    caps: Sequence[int] = ()
+    """Its datasets' own limits on the fetches in flight."""
 
     @property
     def started(self) -> bool:

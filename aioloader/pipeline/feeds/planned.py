@@ -31,7 +31,7 @@ class PlannedFeed(Feed):
         self._plan, self._reading, self._resources, self._outbox = plan, reading, resources, outbox
         self._budget, self._meter = resources.budget, resources.meters.stages["fetch"]
         self._policy = ErrorPolicy(resources.settings, plan)
-        self.seeds = plan.seed, plan.epoch
+        self.seeds, self.caps = (plan.seed, plan.epoch), reading.caps
         self._pumped = plan.order.runs_users_code
         self._drawn: deque[Step | Exception | None] = deque()
         self._taken = Watch()

@@ -1,0 +1,1 @@
+"""Video files, of which a clip needs only a part."""
