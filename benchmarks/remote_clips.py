@@ -43,7 +43,9 @@ def bytes_of_a_clip() -> Iterator[Row]:
                     requests.append(counts[0])
                     sizes.append(counts[2])
             median, whole = statistics.median(sizes), path.stat().st_size
-            figures = f"{median:,.0f} of {whole:,} bytes in {statistics.median(requests):g} requests"
+            figures = (
+                f"{median:,.0f} of {whole:,} bytes in {statistics.median(requests):g} requests"
+            )
             work = f"share of {path.name} that a clip fetches, the median of 20"
             yield Row(work, figures, median / whole, (min(sizes) / whole, max(sizes) / whole))
 

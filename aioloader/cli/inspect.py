@@ -4,24 +4,30 @@ import argparse
 import asyncio
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import aioloader as al
 from aioloader.cli import sources
 from aioloader.codecs.decode import decode_sample
+from aioloader.codecs.video.frames import decode_frames
 from aioloader.errors import describe
 from aioloader.formats.detection import name_of_format
 from aioloader.runtime import loops
 from aioloader.runtime.threads import shared_pool
-from aioloader.sample import measure
+from aioloader.sample import map_values, measure
+from aioloader.stages.links import with_links_fetched
 
 SUMMARY = "show a source's format, length, fields and first rows, and find the samples that fail"
 
 _WIDEST_VALUE = 60
 _MOST_ITEMS = 8
 _CHECKED_AT_ONCE = 64
+
+
+class _VideoShape(NamedTuple):
+    shape: tuple[int, ...]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -74,9 +80,18 @@ async def _read(dataset: al.Dataset, indices: range) -> list[Any]:
     async def finish(sample: Any) -> Any:
         if isinstance(sample, Exception) or not measure(sample)[1]:
             return sample
-        return await shared_pool.run(decode_sample, sample)
+        return await shared_pool.run(map_values, await with_links_fetched(sample), _decoded)
 
     return await asyncio.gather(*map(finish, await dataset.read(indices)), return_exceptions=True)
+
+
+def _decoded(value: Any) -> Any:
+    """A video's frames are dropped as they come, since they may not fit in memory together."""
+    if not isinstance(value, al.EncodedVideo):
+        return decode_sample(value)
+    index = value._index()
+    decode_frames(value._source(), index, np.arange(len(index)), lambda *_: None)
+    return _VideoShape((len(index), index.height, index.width, 3))
 
 
 def _failures(dataset: al.Dataset) -> Iterator[dict[str, Any]]:
@@ -90,6 +105,8 @@ def _kind(values: list[Any]) -> str:
     value = next((value for value in values if value is not None), None)
     if isinstance(value, al.Audio):
         return f"audio {value.samples.shape} at {value.sample_rate} Hz"
+    if isinstance(value, al.Video | _VideoShape):
+        return f"video {value.shape}"
     if isinstance(value, np.ndarray):
         return f"{value.dtype} {value.shape}"
     return "unknown" if value is None else type(value).__name__
@@ -102,7 +119,8 @@ def _row(sample: Any) -> dict[str, str] | str:
 
 
 def _brief(value: Any) -> str:
-    if isinstance(value, al.Audio) or (isinstance(value, np.ndarray) and value.size > _MOST_ITEMS):
+    is_media = isinstance(value, al.Audio | al.Video | _VideoShape)
+    if is_media or (isinstance(value, np.ndarray) and value.size > _MOST_ITEMS):
         return f"<{_kind([value])}>"
     if isinstance(value, np.ndarray | np.number):
         return " ".join(str(value).split())

@@ -1,4 +1,4 @@
-"""Images and sound as files' bytes, losing nothing."""
+"""Images, sound and video as files' bytes, losing nothing."""
 
 import io
 import re
@@ -9,6 +9,8 @@ import numpy as np
 from aioloader.codecs.audio import EncodedAudio, decode_audio
 from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.limits import MAX_PIXELS
+from aioloader.codecs.video.container import open_file
+from aioloader.codecs.video.encoded import EncodedVideo
 from aioloader.sample import Audio, Encoded, Stored, is_plain_array
 
 IMAGE_STARTS = re.compile(
@@ -21,6 +23,10 @@ AUDIO_STARTS = re.compile(
     rb"|(?P<mp3>ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb])",
     re.DOTALL,
 )
+_VIDEO_STARTS = re.compile(
+    rb"(?P<mov>....ftypqt)|(?P<avi>RIFF....AVI )|(?P<webm>\x1aE\xdf\xa3.{,60}webm)|(?P<mkv>\x1aE)",
+    re.DOTALL,
+)
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _SMALLEST_SIDE = 8
@@ -28,18 +34,29 @@ _MOST_WAV_CHANNELS, _MOST_WAV_BYTES = 255, 2**31 - 2**20
 
 
 def ending_of(encoded: Encoded) -> str:
-    """Bytes that are of no known format are still an image, or sound, to their decoder."""
-    starts, usual = (
-        (IMAGE_STARTS, "jpg") if isinstance(encoded, EncodedImage) else (AUDIO_STARTS, "wav")
-    )
+    """Bytes that are of no known format are still an image, sound or video to their decoder."""
+    if isinstance(encoded, EncodedVideo):
+        starts, usual = _VIDEO_STARTS, "mp4"
+    elif isinstance(encoded, EncodedImage):
+        starts, usual = IMAGE_STARTS, "jpg"
+    else:
+        starts, usual = AUDIO_STARTS, "wav"
     found = starts.match(encoded.data)
     return (found and found.lastgroup) or usual
 
 
+def in_memory(video: EncodedVideo) -> EncodedVideo:
+    """With all of its file's bytes, which one that is read in parts lacks."""
+    with open_file(video._source()) as file:
+        return EncodedVideo(file.read())
+
+
 def as_file(value: Any) -> Encoded | None:
-    """A file that decodes to just this value, if it is a picture or sound."""
+    """A file that decodes to just this value, if it is a picture, sound or a stored video."""
     if isinstance(value, Stored):
         encoded = value.encoded
+        if isinstance(encoded, EncodedVideo):
+            return in_memory(encoded)
         if not (isinstance(encoded, EncodedAudio) and (encoded.sample_rate or encoded.channels)):
             return encoded
         value = decode_audio(encoded)  # its file alone would decode to something else

@@ -16,7 +16,9 @@ import numpy as np
 
 from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
+from aioloader.codecs.media import in_memory
 from aioloader.codecs.npy import decode_npy, encode_npy
+from aioloader.codecs.video.encoded import EncodedVideo
 from aioloader.sample import Audio, Stored, Video, is_array_like
 
 _TAG = "$"
@@ -83,6 +85,8 @@ def _tagged_leaf(value: Any) -> Any:
         return tag("Audio", to_tagged(value.samples), int(value.sample_rate))
     if isinstance(value, EncodedImage):
         return tag("EncodedImage", to_tagged(value.data), value.mode)
+    if isinstance(value, EncodedVideo):
+        return tag("EncodedVideo", to_tagged(in_memory(value).data))
     if isinstance(value, EncodedAudio):
         target = value.sample_rate, value.channels
         return tag("EncodedAudio", to_tagged(value.data), *(target if any(target) else ()))
@@ -118,6 +122,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "Video": Video,
     "EncodedImage": EncodedImage,
     "EncodedAudio": EncodedAudio,
+    "EncodedVideo": EncodedVideo,
 }
 
 

@@ -22,6 +22,7 @@ from aioloader.runtime import edge, loops
 from aioloader.runtime.threads import shared_pool
 from aioloader.sample import Indices, measure
 from aioloader.sampling.blocks import Layout
+from aioloader.stages.links import with_links_fetched
 from aioloader.stages.readers import Reader
 from aioloader.stages.replies import in_request_order, unwrap
 from aioloader.transforms.chain import Chain
@@ -59,7 +60,9 @@ class Indexed(Generic[T_co]):
         await guards.open_on_first_need(self)
         wanted = [arguments.position(index, len(self))]
         sample: T_co = unwrap(in_request_order(await edge.call_user(self.read, wanted), wanted)[0])
-        return await shared_pool.run(decode_sample, sample) if measure(sample)[1] else sample
+        if measure(sample)[1]:
+            sample = await shared_pool.run(decode_sample, await with_links_fetched(sample))
+        return sample
 
     @edge.any_loop
     async def read(self, indices: Sequence[int]) -> Sequence[Any] | Mapping[int, Any]:

@@ -16,7 +16,7 @@ from aioloader.formats.parquet import saved as parquet
 from aioloader.formats.records.dataset import MAX_RECORD_BYTES
 from aioloader.formats.tar import saved as tar
 from aioloader.formats.tar.members import BLOCK
-from aioloader.sample import Stored, as_fields, is_array_like, measure
+from aioloader.sample import Stored, Video, as_fields, is_array_like, measure
 
 _KEY = "__key__"
 _LARGEST_READABLE = arguments.byte_size("max_record_bytes", MAX_RECORD_BYTES)
@@ -58,7 +58,8 @@ def _each(fields: dict[str, Any], encode: Any) -> dict[str, Any]:
     encoded = {}
     for name, value in fields.items():
         try:
-            foreign = is_array_like(value) and not isinstance(value, np.ndarray | np.generic)
+            ours = isinstance(value, np.ndarray | np.generic | Video)
+            foreign = is_array_like(value) and not ours
             encoded[name] = encode(name, np.asarray(value) if foreign else value)
         except (TypeError, ValueError, RuntimeError) as error:
             raise TypeError(f'field "{name}": {error}') from None

@@ -9,15 +9,17 @@ import asyncio
 import heapq
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from aioloader.runtime.tasks import all_or_none
-from aioloader.sample import ENCODED, LINKED, map_values
+from aioloader.sample import LINKED, map_values
 from aioloader.stages.fetch import Fetcher
 from aioloader.stages.item import Item
 from aioloader.stages.readers import Reader, make_tuner
+from aioloader.stages.replies import unwrap
 from aioloader.stages.resources import Resources
 from aioloader.transforms.base import Rng
-from aioloader.transforms.links import links_used
+from aioloader.transforms.links import is_link, links_used
 
 
 class LinkReader(Reader):
@@ -39,15 +41,23 @@ class LinkReader(Reader):
     async def _fetch(self, item: Item) -> None:
         try:
             fetched = {
-                id(link): await link._fetch(step, self._rng_for(item))
-                for link, step in links_used(item.chain, item.value)
+                id(link): await link._fetch(head, self._rng_for(item))
+                for link, head in links_used(item.chain, item.value)
             }
         except Exception as error:
             item.fail(error, "fetch")
             return
-        item.value = map_values(item.value, lambda value: fetched.get(id(value), value))
+        # A link that the chain drops becomes None.
+        item.value = map_values(item.value, lambda v: fetched.get(id(v)) if is_link(v) else v)
         item.measure()
-        item.encoded &= ENCODED  # a link that the chain drops is still there
+
+
+async def with_links_fetched(sample: Any) -> Any:
+    """Each whole, so that decoding the sample won't wait for the network."""
+    item = Item(0, 0, value=sample)
+    item.measure()
+    await LinkReader().fetch([item])
+    return unwrap(item.outcome)
 
 
 class LinkStage:
@@ -93,7 +103,7 @@ class LinkStage:
         return [heapq.heappop(self._waiting)[2]]
 
     def arrived(self, item: Item) -> None:
-        item.reader, item.encoded = None, item.encoded & ENCODED
+        item.reader = None
         self._budget.links_in_flight -= 1
         self._budget.staged([item])
 

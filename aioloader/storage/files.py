@@ -21,8 +21,8 @@ T = TypeVar("T")
 Range = tuple[int, int]
 
 _CHUNK_BYTES = 256 * 1024
-_REQUEST_BYTES = 8 * 1024 * 1024  # each has one deadline, and may be sent twice by hedging
-_REQUESTS_AT_ONCE = 8
+REQUEST_BYTES = 8 * 1024 * 1024  # each has one deadline, and may be sent twice by hedging
+REQUESTS_AT_ONCE = 8
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -34,7 +34,6 @@ class Files:
         self._awaited = Storage(options, cache)
         """For the background loop, where a fetch that queues for its host can step aside."""
         self._keepers: dict[Storage, AsyncGenerator[None, None]] = {}
-        self.cached = cache is not None
 
     def __reduce__(self) -> tuple[object, ...]:
         return Files, (self._storage.options, self._storage.cache)
@@ -77,9 +76,13 @@ class Files:
             return file
         request = Request(location, 0, max(1, head_bytes))
         head, info = self.call(lambda storage: storage.remote.fetch(request))
-        file = _RemoteFile(self, location, info)
+        file = self.remote(location, info)
         file.head = head
         return file
+
+    def remote(self, location: str, info: Info) -> "File":
+        """The version that an earlier request has found."""
+        return _RemoteFile(self, location, info)
 
 
 async def _closing(storage: Storage) -> AsyncGenerator[None, None]:
@@ -177,7 +180,7 @@ class _RemoteFile(File):
 
     def read_many(self, ranges: Sequence[Range]) -> list[bytes]:
         async def read_all(storage: Storage) -> list[bytes]:
-            slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+            slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
 
             async def read(start: int, stop: int) -> bytes:
                 async with slots:
@@ -185,8 +188,8 @@ class _RemoteFile(File):
 
             reads = [
                 [
-                    asyncio.create_task(read(first, min(stop, first + _REQUEST_BYTES)))
-                    for first in range(start, stop, _REQUEST_BYTES)
+                    asyncio.create_task(read(first, min(stop, first + REQUEST_BYTES)))
+                    for first in range(start, stop, REQUEST_BYTES)
                 ]
                 for start, stop in ranges
             ]

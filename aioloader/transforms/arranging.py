@@ -5,6 +5,7 @@ from typing import Any
 
 from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
+from aioloader.codecs.video.encoded import EncodedVideo
 from aioloader.sample import Stored, map_values, measure, replace_at, value_at
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.fields import find_field
@@ -64,5 +65,5 @@ class KeepEncoded(_Arranging):
     def _change(self, value: Any, rng: Rng) -> Any:
         if not measure(value)[1]:
             return value
-        media = EncodedImage, EncodedAudio  # a user's kind is saved as what it decodes to
+        media = EncodedImage, EncodedAudio, EncodedVideo  # a user's kind is saved decoded
         return map_values(value, lambda part: Stored(part) if isinstance(part, media) else part)

@@ -1,18 +1,21 @@
-"""Which of a sample's links a chain uses, and which step is the first to see each."""
+"""Which of a sample's links a chain uses, and of which it needs only a clip."""
 
 from typing import Any
 
 from aioloader.sample import LINKED, Encoded, Stored, map_values, value_at
-from aioloader.transforms.base import Transform
 from aioloader.transforms.chain import Chain
+from aioloader.transforms.clip_head import ClipHead
 
 
-def links_used(chain: Chain, sample: Any) -> list[tuple[Any, Transform | None]]:
-    """Each with the chain's clip step, if that is what decodes it. It does no I/O."""
-    step = chain.clip_step
-    sample, _, path = chain._arrange(sample, step)
-    first = None if path is None else value_at(sample, path)
+def is_link(value: Any) -> bool:
+    return isinstance(value, Encoded) and value._state == LINKED
+
+
+def links_used(chain: Chain, sample: Any) -> list[tuple[Any, ClipHead | None]]:
+    """Each with the chain's leading clip step, if that is what decodes it. It does no I/O."""
+    found = chain.clip_head and chain.find_video(sample)
+    clipped = value_at(*found) if found else None
     values: list[Any] = []
-    map_values(sample, lambda v: values.append(v.encoded if isinstance(v, Stored) else v))
-    links = [value for value in values if isinstance(value, Encoded) and value._state == LINKED]
-    return [(link, step if link is first else None) for link in links]
+    arranged = found[0] if found else chain._arrange(sample, None)[0]
+    map_values(arranged, lambda v: values.append(v.encoded if isinstance(v, Stored) else v))
+    return [(link, chain.clip_head if link is clipped else None) for link in filter(is_link, values)]

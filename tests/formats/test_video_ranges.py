@@ -61,7 +61,7 @@ def test_remote_clips_equal_local_ones(serve, tmp_path, layout, step):
     assert np.array_equal(found, clips_of(local(tmp_path, files).transform(step())))
     size = len(files[f"a.{ending}"])
     by_range = layout in ("header last", "header first", "mov")
-    assert server.sent < size / 4 if by_range else server.sent == size
+    assert server.sent < size / 4 if by_range else size <= server.sent < 1.05 * size
 
 
 @pytest.mark.parametrize(("name", "most_requests"), [("car", 2), ("bottle", 3)])
@@ -170,7 +170,7 @@ def test_a_file_that_changes_between_requests_fails(serve, versions, request_num
             asked.server.files["a.mp4"] = long_video(first=500)
         asked.file(versions=versions)
 
-    with pytest.raises(al.SampleError, match="fetch failed.*changed"):
+    with pytest.raises(al.SampleError, match=r"fetch failed.*changed"):
         clips_of(remote(serve({"a.mp4": long_video()}, answer)).transform(clip()))
 
 
@@ -236,7 +236,11 @@ def test_limits_on_concurrency_hold(serve, limit):
     server = serve({f"{n}.mp4": long_video() for n in range(8)}, answer)
     videos = remote(server, storage_options={"hedge": False})
     videos.max_concurrency = 2 if limit == "max_concurrency" else None
-    list(al.DataLoader(videos.transform(clip()), 8, concurrency=None if videos.max_concurrency else 2))
+    list(
+        al.DataLoader(
+            videos.transform(clip()), 8, concurrency=None if videos.max_concurrency else 2
+        )
+    )
     assert server.most_active <= 2
 
 

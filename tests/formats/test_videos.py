@@ -27,7 +27,7 @@ def short(first, ending="mp4"):
 
 def firsts(data, field="video"):
     """The number of each video's first frame."""
-    return [numbers_in(sample[field])[0] for sample in al.DataLoader(data, None)]
+    return [numbers_in(batch[field])[0][0] for batch in al.DataLoader(data, 1)]
 
 
 def classes_of_videos():

@@ -1,8 +1,10 @@
 """Telling a file of sound from a video, where both have the same ending."""
 
+import io
 import re
 
-from aioloader.codecs.video.boxes import box_at
+from aioloader.codecs.video import mp4
+from aioloader.errors import FormatError
 
 _MATROSKA = b"\x1a\x45\xdf\xa3"
 _MATROSKA_HEADER_BYTES = 64 * 1024
@@ -15,9 +17,7 @@ def is_only_sound(data: bytes) -> bool:
     """False if its header doesn't say so: the decoder will tell what is wrong with it."""
     if data.startswith(_MATROSKA):
         return set(_CODEC.findall(data[:_MATROSKA_HEADER_BYTES].partition(_CLUSTER)[0])) == {b"A"}
-    position = 0
-    while box := box_at(data[position : position + 16], position, len(data)):
-        if box.kind == b"moov":
-            return set(_HANDLER.findall(data, box.start, box.stop)) == {b"soun"}
-        position = box.stop
-    return False
+    try:
+        return set(_HANDLER.findall(mp4.read_movie(io.BytesIO(data)))) == {b"soun"}
+    except FormatError:
+        return False

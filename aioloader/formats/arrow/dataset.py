@@ -45,7 +45,9 @@ class ArrowDataset(SchemaDataset):
         decode_video: bool = True,
         **options: Unpack[TableOptions],
     ) -> None:
-        super().__init__(source, image_mode=image_mode, root=root, decode_video=decode_video, **options)
+        super().__init__(
+            source, image_mode=image_mode, root=root, decode_video=decode_video, **options
+        )
         self._end_marker = arguments.flag("end_marker", end_marker)
         self._saved_options["end_marker"] = end_marker
 

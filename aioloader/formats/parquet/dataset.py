@@ -76,9 +76,10 @@ class SchemaDataset(FormatDataset):
 class ParquetDataset(SchemaDataset):
     """A sample for each row. Only the row groups and columns that are needed are read.
 
-    Hugging Face's images, audio and video are decoded. Those that have only a path are read from under
-    `root`, which by default is the Parquet file's folder. `image_mode` "auto" is the mode that
-    Hugging Face's features or `al.save` recorded, or else "RGB".
+    Hugging Face's images, audio and video are decoded. Those that have only a path are read from
+    under `root`, which by default is the Parquet file's folder. `image_mode` "auto" is the mode
+    that Hugging Face's features or `al.save` recorded, or else "RGB". Without `decode_video`, a
+    video stays the struct that is stored.
     """
 
     _format = "Parquet"

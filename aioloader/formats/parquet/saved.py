@@ -124,9 +124,7 @@ def as_arrow(kind: Kind, cells: Sequence[tuple[Kind, Any]]) -> Any:
 
 def describe(kinds: Mapping[str, Kind], classes: Sequence[str] | None) -> dict[bytes, str]:
     features: dict[str, Any] = {
-        name: {"_type": kind.name}
-        for name, kind in kinds.items()
-        if kind.name in _FILES
+        name: {"_type": kind.name} for name, kind in kinds.items() if kind.name in _FILES
     }
     if classes and kinds.get("label") == Kind("scalar", "int64"):
         features["label"] = {"_type": "ClassLabel", "names": list(classes)}

@@ -226,7 +226,7 @@ class _Samples(Records):
             data = record[member.data : member.data + member.size]
             try:
                 if ours:
-                    sample[field] = saved.read(member, data, self.limits, image_mode)
+                    sample[field] = saved.read(member, data, self.limits, image_mode, decode_video)
                 else:
                     mode = "RGB" if image_mode == "auto" else image_mode
                     sample[field] = decode_member(stored, data, self.limits, mode, decode_video)

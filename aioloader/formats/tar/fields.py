@@ -21,7 +21,7 @@ _MSGPACK = (".msgpack", ".mp", ".msg")
 
 
 def decode_member(
-    field: str, data: bytes, limits: Limits, image_mode: str | None, videos: bool = True
+    field: str, data: bytes, limits: Limits, image_mode: str | None, videos: bool
 ) -> Any:
     """Any failure is a `ValueError`."""
     stem, _, last = field.rpartition(".")

@@ -90,12 +90,12 @@ def key_and_field(member: Member) -> tuple[str, str]:
     return key, field
 
 
-def read(member: Member, data: bytes, limits: Limits, image_mode: str | None) -> Any:
+def read(member: Member, data: bytes, limits: Limits, image_mode: str | None, videos: bool) -> Any:
     """With `image_mode` "auto", an image has the mode that it was saved with."""
     *_, ending = suffix = member.name.split(".")[2:]
     hint = f"{suffix[0]}." * (len(suffix) > 1)
     value = decode_member(
-        ending, data, limits, _MODES.get(hint) if image_mode == "auto" else image_mode
+        ending, data, limits, _MODES.get(hint) if image_mode == "auto" else image_mode, videos
     )
     if ending == "json":
         return from_tagged(value)
