@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 _BITS, _SIDE = 10, 8
+_ENCODING = {"preset": "ultrafast", "g": "10", "bf": "2", "qp": "16", "threads": "1"}
 
 
 @functools.cache
@@ -17,7 +18,7 @@ def numbered_video(frames=12, ending="mp4", first=0, noise=0, movflags=None):
     rng, options = np.random.default_rng(first), {"movflags": movflags} if movflags else {}
     with tempfile.TemporaryDirectory() as scratch:
         with av.open(path := Path(scratch, f"video.{ending}"), "w", options=options) as file:
-            stream = file.add_stream("mpeg4", 25, {"g": "10", "bf": "2", "qmax": "2"})
+            stream = file.add_stream("libx264", 25, _ENCODING)
             stream.width, stream.height = _BITS * _SIDE, 2 * _SIDE + noise
             for number in range(first, first + frames):
                 pixels = rng.integers(0, 256, (stream.height, stream.width, 3), np.uint8)

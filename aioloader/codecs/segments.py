@@ -17,7 +17,7 @@ from aioloader.sample import Audio, Encoded
 # After a seek, a lossy decoder lacks its state, and gives other samples.
 _SEEKABLE = re.compile(rb"fLaC|(RIFF|RF64)....WAVE", re.DOTALL)
 _EXACT_SUBTYPES = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")
-_OVERRUN_SECONDS = 0.1  # manifests round their durations
+OVERRUN_SECONDS = 0.1  # manifests round their durations
 _MOST_SECONDS = 2.0**32
 _BYTES_A_SECOND = 48_000 * 2 * 8  # of stereo, in both layouts
 _LOSSY_GROWTH = 48
@@ -45,7 +45,7 @@ class Span(NamedTuple):
     def within(self, frames: int, rate: int) -> slice | None:
         """None if a clip of so many frames is too short for it."""
         start, stop = self.start(rate), frames if self.duration is None else self.stop(rate)
-        fits = start < frames and stop <= frames + math.ceil(_OVERRUN_SECONDS * rate)
+        fits = start < frames and stop <= frames + math.ceil(OVERRUN_SECONDS * rate)
         return slice(start, min(stop, frames)) if fits else None
 
 

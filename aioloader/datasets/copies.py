@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from aioloader.sample import Audio, Encoded, is_array_like, measure
+from aioloader.storage.files import Files
 from aioloader.transforms.copying import IMMUTABLE
 
 _SMALLEST_CHARGE = 256  # keeping an entry costs about this much, however little it holds
 _FREE_OVERHEAD = 512  # so that a sample of a few large values counts as just their bytes
-_SHARED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
+_SHARED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, Files)
 
 
 def private_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:

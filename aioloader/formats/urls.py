@@ -73,9 +73,15 @@ class UrlDataset(FileDataset[PathList]):
         # Either may be a broken URL, with its password where a path would be.
         first = locations.shown_as_url(pattern or (urls[0] if urls else ""))
         more = f" and {len(urls) - 1:,} more" if urls and len(urls) > 1 and not pattern else ""
-        fields = [self.kind, "url"] + ["label"] * (self._labels is not None)
+        fields = self._own_fields()
         length = None if urls is None else len(urls)
         return Outline(type(self).__name__, location_text([first]) + more, length, fields)
+
+    def _own_fields(self) -> list[Any]:
+        return [self.kind, "url"] + ["label"] * (self._labels is not None)
+
+    def _names_of_fields(self) -> list[Any]:
+        return self._own_fields() if self._reads_by_loading() else super()._names_of_fields()
 
     def __len__(self) -> int:
         return len(self._indexed())

@@ -116,3 +116,4 @@ class LinkStage:
 
     def observe(self, fetching: bool) -> None:
         self._meters.fetching_links.set(fetching)
+        self._resources.progress.notify()  # a link in flight is no backlog

@@ -65,5 +65,10 @@ class KeepEncoded(_Arranging):
     def _change(self, value: Any, rng: Rng) -> Any:
         if not measure(value)[1]:
             return value
-        media = EncodedImage, EncodedAudio, EncodedVideo  # a user's kind is saved decoded
-        return map_values(value, lambda part: Stored(part) if isinstance(part, media) else part)
+        return map_values(value, lambda part: Stored(part) if _is_whole_file(part) else part)
+
+
+def _is_whole_file(value: Any) -> bool:
+    """A user's kind, or a segment, is saved as what it decodes to."""
+    media = EncodedImage, EncodedAudio, EncodedVideo
+    return isinstance(value, media) and getattr(value, "span", None) is None

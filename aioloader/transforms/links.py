@@ -18,4 +18,6 @@ def links_used(chain: Chain, sample: Any) -> list[tuple[Any, ClipHead | None]]:
     values: list[Any] = []
     arranged = found[0] if found else chain._arrange(sample, None)[0]
     map_values(arranged, lambda v: values.append(v.encoded if isinstance(v, Stored) else v))
-    return [(link, chain.clip_head if link is clipped else None) for link in filter(is_link, values)]
+    return [
+        (link, chain.clip_head if link is clipped else None) for link in filter(is_link, values)
+    ]

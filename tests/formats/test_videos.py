@@ -110,7 +110,7 @@ def test_inspect_describes_videos_and_finds_the_damaged(tmp_path, capsys):
     output = capsys.readouterr().out
     assert "format: video (VideoFolder)" in output
     assert "video: video (3, 16, 80, 3)" in output
-    assert "sample 4 (" in output
+    assert "sample 3 (" in output
 
 
 def test_exploring_leaves_videos_alone(put, serve):
@@ -177,14 +177,33 @@ def test_a_manifest_names_videos(store, load):
     assert (batch["label"].tolist(), loader.stats().failures) == ([1, 0], 1)
 
 
-def test_segments_of_videos_are_refused():
-    with pytest.raises(ValueError, match="can't cut the files that video= names"):
-        al.load("rows.csv", video="clip", audio="sound", offset="start")
+@pytest.mark.parametrize("ending", ["mp4", "mkv"])
+@pytest.mark.parametrize("remote", [False, True])
+def test_offset_and_duration_cut_videos(tmp_path, serve, ending, remote):
+    spans = ["1,0.2", "2.02,0.05", "11.9,", ",0.001", "11.92,0.15", "11.92,0.3", "12,"]
+    rows = "video,start,seconds\n" + "".join(f"a.{ending},{span}\n" for span in spans)
+    files = {"rows.csv": rows.encode(), f"a.{ending}": long_video(ending)}
+    root = (server := serve(files)).url if remote else write_files(tmp_path, files)
+    videos = al.load(f"{root}/rows.csv", video="video", offset="start", duration="seconds")
+    expected = [[25, 26, 27, 28, 29], [50, 51], [297, 298, 299], [0], [298, 299]]
+    assert [numbers_in(videos[n]["video"]) for n in range(5)] == expected
+    assert videos[0]["video"].timestamps == pytest.approx([1, 1.04, 1.08, 1.12, 1.16])
+    for beyond in (5, 6):
+        with pytest.raises(al.FormatError, match=r"ends at 12\.000 seconds"):
+            videos[beyond]
+
+    for view in (videos.head(5), videos.head(5).cache("16MiB")):
+        (batch,) = view.transform(al.Compose([al.Select("video"), al.UniformClip(2)])).batch(5)
+        assert numbers_in(batch["video"]) == [[frames[0], frames[-1]] for frames in expected]
+    asyncio.run(al.save(videos.head(2), tmp_path / "cut.tar"))
+    assert numbers_in(al.load(tmp_path / "cut.tar")[1]["video"]) == expected[1]
+    if remote and ending == "mp4":
+        assert server.sent < len(long_video())
 
 
 @pytest.mark.parametrize("ending", ["tar", "parquet"])
 def test_save_keeps_each_videos_bytes(store, tmp_path_factory, ending):
-    files = classes_of_videos() | {"run/e.mp4": long_video()}
+    files = classes_of_videos() | {"walk/e.mp4": long_video()}
     root, options = store(files)
     shard = tmp_path_factory.mktemp("saved") / f"all.{ending}"
     pq = need("pyarrow.parquet")

@@ -184,7 +184,7 @@ def _is_media(value: Any) -> bool:
     if isinstance(value, list):
         return any(map(_is_media, value[:1]))
     pixels = is_array_like(value) and value.ndim >= 3
-    return pixels or isinstance(value, Audio) or is_pil_image(value) or measure(value)[1]
+    return pixels or isinstance(value, Audio) or is_pil_image(value) or bool(measure(value)[1])
 
 
 def known_media(route: Any) -> list[Any]:

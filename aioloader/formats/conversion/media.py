@@ -1,6 +1,7 @@
 """The images and clips that a table's rows name or hold."""
 
 import asyncio
+import dataclasses
 import functools
 import os
 import re
@@ -17,10 +18,12 @@ from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.segments import EncodedSegment, Span
 from aioloader.codecs.video.encoded import EncodedVideo
+from aioloader.codecs.video.segments import segment_of
 from aioloader.errors import AioloaderError, FormatError, SourceNotFoundError, StorageError
 from aioloader.formats.conversion.remote_clips import read_remote_segment
 from aioloader.formats.conversion.values import is_missing
 from aioloader.formats.videos.files import video_at
+from aioloader.formats.videos.remote import RemoteVideo
 from aioloader.storage import locations
 from aioloader.storage.files import File, Files
 from aioloader.storage.router import Storage
@@ -121,7 +124,7 @@ class MediaReader:
                 if isinstance(content, str):
                     content = self._locate(content)
                 if name in columns.video:
-                    holder[key] = self._video(content)
+                    holder[key] = self._video(content, span)
                 elif span is not None and not is_image:
                     holder[key] = self._segment(content, span)
                 elif isinstance(content, str):
@@ -142,10 +145,20 @@ class MediaReader:
             return EncodedImage(content, self._columns.image_mode)
         return EncodedAudio(content)
 
-    def _video(self, content: Any) -> Any:
+    def _video(self, content: Any, span: Span | None) -> Any:
         if isinstance(content, str):
-            return _with_either_accents(functools.partial(video_at, self._columns.files), content)
-        return EncodedVideo(content) if isinstance(content, bytes) else content
+            content = _with_either_accents(
+                functools.partial(video_at, self._columns.files), content
+            )
+        elif isinstance(content, bytes):
+            content = EncodedVideo(content)
+        if span is None:
+            return content
+        if isinstance(content, RemoteVideo):
+            return dataclasses.replace(content, span=span)
+        if not isinstance(content, EncodedVideo):
+            raise FormatError("offset and duration need a video file, and this is none")
+        return segment_of(content, span)
 
     def _segment(self, content: Any, span: Span) -> Any:
         if not isinstance(content, str):

@@ -67,12 +67,8 @@ class Conversions(NamedTuple):
         return parsed if parsed.named or parsed.fill is not None else None
 
     def _check(self, asked: Projection) -> None:
-        if self.bounds and self.video:
-            raise ValueError(
-                "offset and duration cut sound, and can't cut the files that video= names"
-            )
-        if self.bounds and not self.audio:
-            raise ValueError("offset and duration cut clips: name their column by audio=")
+        if self.bounds and not (self.audio or self.video):
+            raise ValueError("offset and duration cut clips: name their column by audio= or video=")
         if self.suffix and not self.media:
             raise ValueError(
                 "suffix ends the names of files: name their column by images=, audio= or video="
@@ -125,7 +121,7 @@ class Conversions(NamedTuple):
         images, audio, video = (tuple(n for n in kind if folded(n) in chosen) for kind in self[:3])
         suffix = self.suffix if images or audio or video else None
         narrowed = self._replace(images=images, audio=audio, video=video, suffix=suffix)
-        return narrowed if audio else narrowed._replace(offset=None, duration=None)
+        return narrowed if audio or video else narrowed._replace(offset=None, duration=None)
 
     def of_files(self, asked: Projection) -> Projection:
         """What to read from the files: the columns apart, since features are joined afterwards."""

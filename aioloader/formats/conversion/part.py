@@ -66,7 +66,7 @@ class ConvertedPart(Part):
             wanted = {name for name in plan.needed if plan.renamed.get(name, name) in fields}
         images, audio, video = (tuple(n for n in kind if n in wanted) for kind in media[:3])
         media = media._replace(images=images, audio=audio, video=video)
-        media = media if audio else media._replace(offset=None, duration=None)
+        media = media if audio or video else media._replace(offset=None, duration=None)
         return ConvertedPart(
             self._part, dataclasses.replace(plan, media=media if media.names else None)
         )

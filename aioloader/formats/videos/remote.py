@@ -5,12 +5,15 @@ import copy
 import functools
 import weakref
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from aioloader.caching.origins import versions_read
+from aioloader.codecs.segments import Span
 from aioloader.codecs.video import mp4
 from aioloader.codecs.video.container import VIDEO_STARTS, Source
 from aioloader.codecs.video.encoded import EncodedVideo, LazyVideo
+from aioloader.codecs.video.index import VideoIndex
+from aioloader.codecs.video.segments import segment_of, within
 from aioloader.formats.shared import sources
 from aioloader.formats.videos.indexes import Indexed, indexes
 from aioloader.runtime.lanes import aside
@@ -38,6 +41,7 @@ class RemoteVideo(EncodedVideo):
 
     files: Files
     location: str
+    span: Span | None = None
 
     _state: ClassVar[int] = LINKED
     __eq__, __hash__ = object.__eq__, object.__hash__
@@ -50,17 +54,20 @@ class RemoteVideo(EncodedVideo):
             vars(self)["_whole"] = self.files.read(self.location)
         return bytes(vars(self)["_whole"])
 
+    def _index(self) -> VideoIndex:
+        return within(super()._index(), self.span)
+
     async def _fetch(self, clip: ClipHead | None, rng: Rng) -> EncodedVideo:
-        """What `clip` needs if it draws from `rng`, or else the whole file."""
+        """What `clip` needs if it draws from `rng`, or else all that decoding does."""
         video, info = await self.files.run(lambda storage: self._needed(storage, clip, rng))
         if (heard := versions_read.get()) is not None:
             heard[self.location] = info
-        return video
+        return segment_of(video, self.span)
 
     async def _needed(
         self, storage: Storage, clip: ClipHead | None, rng: Rng
     ) -> tuple[EncodedVideo, Info]:
-        if clip is None or sources.name_of(self.location).endswith(_NEVER_INDEXED):
+        if not (clip or self.span) or sources.name_of(self.location).endswith(_NEVER_INDEXED):
             return _whole(await storage.remote.fetch(Request(self.location)))
         key = weakref.ref(self.files), self.location
         if known := indexes.get(key):
@@ -75,14 +82,17 @@ class RemoteVideo(EncodedVideo):
         return await self._part(storage, known, clip, rng)
 
     async def _part(
-        self, storage: Storage, known: Indexed, clip: ClipHead, rng: Rng
+        self, storage: Storage, known: Indexed, clip: ClipHead | None, rng: Rng
     ) -> tuple[EncodedVideo, Info]:
         info, index = known
-        if index is None or (ranges := index.byte_ranges(clip.draw(index, rng))) is None:
+        if index is not None:
+            shown = within(index, self.span)
+            ranges = shown.byte_ranges(clip.draw(shown, rng) if clip else range(len(shown)))
+        if index is None or ranges is None:
             return _whole(await storage.remote.fetch(Request(self.location)))
         fetched = await fetch_ranges(storage, self.location, info, ranges)
         source = functools.partial(FetchedRanges, self.files.remote(self.location, info), *fetched)
-        return LazyVideo(data=fetched.data, source=source, index=index), info
+        return _FetchedVideo(data=fetched.data, source=source, index=index), info
 
     async def _indexed(self, storage: Storage, head: Content) -> Indexed:
         if (movie := await self._movie(storage, head)) is None:
@@ -113,6 +123,11 @@ class RemoteVideo(EncodedVideo):
                 return held[:size] + await read(position + len(held), position + size)
             held, position = held[size:], position + size
         return None
+
+
+class _FetchedVideo(LazyVideo):
+    def __deepcopy__(self, copies: object) -> Self:
+        return self  # a cache's copy would bring connections of its own
 
 
 def _whole(content: Content) -> tuple[EncodedVideo, Info]:
