@@ -115,5 +115,5 @@ class LinkStage:
         return False
 
     def observe(self, fetching: bool) -> None:
-        self._meters.fetching_links.set(fetching)
+        self._meters.fetching_links.set(fetching and not self._budget.backed_up)
         self._resources.progress.notify()  # a link in flight is no backlog

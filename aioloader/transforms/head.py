@@ -51,7 +51,7 @@ class _Draft:
     moves: Sequence[Move]
     done: int
     size: tuple[int, int]
-    more_to_decode: bool = False
+    more_to_decode: int = False
     later: Sequence[Move] = ()
     result: Any = None
     kernel: Kernel | None = None

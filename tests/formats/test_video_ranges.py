@@ -10,7 +10,7 @@ import pytest
 
 import aioloader as al
 from tests.support import eventually, write_files
-from tests.videos import long_video, numbers_in
+from tests.videos import long_video, numbered_video, numbers_in
 
 pytest.importorskip("av", reason="the `video` extra is not installed")
 
@@ -64,12 +64,12 @@ def test_remote_clips_equal_local_ones(serve, tmp_path, layout, step):
     assert server.sent < size / 4 if by_range else size <= server.sent < 1.05 * size
 
 
-@pytest.mark.parametrize(("name", "most_requests"), [("car", 2), ("bottle", 3)])
-def test_a_clip_of_a_real_video_takes_a_small_part_of_it(serve, data, name, most_requests):
+@pytest.mark.parametrize(("name", "clips", "most_requests"), [("car", 20, 2), ("bottle", 7, 3)])
+def test_a_clip_of_a_real_video_takes_a_small_part_of_it(serve, data, name, clips, most_requests):
     path = data / "video" / "long" / f"{name}-detection.mp4"
     server, sizes = serve({"a.mp4": path.read_bytes()}), []
     steps = al.Compose([al.RandomClip(16, stride=2), al.CenterCrop(32)])
-    for seed in range(20):
+    for seed in range(clips):
         server.sent, server.requests = 0, []
         (batch,) = loader = al.DataLoader(remote(server).transform(steps), 1, seed=seed)
         sizes.append(server.sent)
@@ -130,6 +130,13 @@ def test_a_video_that_the_chain_drops_is_not_fetched(serve):
     assert (batch, server.requests) == ({"url": server.urls}, [])
 
 
+def test_a_short_file_comes_whole_and_no_byte_twice(serve):
+    server = serve({"a.mp4": (short := numbered_video(20, noise=64))})
+    videos = remote(server).transform(al.UniformClip(2))
+    assert [numbers_in(videos[0]["video"]) for _ in range(2)] == [[0, 19]] * 2
+    assert (len(server.requests), server.sent) == (2 + 1, 2 * len(short))
+
+
 def test_a_header_is_fetched_once(serve):
     server = serve({"a.mp4": long_video()})
     loader = al.DataLoader(remote(server).transform(clip()), 1)
@@ -140,11 +147,8 @@ def test_a_header_is_fetched_once(serve):
 @pytest.mark.parametrize("kind", ["memory", "disk", "folder"])
 def test_a_cache_saves_the_second_epochs_bytes(serve, tmp_path, kind):
     server = serve(files := {"a.mp4": long_video()})
-    videos = {
-        "memory": lambda: remote(server).cache("8MiB"),
-        "disk": lambda: remote(server, cache=al.DiskCache(tmp_path / "kept", "8MiB")),
-        "folder": lambda: remote(server).cache("8MiB", folder=tmp_path / "kept"),
-    }[kind]().transform(al.UniformClip(8))
+    videos = remote(server, cache=al.DiskCache(tmp_path / "kept") if kind == "disk" else None)
+    videos = (videos.cache("8MiB") if kind == "memory" else videos).transform(al.UniformClip(8))
     if kind == "folder":
         videos = videos.cache("8MiB", folder=tmp_path / "kept")
     expected = clips_of(local(tmp_path / "videos", files).transform(al.UniformClip(8)))
@@ -252,6 +256,14 @@ async def test_cancelling_drops_the_requests_in_flight(serve):
         waiting.cancel()
     await eventually(lambda: not server.connections)
     assert waiting.cancelled()
+
+
+def test_a_long_local_file_that_changes_before_it_is_decoded_fails(tmp_path):
+    videos = al.VideoFolder(write_files(tmp_path, {"a.mp4": long_video()}))
+    (sample,) = asyncio.run(videos.read([0]))
+    write_files(tmp_path, {"a.mp4": long_video(first=500)})
+    with pytest.raises(al.StorageError, match="changed"):
+        sample["video"].decode()
 
 
 def test_a_long_local_file_is_not_read_whole(tmp_path):

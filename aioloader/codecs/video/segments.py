@@ -39,7 +39,7 @@ def within(index: VideoIndex, span: Span | None) -> VideoIndex:
     times = index.times - index.times[0]
     length = times[-1] + (times[-1] - times[-2] if len(times) > 1 else OVERRUN_SECONDS)
     end = length if span.duration is None else span.offset + span.duration
-    if span.offset >= length or end > length + OVERRUN_SECONDS:
+    if span.offset > length - _ROUNDING or end > length + OVERRUN_SECONDS:
         raise FormatError(
             f"the video ends at {length:.3f} seconds, so it has no segment at offset "
             f"{span.offset}" + f" with duration {span.duration}" * (span.duration is not None)

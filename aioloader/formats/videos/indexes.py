@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Hashable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import cachetools
 
@@ -14,7 +14,8 @@ _MOST_BYTES = 64 * 1024 * 1024
 _ENTRY_BYTES = 2048
 
 
-class Indexed(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Indexed:
     """One version of a file, and its index. Without one, a remote file must be read whole."""
 
     info: Info

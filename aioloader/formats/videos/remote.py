@@ -5,7 +5,7 @@ import copy
 import functools
 import weakref
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from aioloader.caching.origins import versions_read
 from aioloader.codecs.segments import Span
@@ -29,6 +29,7 @@ from aioloader.transforms.clip_head import ClipHead
 
 _NEVER_INDEXED = (".mkv", ".webm", ".avi")
 _HEAD_BYTES = 32 * 1024  # the whole header of about half a minute
+_SHORT_BYTES = 256 * 1024  # parts of it would take more requests, and hardly fewer bytes
 _TAIL_BYTES = 4 * 1024 * 1024
 """If no more than this follows the frames, it is taken for the header, and fetched at once."""
 _LARGEST_HEADER = 64 * 1024 * 1024
@@ -74,8 +75,10 @@ class RemoteVideo(EncodedVideo):
             with contextlib.suppress(ChangedError):  # since an earlier clip, which is no fault
                 return await self._part(storage, known, clip, copy.deepcopy(rng))
         head = await storage.remote.fetch(Request(self.location, 0, _HEAD_BYTES))
-        if len(head.data) == head.info.size:
-            return _whole(head)
+        if (size := head.info.size) is not None and size <= _SHORT_BYTES:
+            indexes.put(key, Indexed(head.info, None))
+            rest = await fetch_range(storage, self.location, head.info, len(head.data), size)
+            return EncodedVideo(head.data + rest), head.info
         known = await self._indexed(storage, head)
         if head.info.pins_bytes:  # or nothing would tell that the header is out of date
             indexes.put(key, known)
@@ -84,14 +87,15 @@ class RemoteVideo(EncodedVideo):
     async def _part(
         self, storage: Storage, known: Indexed, clip: ClipHead | None, rng: Rng
     ) -> tuple[EncodedVideo, Info]:
-        info, index = known
+        info, index = known.info, known.index
         if index is not None:
             shown = within(index, self.span)
             ranges = shown.byte_ranges(clip.draw(shown, rng) if clip else range(len(shown)))
         if index is None or ranges is None:
             return _whole(await storage.remote.fetch(Request(self.location)))
         fetched = await fetch_ranges(storage, self.location, info, ranges)
-        source = functools.partial(FetchedRanges, self.files.remote(self.location, info), *fetched)
+        file = self.files.remote(self.location, info)
+        source: Any = functools.partial(FetchedRanges, file, *fetched)
         return _FetchedVideo(data=fetched.data, source=source, index=index), info
 
     async def _indexed(self, storage: Storage, head: Content) -> Indexed:
