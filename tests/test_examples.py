@@ -123,3 +123,9 @@ def test_a_detector_trains_on_coco(torch, data):
     losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)]
     assert "on 50 images of 80 classes" in output
     assert losses[-1] < losses[0] * 0.8
+
+
+def test_a_network_learns_from_clips_which_way_a_square_moves(torch):
+    pytest.importorskip("av", reason="the `video` extra is not installed")
+    losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", run("video.py"))]
+    assert losses[-1] < losses[0] / 2
