@@ -47,7 +47,7 @@ EVERY_TRANSFORM = [
     al.Grayscale(3),
     al.RandomGrayscale(0.9),
     al.RandomSolarize(100, 0.9),
-    al.TrivialAugmentWide(5, "bilinear", fill=7),
+    al.TrivialAugmentWide(31, "bilinear", fill=7),
     al.MultiView([al.RandomResizedCrop(16), al.Compose([al.RandomCrop(8), al.ToTensor()])]),
     al.GaussianBlur((3, 5)),
     al.RandomErasing(1, value="random"),
