@@ -17,7 +17,9 @@ import numpy as np
 
 from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
+from aioloader.codecs.media import in_memory
 from aioloader.codecs.npy import decode_npy, encode_npy
+from aioloader.codecs.video.encoded import EncodedVideo
 from aioloader.sample import Audio, Stored, Video, is_array_like
 from aioloader.targets import TARGETS, as_target, is_rotated, is_target
 
@@ -87,6 +89,8 @@ def _tagged_leaf(value: Any) -> Any:
         return tag("Audio", to_tagged(value.samples), int(value.sample_rate))
     if isinstance(value, EncodedImage):
         return tag("EncodedImage", to_tagged(value.data), value.mode)
+    if isinstance(value, EncodedVideo):
+        return tag("EncodedVideo", to_tagged(in_memory(value).data))
     if isinstance(value, EncodedAudio):
         target = value.sample_rate, value.channels
         return tag("EncodedAudio", to_tagged(value.data), *(target if any(target) else ()))
@@ -128,6 +132,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     **TARGETS,
     "EncodedImage": EncodedImage,
     "EncodedAudio": EncodedAudio,
+    "EncodedVideo": EncodedVideo,
 }
 
 

@@ -94,8 +94,8 @@ class Reading:
             (source._key_of_sample, chain, reader)
             for (source, chain, _), reader in zip(self._routes, self.readers, strict=True)
         ]
-        caps = [cap for source in sources if (cap := source.max_concurrency)]
-        self.tuner = make_tuner(self.readers, settings.concurrency, caps)
+        self.caps = [cap for source in sources if (cap := source.max_concurrency)]
+        self.tuner = make_tuner(self.readers, settings.concurrency, self.caps)
 
     def items(self, indices: Indices, positions: Iterable[int], number: int = 0) -> list[Item]:
         routes, located = self.dataset._locate_in_sources(indices)
@@ -113,7 +113,8 @@ class Reading:
             item.source_index, item.key_of = fresh.source_index, fresh.key_of
             item.chain, item.reader = fresh.chain, fresh.reader
             item.stage, item.steps_done, item.size, item.encoded = "fetch", 0, 0, False
-            item.value = item.rng = item.kernels = item.canvas = item.error = None
+            item.value = item.rng = item.kernels = item.error = None
+            item.canvases = ()
         return items
 
     def columnar(self) -> Columnar | None:

@@ -33,13 +33,21 @@ class Targets(NamedTuple):
     """The fields that can't be drawn on it."""
 
 
+def split_view(name: Hashable) -> tuple[Hashable, str]:
+    """The name of one of a field's views, such as "image.0", as "image" and ".0"."""
+    field, dot, number = str(name).rpartition(".")
+    return (field, dot + number) if dot and number.isdigit() else (name, "")
+
+
 def _last_part(name: Hashable) -> str:
-    return str(name).rpartition(".")[2]
+    return str(split_view(name)[0]).rpartition(".")[2]
 
 
 def target_names(fields: Mapping[Hashable, Any], chosen: Collection[Hashable]) -> list[Hashable]:
     """With the objects' labels, which are then no caption. A chosen field is drawn by itself."""
-    has_image = bool(chosen) or any(n in ("image", 0) or f"{n}_sizes" in fields for n in fields)
+    has_image = bool(chosen) or any(
+        name in ("image", 0, "image.0", "0.0") or f"{name}_sizes" in fields for name in fields
+    )
 
     def holds_targets(name: Hashable) -> bool:
         value = fields[name]

@@ -31,6 +31,7 @@ from aioloader.transforms import (
     audio,
     builder,
     choices,
+    clips,
     colour,
     elementwise,
     geometry,
@@ -44,9 +45,10 @@ from aioloader.transforms import (
 from aioloader.transforms.apply import Apply
 from aioloader.transforms.base import Function, Transform, as_transform
 from aioloader.transforms.compose import Compose
+from aioloader.transforms.multi_view import MultiView
 from aioloader.transforms.noise import AddNoise
 from aioloader.transforms.objects import DropEmptyBoxes
-from aioloader.transforms.rand_augment import RandAugment
+from aioloader.transforms.rand_augment import RandAugment, TrivialAugmentWide
 
 _TRANSFORMS: tuple[type[Transform], ...] = (
     *(Compose, builder.ImageAugmentation, choices.RandomApply, choices.RandomChoice, Apply),
@@ -58,10 +60,12 @@ _TRANSFORMS: tuple[type[Transform], ...] = (
     *(geometry.RandomRotation, geometry.Pad, colour.ColorJitter, colour.Grayscale, RandAugment),
     *(geometry.RandomAffine, DropEmptyBoxes),
     *(obscuring.GaussianBlur, obscuring.RandomErasing, mixing.MixUp, mixing.CutMix),
+    *(MultiView, colour.RandomGrayscale, colour.RandomSolarize, TrivialAugmentWide),
     *(audio.Resample, audio.ToMono, audio.PadOrTrim, audio.RandomGain, audio.TimeShift),
     *(audio.SpeedPerturb, spectrograms.LogMel, spectrograms.SpecAugment, text.Lowercase),
     *(text.RandomWordDrop, text.RandomWordSwap, text.CharacterNoise),
     *(tokens.Tokenize, tokens.MaskTokens),
+    *(clips.RandomClip, clips.UniformClip),
 )
 _OVER_FILES: dict[str, Any] = {kind.__name__: kind for kind in (*BUILT_IN.values(), UrlDataset)}
 _OVER_FILES["CocoDataset"] = CocoDataset

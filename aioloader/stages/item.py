@@ -45,7 +45,8 @@ class Item:
     reader: Any = None
     """The `Reader` that is to fetch it."""
     value: Any = None
-    encoded: bool = False
+    encoded: int = 0
+    """`ENCODED` or `LINKED`, while it awaits decoding."""
     size: int = 0
     """The bytes of `value` when it was last measured."""
     peak: int = 0
@@ -56,8 +57,8 @@ class Item:
     steps_done: int = 0
     kernels: Kernels | None = None
     """The trailing steps, which collate will do for the whole batch."""
-    canvas: Canvas | None = None
-    """Set if its image was written straight into a batch."""
+    canvases: tuple[Canvas, ...] = ()
+    """The batches that its image, or each view of it, was written straight into."""
     error: BaseException | None = None
     fatal: bool = False
     """The error is a fault in the dataset's code, which no policy passes over."""
@@ -95,7 +96,7 @@ class Item:
     @property
     def unfinished(self) -> bool:
         """Whether it has yet to be decoded or transformed."""
-        return self.error is None and (self.encoded or bool(self.chain.steps))
+        return self.error is None and bool(self.encoded or self.chain.steps)
 
     @property
     def outcome(self) -> Any:
