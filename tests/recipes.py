@@ -41,7 +41,6 @@ EVERY_TRANSFORM = [
     al.RandomHorizontalFlip(0.9),
     al.RandomVerticalFlip(0.9),
     al.RandomRotation(20, "bilinear", center=(3, 4), fill=9),
-    al.RandomAffine(20, (0.1, 0.2), (0.8, 1.2), 10, "bilinear", 9, (3, 4)),
     al.Pad(3, padding_mode="reflect"),
     al.ColorJitter(0.4, (0.5, 0.6), 0.2, 0.1),
     al.Grayscale(3),
@@ -65,4 +64,5 @@ EVERY_TRANSFORM = [
     al.RandomChoice([al.Grayscale(), al.Lowercase()], [1, 2]),
     al.Select("text", "label"),
     al.Rename({"text": "caption"}),
+    al.RandomAffine(20, (0.1, 0.2), (0.8, 1.2), 10, "bilinear", 9, (3, 4)),
 ]
