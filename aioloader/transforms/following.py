@@ -199,9 +199,9 @@ class PlainMask(NamedTuple):
     listed: bool = False
 
     def restored(self, array: Array) -> Any:
-        if self.listed:
-            return list(array)
-        return np.ascontiguousarray(array.transpose(1, 2, 0)) if self.channels_last else array
+        if self.channels_last:
+            array = np.ascontiguousarray(np.moveaxis(array, -3, -1))
+        return list(array) if self.listed else array
 
 
 def plain_mask(value: Any, path: Path, height: int, width: int) -> PlainMask | None:
@@ -212,9 +212,9 @@ def plain_mask(value: Any, path: Path, height: int, width: int) -> PlainMask | N
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         return None
-    is_stack, fits = array.shape[-2:] == (height, width), array.shape[:2] == (height, width)
-    if array.ndim == 3 and fits and not (is_stack and (listed or path[-1] == "masks")):
-        return PlainMask(Mask(array.transpose(2, 0, 1)), channels_last=True)
+    is_stack, fits = array.shape[-2:] == (height, width), array.shape[-3:-1] == (height, width)
+    if fits and not (is_stack and (listed or path[-1] == "masks")):
+        return PlainMask(Mask(np.moveaxis(array, -1, -3)), True, listed and array.ndim > 3)
     if is_stack:
         return PlainMask(Mask(array), listed=listed and array.ndim > 2)
     if (width, height) in (array.shape[:2], array.shape[-2:]):

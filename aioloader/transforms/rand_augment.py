@@ -53,6 +53,7 @@ class RandAugment(MovesMasks):
     def _apply(self, sample: Any, rng: Any) -> Any:
         path = self._find(sample)
         given = as_image(value_at(sample, path), self)
+        sample = self._move_mask(sample, given, [])  # what can't follow fails whatever is drawn
         image = np.atleast_3d(given)
         if image.dtype != np.uint8 or image.shape[2] not in (1, 3):
             raise ValueError(

@@ -100,6 +100,8 @@ def test_plain_coordinates_beside_a_moving_image_name_their_wrapper(name, value)
         for sample in ({"image": image, name: value}, (image, {name: value})):
             with pytest.raises(TypeError, match=wrapper):
                 al.Compose([al.RandomHorizontalFlip(0)])(sample)
+    with pytest.raises(TypeError, match=wrapper):
+        al.RandAugment(0)({"image": IMAGE, name: value})
     assert al.Grayscale()({"image": IMAGE, name: value})[name] is value
 
 
@@ -109,6 +111,8 @@ def test_a_plain_mask_moves_in_any_layout_if_it_has_the_images_size():
     stack = np.stack([LEVELS, LEVELS // 2])
     assert_same(FLIP({"image": IMAGE, "masks": stack})["masks"], stack[..., ::-1])
     assert_same(FLIP({"image": IMAGE, "masks": list(stack)})["masks"], list(stack[..., ::-1]))
+    files = [al.EncodedImage(encode(LEVELS, "PNG"), None)] * 2
+    assert_same(FLIP({"image": IMAGE, "masks": files})["masks"], [LEVELS[:, ::-1, None]] * 2)
     for other in (np.arange(60), [1, 1, 0], np.eye(14), "a.png", None, [[1], [1, 2]]):
         assert FLIP({"image": IMAGE, "mask": other, "boxes": 3})["mask"] is other
 

@@ -9,6 +9,7 @@ from aioloader.transforms.apply import Apply
 from aioloader.transforms.arranging import KeepEncoded, Rename, Select
 from aioloader.transforms.base import Combination, Function, Transform
 from aioloader.transforms.chain import reference
+from aioloader.transforms.elementwise import ToTensor
 from aioloader.transforms.fields import LABELS
 from aioloader.transforms.following import find_targets
 from aioloader.transforms.geometry import MovesMasks
@@ -111,6 +112,6 @@ def _replaces_one_value(step: Transform) -> bool:
         return step._field is not None
     if isinstance(step, Apply):
         return step.input != "torchvision" and step._augmenter is None and not step._sees_targets
-    if isinstance(step, MovesMasks | LogMel):
+    if isinstance(step, MovesMasks | LogMel | ToTensor):
         return not isinstance(step, CutMix)
     return type(step)._apply is Transform._apply
