@@ -22,6 +22,7 @@ from .formats.arrays import NpyDataset as NpyDataset
 from .formats.arrays import TokenDataset as TokenDataset
 from .formats.arrow.dataset import ArrowDataset as ArrowDataset
 from .formats.audio_folder import AudioFolder as AudioFolder
+from .formats.coco.dataset import CocoDataset as CocoDataset
 from .formats.csv.dataset import CsvDataset as CsvDataset
 from .formats.custom import register_format as register_format
 from .formats.hdf5 import Hdf5Dataset as Hdf5Dataset
@@ -38,6 +39,7 @@ from .formats.tar.dataset import TarDataset as TarDataset
 from .formats.text import TextDataset as TextDataset
 from .formats.tfrecord import TFRecordDataset as TFRecordDataset
 from .formats.urls import UrlDataset as UrlDataset
+from .formats.videos.folder import VideoFolder as VideoFolder
 from .formats.zarr.dataset import ZarrDataset as ZarrDataset
 from .ingestion.run import ingest as ingest
 from .loader import DataLoader as DataLoader
@@ -73,8 +75,12 @@ from .transforms.base import Transform as Transform
 from .transforms.builder import ImageAugmentation as ImageAugmentation
 from .transforms.choices import RandomApply as RandomApply
 from .transforms.choices import RandomChoice as RandomChoice
+from .transforms.clips import RandomClip as RandomClip
+from .transforms.clips import UniformClip as UniformClip
 from .transforms.colour import ColorJitter as ColorJitter
 from .transforms.colour import Grayscale as Grayscale
+from .transforms.colour import RandomGrayscale as RandomGrayscale
+from .transforms.colour import RandomSolarize as RandomSolarize
 from .transforms.compose import Compose as Compose
 from .transforms.elementwise import IMAGENET_MEAN as IMAGENET_MEAN
 from .transforms.elementwise import IMAGENET_STD as IMAGENET_STD
@@ -96,6 +102,7 @@ from .transforms.geometry import RandomVerticalFlip as RandomVerticalFlip
 from .transforms.geometry import Resize as Resize
 from .transforms.mixing import CutMix as CutMix
 from .transforms.mixing import MixUp as MixUp
+from .transforms.multi_view import MultiView as MultiView
 from .transforms.noise import AddNoise as AddNoise
 from .transforms.numeric import Clip as Clip
 from .transforms.numeric import MinMaxScale as MinMaxScale
@@ -104,6 +111,7 @@ from .transforms.objects import DropEmptyBoxes as DropEmptyBoxes
 from .transforms.obscuring import GaussianBlur as GaussianBlur
 from .transforms.obscuring import RandomErasing as RandomErasing
 from .transforms.rand_augment import RandAugment as RandAugment
+from .transforms.rand_augment import TrivialAugmentWide as TrivialAugmentWide
 from .transforms.spectrograms import LogMel as LogMel
 from .transforms.spectrograms import SpecAugment as SpecAugment
 from .transforms.text import CharacterNoise as CharacterNoise

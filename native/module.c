@@ -8,7 +8,7 @@
 
 typedef struct {
     Py_buffer source, destination;
-    bool is_jpeg, done;
+    bool is_jpeg, is_part, only_decodes, done;
     JpegCrop crop;
     Image image;
     Box box;
@@ -28,8 +28,10 @@ static bool is_image(const Py_buffer *view) {
 
 static bool parse_source(Job *job, PyObject *source, PyObject *crop) {
     Py_buffer *view = &job->source;
+    JpegCrop *to = &job->crop;
+    if ((job->is_part = source == Py_None))
+        return PyArg_Parse(crop, "(iiii)", &to->top, &to->bottom, &to->left, &to->right);
     if ((job->is_jpeg = crop != Py_None)) {
-        JpegCrop *to = &job->crop;
         int to_the_end = 0;
         if (!PyArg_Parse(crop, "(iiiiiiip)", &to->stored_height, &to->stored_width, &to->factor,
                          &to->top, &to->bottom, &to->left, &to->right, &to_the_end))
@@ -49,6 +51,8 @@ static bool parse_source(Job *job, PyObject *source, PyObject *crop) {
 
 static bool parse_target(Job *job, PyObject *destination, PyObject *affine) {
     Py_buffer *view = &job->destination;
+    if ((job->only_decodes = job->is_jpeg && PyLong_Check(destination)))
+        return PyArg_Parse(destination, "i", &job->target.channels);
     if (PyObject_GetBuffer(destination, view, PyBUF_RECORDS)) return false;
     const char *format = view->format;
     if (!is_image(view) || !format[0] || format[1] || !strchr("Bef", format[0]))
@@ -74,13 +78,30 @@ static bool parse_job(Job *job, PyObject *given) {
     return parse_source(job, source, crop) && parse_target(job, destination, affine);
 }
 
+/* Points the job's image at its crop of `whole`, if that lies within it. */
+static bool take_part(Job *job, const Image *whole) {
+    const JpegCrop *crop = &job->crop;
+    if (crop->top < 0 || crop->top >= crop->bottom || crop->bottom > whole->height ||
+        crop->left < 0 || crop->left >= crop->right || crop->right > whole->width)
+        return false;
+    job->image = *whole;
+    job->image.data += crop->top * whole->row_stride + crop->left * whole->channels;
+    job->image.height = crop->bottom - crop->top, job->image.width = crop->right - crop->left;
+    return true;
+}
+
 static void run_jobs(Job *jobs, Py_ssize_t count, bool avx2) {
     Scratch scratch = {0};
+    Image decoded = {0}; /* the last JPEG, which is empty if it failed */
     for (Job *job = jobs; job < jobs + count; job++) {
-        bool has_pixels = !job->is_jpeg ||
-                          decode_jpeg_crop(job->source.buf, (size_t)job->source.len, &job->crop,
-                                           job->target.channels == 1, &scratch, &job->image);
-        job->done = has_pixels && resample(&job->image, job->box, job->filter, &job->target, avx2);
+        bool has_pixels = !job->is_part || take_part(job, &decoded);
+        if (job->is_jpeg) {
+            has_pixels = decode_jpeg_crop(job->source.buf, (size_t)job->source.len, &job->crop,
+                                          job->target.channels == 1, &scratch, &job->image);
+            decoded = has_pixels ? job->image : (Image){0};
+        }
+        job->done = has_pixels && (job->only_decodes ||
+                                   resample(&job->image, job->box, job->filter, &job->target, avx2));
     }
     free(scratch.data);
 }
@@ -108,6 +129,55 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     }
     PyMem_Free(jobs);
     return outcomes;
+}
+
+static PyObject *adjust(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer in, out;
+    PyObject *given;
+    int avx2 = 1;
+    if (!PyArg_ParseTuple(arguments, "y*w*O!|p", &in, &out, &PyTuple_Type, &given, &avx2))
+        return NULL;
+    Adjustment adjustments[MOST_ADJUSTMENTS];
+    const Py_ssize_t count = PyTuple_Size(given);
+    bool fits = (in.len == out.len && in.len % 3 == 0 && count <= MOST_ADJUSTMENTS) ||
+                refuse("it takes RGB pixels, room for as many, and up to four adjustments");
+    for (Py_ssize_t place = 0; fits && place < count; place++) {
+        int kind = 0;
+        fits = PyArg_Parse(PyTuple_GetItem(given, place), "(id)", &kind, &adjustments[place].amount) &&
+               ((kind >= 0 && kind < ADJUSTMENT_COUNT) || refuse("there is no such adjustment"));
+        adjustments[place].kind = (AdjustmentKind)kind;
+    }
+    if (fits) {
+        Py_BEGIN_ALLOW_THREADS
+        adjust_colours(out.buf, in.buf, (size_t)in.len / 3, adjustments, (int)count, avx2 && has_avx2);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&in), PyBuffer_Release(&out);
+    return fits ? Py_NewRef(Py_None) : NULL;
+}
+
+/* Weights that `blur` can't read get a reach that it refuses. */
+static Taps taps_of(const Py_buffer *view) {
+    const bool fits = view->len <= MAX_SIDE && (uintptr_t)view->buf % sizeof(float) == 0;
+    return fits ? (Taps){view->buf, (int)((size_t)view->len / sizeof(float)) - 1} : (Taps){NULL, -1};
+}
+
+static PyObject *blur_image(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *source;
+    Py_buffer out, across, down;
+    int avx2 = 1;
+    if (!PyArg_ParseTuple(arguments, "Ow*y*y*|p", &source, &out, &across, &down, &avx2)) return NULL;
+    Job job = {0};
+    const bool fits = parse_source(&job, source, Py_None) &&
+                      (out.len == job.source.len || refuse("the target must have the source's size"));
+    if (fits) {
+        Py_BEGIN_ALLOW_THREADS
+        job.done = blur(out.buf, &job.image, taps_of(&across), taps_of(&down), avx2 && has_avx2);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&job.source), PyBuffer_Release(&out);
+    PyBuffer_Release(&across), PyBuffer_Release(&down);
+    return fits ? PyBool_FromLong(job.done) : NULL;
 }
 
 static PyObject *jpeg_header(PyObject *Py_UNUSED(module), PyObject *file) {
@@ -176,6 +246,8 @@ static int start(PyObject *module) {
 
 static PyMethodDef methods[] = {
     {"run", run, METH_VARARGS, "Do a tuple of jobs without the GIL, and say which succeeded."},
+    {"adjust", adjust, METH_VARARGS, "Write RGB pixels to a target, with their colours adjusted."},
+    {"blur", blur_image, METH_VARARGS, "Write a blurred image to a target, and say if it could."},
     {"jpeg_header", jpeg_header, METH_O, "An ordinary JPEG's header as a tuple, or None."},
     {"read_files", read_files, METH_O, "For a tuple of paths as bytes, each file's bytes or None."},
     {NULL, NULL, 0, NULL},

@@ -6,8 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from aioloader import arguments
 from aioloader.collate.default import Collator, MismatchError, Stacker
+from aioloader.collate.padding import PadCollate, is_pair
+from aioloader.collate.pictures import Unscaled
 from aioloader.errors import SampleError, describe
 from aioloader.pipeline.outbox import Outbox
 from aioloader.runtime.buffers import Allocate
@@ -23,6 +27,7 @@ from aioloader.transforms.base import takes_rng
 from aioloader.transforms.copying import is_users, unshared, with_lists_unshared
 from aioloader.transforms.kernel import Kernel, in_turn
 from aioloader.transforms.tail import Kernels, finish_sample
+from aioloader.transforms.views import with_plain_tuples
 
 
 class SampleMismatchError(SampleError, ValueError):
@@ -82,7 +87,7 @@ class BatchMaker:
         except USER_ERRORS as error:
             self.fail(batch, error, items)
         for item in items:  # a failure's traceback may keep the item alive
-            item.value = item.canvas = None
+            item.value, item.canvases = None, ()
         batch.gather = None
         self._meters["collate"].add(batch.size, perf_counter() - started)
         if not self.awaits:
@@ -103,7 +108,7 @@ class BatchMaker:
         try:
             size = _size_of(batch.value, as_gathered)
             if batch.size and batch.error is None:
-                batch.value = self._output.convert(batch.value)
+                batch.value = self._output.convert(with_plain_tuples(batch.value))
         except USER_ERRORS as error:
             self.fail(batch, error)
         self._meters["collate"].add_time(perf_counter() - started)
@@ -134,6 +139,8 @@ class BatchMaker:
         return value
 
     def _collate(self, items: list[Item], position: int) -> Any:
+        if type(self._collate_fn) is PadCollate:
+            return self._collate_fn._collate(list(map(_for_padding, items)), self._allocate)
         samples = [item.value for item in items]
         if self._collate_fn is not None:
             samples = list(map(unshared, samples)) if self._copies_samples else samples
@@ -148,9 +155,9 @@ class BatchMaker:
                 finish_sample(item.value, item.kernels or {}, self._allocate) for item in items
             ]
         stackers = {path: self._stacker(kernel) for path, kernel in (kernels or {}).items()}
-        canvas = items[0].canvas
-        if canvas is not None and (filled := _filled(canvas, items)) is not None:
-            stackers[canvas.path] = lambda *_: filled
+        for canvas in items[0].canvases:
+            if (filled := _filled(canvas, items)) is not None:
+                stackers[canvas.path] = functools.partial(_as_filled, filled)
         return Collator(self._allocate, stackers, items[0].chain.channels_last).collate(samples)
 
     def _stacker(self, kernel: Kernel) -> Stacker:
@@ -161,8 +168,23 @@ class BatchMaker:
         return functools.partial(kernel.stack, share=share)
 
 
+def _as_filled(filled: Array, values: Sequence[Any], allocate: Allocate) -> Array:
+    return filled
+
+
+def _for_padding(item: Item) -> Any:
+    """The finished sample, but for an image whose arithmetic can be done as it is padded."""
+    sample, kernels = item.value, dict(item.kernels or {})
+    path = (0,) if kernels and is_pair(sample) else ("image",)
+    kernel = kernels.get(path)
+    if kernel and (image := Unscaled.of(value_at(sample, path), kernel)):
+        del kernels[path]
+        sample = replace_at(sample, path, image)
+    return finish_sample(sample, kernels, np.empty)
+
+
 def _filled(canvas: Canvas, items: list[Item]) -> Array | None:
-    shared = all(item.canvas is canvas for item in items)
+    shared = all(canvas in item.canvases for item in items)
     filled = canvas.filled_by([value_at(i.value, canvas.path) for i in items]) if shared else None
     if filled is None:
         count_fallback("decoding into the batch", len(items))

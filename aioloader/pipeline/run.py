@@ -11,6 +11,7 @@ import functools
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from aioloader.collate.padding import PadCollate
 from aioloader.pipeline.awaited import AwaitedTransform
 from aioloader.pipeline.collate import BatchMaker
 from aioloader.pipeline.feeds.base import Feed
@@ -23,6 +24,7 @@ from aioloader.sampling.seeds import global_seed, sample_generator
 from aioloader.stages.canvas import Canvases
 from aioloader.stages.finish import Finisher, on_its_own
 from aioloader.stages.item import Batch, Item, look_up_keys
+from aioloader.stages.links import LinkReader, LinkStage
 from aioloader.stages.pool import PoolStage
 from aioloader.stages.queue import Queue
 from aioloader.stages.resources import Resources
@@ -69,6 +71,7 @@ class Run:
         to_decode = Queue[Item](meters["fetch"].held_back)
         to_transform = Queue[Item](meters["decode"].held_back)
         to_collate = Queue[Batch]()
+        links = LinkStage(LinkReader(finisher.rng_for), resources, fetched.put_nowait)
 
         async def route(items: list[Item]) -> None:
             """An item visits only the stages that have something to do to it."""
@@ -84,7 +87,7 @@ class Run:
 
         async def route_fetched() -> None:
             while True:
-                await route(await fetched.get(lambda waiting: waiting))
+                await route(links.divert(await fetched.get(lambda waiting: waiting)))
 
         async def route_decoded(items: list[Item]) -> None:
             budget.staged(items)
@@ -105,6 +108,7 @@ class Run:
             async with asyncio.TaskGroup() as tasks:
                 for work in (route_fetched(), feed.read_ahead(), *(s(resources) for s in stages)):
                     tasks.create_task(work)
+                tasks.create_task(links.run(feed.caps))
                 tasks.create_task(self._watch_gil())
                 await self._send_whole_batches(feed, to_collate)
         finally:
@@ -122,16 +126,18 @@ class Run:
     def _finisher(self, feed: Feed) -> Finisher:
         (seed, epoch), settings = feed.seeds, self.resources.settings
         canvases = Canvases(settings.output.allocator(self._buffers.allocate))
+        pads = type(settings.collate_fn) is PadCollate  # it does the tail as it fills the batch
 
         def place_for(item: Item) -> Place | None:
             def row_of_batch(kernel: Kernel, path: Path) -> Array:
                 if size * kernel.result_bytes > settings.memory_limit:  # a stream may end sooner
                     return on_its_own(kernel, path)
-                item.canvas = canvases.of_batch(number, size, kernel, path)
-                return item.canvas.rows[row]
+                canvas = canvases.of_batch(number, size, kernel, path)
+                item.canvases += (canvas,)
+                return canvas.rows[row]
 
             if settings.collate_fn is not None:
-                return on_its_own
+                return None if pads else on_its_own
             if settings.output.scales_bytes or (slot := feed.slot_of(item)) is None:
                 return None
             number, size, row = slot
@@ -143,7 +149,7 @@ class Run:
             self.resources.processes,
             lambda item: global_seed(seed, epoch, item.position),
             lambda: self._tasks.cancelled,
-            leaves_tail=settings.collate_fn is None,
+            leaves_tail=settings.collate_fn is None or pads,
             meters=self.meters,
             place_for=place_for,
         )

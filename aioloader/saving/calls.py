@@ -20,6 +20,7 @@ from aioloader.datasets.concat import Concatenation, concat
 from aioloader.datasets.selections import Listed, Share, Slice, checked_share
 from aioloader.datasets.synthetic.dataset import Synthetic
 from aioloader.errors import UnsavableError
+from aioloader.formats.coco.dataset import CocoDataset
 from aioloader.formats.custom import CustomDataset
 from aioloader.formats.detection import BUILT_IN, FORMATS
 from aioloader.formats.folders import ClassFolder
@@ -30,6 +31,7 @@ from aioloader.transforms import (
     audio,
     builder,
     choices,
+    clips,
     colour,
     elementwise,
     geometry,
@@ -43,9 +45,10 @@ from aioloader.transforms import (
 from aioloader.transforms.apply import Apply
 from aioloader.transforms.base import Function, Transform, as_transform
 from aioloader.transforms.compose import Compose
+from aioloader.transforms.multi_view import MultiView
 from aioloader.transforms.noise import AddNoise
 from aioloader.transforms.objects import DropEmptyBoxes
-from aioloader.transforms.rand_augment import RandAugment
+from aioloader.transforms.rand_augment import RandAugment, TrivialAugmentWide
 
 _TRANSFORMS: tuple[type[Transform], ...] = (
     *(Compose, builder.ImageAugmentation, choices.RandomApply, choices.RandomChoice, Apply),
@@ -57,12 +60,15 @@ _TRANSFORMS: tuple[type[Transform], ...] = (
     *(geometry.RandomRotation, geometry.Pad, colour.ColorJitter, colour.Grayscale, RandAugment),
     *(geometry.RandomAffine, DropEmptyBoxes),
     *(obscuring.GaussianBlur, obscuring.RandomErasing, mixing.MixUp, mixing.CutMix),
+    *(MultiView, colour.RandomGrayscale, colour.RandomSolarize, TrivialAugmentWide),
     *(audio.Resample, audio.ToMono, audio.PadOrTrim, audio.RandomGain, audio.TimeShift),
     *(audio.SpeedPerturb, spectrograms.LogMel, spectrograms.SpecAugment, text.Lowercase),
     *(text.RandomWordDrop, text.RandomWordSwap, text.CharacterNoise),
     *(tokens.Tokenize, tokens.MaskTokens),
+    *(clips.RandomClip, clips.UniformClip),
 )
 _OVER_FILES: dict[str, Any] = {kind.__name__: kind for kind in (*BUILT_IN.values(), UrlDataset)}
+_OVER_FILES["CocoDataset"] = CocoDataset
 
 
 def _of(kind: type, value: Any) -> Any:

@@ -21,8 +21,8 @@ T = TypeVar("T")
 Range = tuple[int, int]
 
 _CHUNK_BYTES = 256 * 1024
-_REQUEST_BYTES = 8 * 1024 * 1024  # each has one deadline, and may be sent twice by hedging
-_REQUESTS_AT_ONCE = 8
+REQUEST_BYTES = 8 * 1024 * 1024  # each has one deadline, and may be sent twice by hedging
+REQUESTS_AT_ONCE = 8
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -31,23 +31,31 @@ class Files:
 
     def __init__(self, options: Options, cache: DiskCache | None = None) -> None:
         self._storage = Storage(options, cache)
-        self._keeper: AsyncGenerator[None, None] | None = None
+        self._awaited = Storage(options, cache)
+        """For the background loop, where a fetch that queues for its host can step aside."""
+        self._keepers: dict[Storage, AsyncGenerator[None, None]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return Files, (self._storage.options, self._storage.cache)
 
     def call(self, use: Callable[[Storage], Awaitable[T]]) -> T:
-        async def connected() -> T:
-            if self._keeper is None:
-                self._keeper = _closing(self._storage)
-                await anext(self._keeper)
-            return await use(self._storage)
+        return blocking.wait_for(self._connected(self._storage, use))
 
-        return blocking.wait_for(connected())
+    async def run(self, use: Callable[[Storage], Awaitable[T]]) -> T:
+        """As `call`, for a coroutine on any loop."""
+        return await loops.run_on(loops.background.loop, self._connected(self._awaited, use))
+
+    async def _connected(self, storage: Storage, use: Callable[[Storage], Awaitable[T]]) -> T:
+        if storage not in self._keepers:
+            self._keepers[storage] = _closing(storage)
+            await anext(self._keepers[storage])
+        return await use(storage)
 
     async def close(self) -> None:
-        if self._keeper is not None:
+        if self._storage in self._keepers:
             await loops.run_on(blocking.io.loop, self._storage.close())
+        if self._awaited in self._keepers:
+            await loops.run_on(loops.background.loop, self._awaited.close())
 
     def server(self, location: str) -> object:
         return self._storage.server(location)
@@ -68,9 +76,13 @@ class Files:
             return file
         request = Request(location, 0, max(1, head_bytes))
         head, info = self.call(lambda storage: storage.remote.fetch(request))
-        file = _RemoteFile(self, location, info)
+        file = self.remote(location, info)
         file.head = head
         return file
+
+    def remote(self, location: str, info: Info) -> "File":
+        """The version that an earlier request has found."""
+        return _RemoteFile(self, location, info)
 
 
 async def _closing(storage: Storage) -> AsyncGenerator[None, None]:
@@ -168,7 +180,7 @@ class _RemoteFile(File):
 
     def read_many(self, ranges: Sequence[Range]) -> list[bytes]:
         async def read_all(storage: Storage) -> list[bytes]:
-            slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+            slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
 
             async def read(start: int, stop: int) -> bytes:
                 async with slots:
@@ -176,8 +188,8 @@ class _RemoteFile(File):
 
             reads = [
                 [
-                    asyncio.create_task(read(first, min(stop, first + _REQUEST_BYTES)))
-                    for first in range(start, stop, _REQUEST_BYTES)
+                    asyncio.create_task(read(first, min(stop, first + REQUEST_BYTES)))
+                    for first in range(start, stop, REQUEST_BYTES)
                 ]
                 for start, stop in ranges
             ]

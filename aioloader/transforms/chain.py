@@ -14,6 +14,7 @@ from aioloader.codecs import native
 from aioloader.codecs.audio import EncodedAudio, decode_audio
 from aioloader.codecs.decode import decode_sample, decoded_nbytes
 from aioloader.codecs.image import EncodedImage
+from aioloader.codecs.video.encoded import EncodedVideo
 from aioloader.runtime.buffers import Allocate
 from aioloader.runtime.fallbacks import count_fallback
 from aioloader.runtime.user_errors import USER_ERRORS, as_failure
@@ -21,12 +22,14 @@ from aioloader.sample import Path, replace_at, value_at
 from aioloader.transforms.arranging import KeepEncoded
 from aioloader.transforms.audio import leading_trim
 from aioloader.transforms.base import Combination, Rng, Transform
+from aioloader.transforms.clip_head import leading_clip
 from aioloader.transforms.elementwise import Elementwise, ToTensor
 from aioloader.transforms.geometry import Geometric
 from aioloader.transforms.head import Head, Place, Plan
 from aioloader.transforms.layouts import looks_channels_first
 from aioloader.transforms.owners import with_owners
 from aioloader.transforms.tail import Kernels, Tail, finish_sample
+from aioloader.transforms.views import paths_of_views
 
 
 def reference(steps: Sequence[Transform], sample: Any, rng: Rng, decoded: bool = False) -> Any:
@@ -68,7 +71,13 @@ class Chain:
         )
         tail_after = self.tail if feeds_tail else None
         self._head = Head(geometric, self._arranged, tail_after) if geometric else None
-        self.has_head = bool(geometric)
+        self._clips = self.clip_head = leading_clip(rest, self._arranged, self.tail)
+        if rest and isinstance(rest[0], Combination):
+            is_next = self._arranged + 1 == self.tail_start
+            follows = is_next and trailing and isinstance(trailing[0], ToTensor)
+            heads = rest[0]._as_heads(self._arranged, self.tail if follows else None)
+            self._head, self._clips = heads
+        self.has_head = self._head is not None
         self.channels_last = any(map(_asks_for_channels_last, steps))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -79,6 +88,8 @@ class Chain:
 
     def decode_nbytes(self, sample: Any) -> int:
         """About how many bytes decoding a sample for these steps needs. It never raises."""
+        if self._clips and (found := self.find_video(sample)):
+            return self._clips.decode_nbytes(*found)
         if self._trim is None:
             return decoded_nbytes(sample)
         try:
@@ -97,6 +108,8 @@ class Chain:
         because each decode would push the interpreter out of the CPU's caches. With `place`, the
         trailing steps may be among those fused.
         """
+        if self._clips and (found := self.find_video(sample)):
+            return self._clips.plan(*found, rng, place)
         head, trim = self._head, self._trim
         first = head.steps[0] if head else trim.first if trim else None
         sample, arranged, path = self._arrange(sample, first)
@@ -118,11 +131,20 @@ class Chain:
         """As `plan_decode`, for a decoded sample. None if there is nothing to fuse."""
         if (head := self._head) is None or done not in (0, self._arranged) or not native.extension:
             return None
+        if paths_of_views(sample):  # from an earlier chain
+            return None
         sample, _, path = self._arrange(sample, head.steps[0], done)
         image = None if path is None else value_at(sample, path)
         if path is None or not native.takes(image) or looks_channels_first(image.shape):
             return None
         return head.plan_pixels(sample, path, image, rng, place)
+
+    def find_video(self, sample: Any) -> tuple[Any, Path] | None:
+        """The arranged sample and the place of its encoded video, if a clip step comes first."""
+        sample, _, path = self._arrange(sample, self._clips.step if self._clips else None)
+        if path is None or not isinstance(value_at(sample, path), EncodedVideo):
+            return None
+        return sample, path
 
     def _arrange(
         self, sample: Any, first: Transform | None, arranged: int = 0
@@ -144,7 +166,7 @@ class Chain:
                 for place, entry in enumerate(chunk)
                 if entry.done <= number and not isinstance(samples[place], Exception)
             ]
-            if step._batched:
+            if step._batched and not any(paths_of_views(samples[place]) for place in due):
                 with contextlib.suppress(*USER_ERRORS):  # alone, it lands on the right sample
                     changed = step._apply_all([samples[place] for place in due])
                     for place, sample in zip(due, changed, strict=True):
@@ -179,8 +201,9 @@ class Chain:
 
 def attempt_jobs(plans: Sequence[Plan]) -> list[bool]:
     """Do the plans' jobs in one call. Gives what each plan's `finish` is to be told."""
-    outcomes = iter(native.attempt([plan.job for plan in plans if plan.job is not None]))
-    return [plan.job is not None and next(outcomes) for plan in plans]
+    groups = [[plan.job] if isinstance(plan.job, native.Job) else plan.job or [] for plan in plans]
+    outcomes = iter(native.attempt([job for group in groups for job in group]))
+    return [[next(outcomes) for _ in group].count(True) == len(group) > 0 for group in groups]
 
 
 def _outcome(work: Callable[..., Any], *given: Any) -> Any:
