@@ -56,6 +56,7 @@ class _Augment(MovesMasks):
             raise ValueError(
                 f"{self._name} needs a grey or RGB image of uint8, not {given.dtype} {given.shape}"
             )
+        sample = self._move_mask(sample, given, [])  # what can't follow fails whatever is drawn
         limits = self._limits
         for choice, side, strength in self._draw(rng):
             name, sign = _OPERATIONS[int(choice * len(_OPERATIONS))], -1 if side < 0.5 else 1
