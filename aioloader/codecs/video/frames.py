@@ -59,6 +59,7 @@ def _decode(source: Source, index: VideoIndex, frames: Indices, write: Write) ->
                 pixels = upright_pixels(frame, index)
                 for place in places.pop(frame.pts):
                     write(place, pixels)
+                del pixels  # the next one reuses its memory: fresh pages cost more than converting
     if places:
         raise damaged(f"frame {frames[min(min(places.values()))]} is missing")
 
