@@ -16,16 +16,16 @@ _ROUNDING = 0.001  # Matroska keeps times in whole milliseconds
 
 @dataclass(frozen=True, repr=False, eq=False)
 class VideoSegment(EncodedVideo):
-    whole: EncodedVideo
+    video: EncodedVideo
     span: Span
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def _source(self) -> Source:
-        return self.whole._source()
+        return self.video._source()
 
-    def _index(self) -> VideoIndex:
-        return within(self.whole._index(), self.span)
+    def _index(self, whole: bool = False) -> VideoIndex:
+        return within(self.video._index(), self.span)
 
 
 def segment_of(video: EncodedVideo, span: Span | None) -> EncodedVideo:

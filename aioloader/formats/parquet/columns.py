@@ -48,6 +48,7 @@ class ColumnReader:
         elif finish := media.finisher(stored_type, feature) or saved.finisher(kind, stored_type):
             self._finishers[name] = finish
             small = self._row_bytes.get((name, "bytes"), 0) in _ICON_BYTES
+            small = small and not hugging_face.is_video(feature)
             if small and (mode := media.mode_of(feature)) in IMAGE_MODES:
                 self._icon_modes[name] = mode
 

@@ -61,6 +61,10 @@ def class_names(features: dict[str, Any], label: str | None) -> list[str] | None
     return named.get(label or "label")
 
 
+def is_video(feature: Any) -> bool:
+    return _unwrapped(feature).get("_type") == "Video"
+
+
 def _is_array(feature: Any) -> bool:
     """Whether it is an `Array2D` or the like, of numbers."""
     described = isinstance(feature, dict) and feature.get("_type") in _ARRAYS
@@ -138,7 +142,7 @@ class Media(NamedTuple):
         if feature.get("_type") == "Json" and not kind.num_fields:
             return lambda text: text and json.loads(text)
         if is_file_struct(kind):
-            if feature.get("_type") == "Video" and self.decodes_video:
+            if is_video(feature) and self.decodes_video:
                 return lambda value: value and self._video(value["bytes"], value["path"])
             if not feature or feature.get("_type") in ("Image", "Audio"):
                 mode = self.mode_of(feature)

@@ -33,10 +33,10 @@ class _LongVideo(LazyVideo):
 
     file: File
 
-    def _index(self) -> VideoIndex:
+    def _index(self, whole: bool = False) -> VideoIndex:
         key = self.file.location, self.file.identity
         if (known := indexes.get(key)) is None or known.index is None:
-            indexes.put(key, Indexed(Info(self.file.size, None), index := super()._index()))
+            indexes.put(key, Indexed(Info(self.file.size, None), index := super()._index(whole)))
             return index
         return known.index
 

@@ -55,8 +55,8 @@ class RemoteVideo(EncodedVideo):
             vars(self)["_whole"] = self.files.read(self.location)
         return bytes(vars(self)["_whole"])
 
-    def _index(self) -> VideoIndex:
-        return within(super()._index(), self.span)
+    def _index(self, whole: bool = False) -> VideoIndex:
+        return within(super()._index(whole and self.span is None), self.span)
 
     async def _fetch(self, clip: ClipHead | None, rng: Rng) -> EncodedVideo:
         """What `clip` needs if it draws from `rng`, or else all that decoding does."""
