@@ -22,6 +22,7 @@ from .formats.arrays import NpyDataset as NpyDataset
 from .formats.arrays import TokenDataset as TokenDataset
 from .formats.arrow.dataset import ArrowDataset as ArrowDataset
 from .formats.audio_folder import AudioFolder as AudioFolder
+from .formats.coco.dataset import CocoDataset as CocoDataset
 from .formats.csv.dataset import CsvDataset as CsvDataset
 from .formats.custom import register_format as register_format
 from .formats.hdf5 import Hdf5Dataset as Hdf5Dataset
@@ -78,6 +79,8 @@ from .transforms.clips import RandomClip as RandomClip
 from .transforms.clips import UniformClip as UniformClip
 from .transforms.colour import ColorJitter as ColorJitter
 from .transforms.colour import Grayscale as Grayscale
+from .transforms.colour import RandomGrayscale as RandomGrayscale
+from .transforms.colour import RandomSolarize as RandomSolarize
 from .transforms.compose import Compose as Compose
 from .transforms.elementwise import IMAGENET_MEAN as IMAGENET_MEAN
 from .transforms.elementwise import IMAGENET_STD as IMAGENET_STD
@@ -90,6 +93,7 @@ from .transforms.elementwise import Subtract as Subtract
 from .transforms.elementwise import ToTensor as ToTensor
 from .transforms.geometry import CenterCrop as CenterCrop
 from .transforms.geometry import Pad as Pad
+from .transforms.geometry import RandomAffine as RandomAffine
 from .transforms.geometry import RandomCrop as RandomCrop
 from .transforms.geometry import RandomHorizontalFlip as RandomHorizontalFlip
 from .transforms.geometry import RandomResizedCrop as RandomResizedCrop
@@ -98,13 +102,16 @@ from .transforms.geometry import RandomVerticalFlip as RandomVerticalFlip
 from .transforms.geometry import Resize as Resize
 from .transforms.mixing import CutMix as CutMix
 from .transforms.mixing import MixUp as MixUp
+from .transforms.multi_view import MultiView as MultiView
 from .transforms.noise import AddNoise as AddNoise
 from .transforms.numeric import Clip as Clip
 from .transforms.numeric import MinMaxScale as MinMaxScale
 from .transforms.numeric import OneHot as OneHot
+from .transforms.objects import DropEmptyBoxes as DropEmptyBoxes
 from .transforms.obscuring import GaussianBlur as GaussianBlur
 from .transforms.obscuring import RandomErasing as RandomErasing
 from .transforms.rand_augment import RandAugment as RandAugment
+from .transforms.rand_augment import TrivialAugmentWide as TrivialAugmentWide
 from .transforms.spectrograms import LogMel as LogMel
 from .transforms.spectrograms import SpecAugment as SpecAugment
 from .transforms.text import CharacterNoise as CharacterNoise

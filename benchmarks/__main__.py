@@ -14,6 +14,7 @@ from benchmarks import (
     cached_photos,
     checkouts,
     clips,
+    coco,
     drop_in,
     formats,
     gil,
@@ -32,6 +33,7 @@ from benchmarks import (
     small_operations,
     streams,
     table_streams,
+    views,
     zip_and_zarr,
 )
 
@@ -75,6 +77,10 @@ WORKLOADS = {
     "long-manifest": manifests.long_manifest,
     "mnist": lambda _, rounds: formats.mnist(os.environ.get("MNIST_PARQUET"), rounds),
     "augmentation": augmentation.photos,
+    "two-views": views.training_recipe,
+    "two-views-byol": views.byol,
+    "coco": coco.padded_batches,
+    "coco-index": lambda *_: coco.opening(),
     "speech": lambda _, rounds: augmentation.speech(os.environ.get("SPEECH_CLIPS"), rounds),
     "clips": lambda _, rounds: clips.throughput(os.environ.get("VIDEOS"), rounds),
     "ingest": ingestion.against_img2dataset,

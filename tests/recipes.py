@@ -44,6 +44,10 @@ EVERY_TRANSFORM = [
     al.Pad(3, padding_mode="reflect"),
     al.ColorJitter(0.4, (0.5, 0.6), 0.2, 0.1),
     al.Grayscale(3),
+    al.RandomGrayscale(0.9),
+    al.RandomSolarize(100, 0.9),
+    al.TrivialAugmentWide(31, "bilinear", fill=7),
+    al.MultiView([al.RandomResizedCrop(16), al.Compose([al.RandomCrop(8), al.ToTensor()])]),
     al.GaussianBlur((3, 5)),
     al.RandomErasing(1, value="random"),
     al.RandAugment(4).on("image", mask="mask"),
@@ -64,4 +68,5 @@ EVERY_TRANSFORM = [
     al.RandomChoice([al.Grayscale(), al.Lowercase()], [1, 2]),
     al.Select("text", "label"),
     al.Rename({"text": "caption"}),
+    al.RandomAffine(20, (0.1, 0.2), (0.8, 1.2), 10, "bilinear", 9, (3, 4)),
 ]

@@ -87,8 +87,8 @@ class Jpeg(NamedTuple):
         is_reversed = self.orientation.flip_rows or self.orientation.flip_columns
         return window.interpolation != "nearest" or not is_reversed
 
-    def locate(self, window: Window) -> Cut:
-        """The least that a window needs decoded."""
+    def locate(self, window: Window, most: int = _DCT_FACTORS[0]) -> Cut:
+        """The least that a window needs decoded, shrunk by no more than the factor `most`."""
         source, box, height, width, interpolation = window
         if self.orientation != UPRIGHT:
             source = self.orientation.stored_box(source, *self.upright_size)
@@ -98,7 +98,7 @@ class Jpeg(NamedTuple):
         factor = 1
         may_shrink = shrink >= 2 * _LEAST_SHRINK_LEFT and interpolation != "nearest"
         if may_shrink and min(self.height, self.width) >= _SMALLEST_SHORTENED:
-            factor = next(f for f in _DCT_FACTORS if shrink >= f * _LEAST_SHRINK_LEFT)
+            factor = min(most, next(f for f in _DCT_FACTORS if shrink >= f * _LEAST_SHRINK_LEFT))
         top, bottom, y, down = _span(source.top, source.height, box.top, box.height, height, factor)
         left, right, x, across = _span(
             source.left, source.width, box.left, box.width, width, factor
@@ -115,7 +115,7 @@ class Jpeg(NamedTuple):
         pixels = resize(pixels[top:bottom, left:right], height, width, interpolation, Box(*box))
         return self.orientation.upright(pixels)
 
-    def job(self, cut: Cut, target: Array, affine: native.ChannelAffine | None) -> native.Job:
+    def job(self, cut: Cut, target: Array | int, affine: native.ChannelAffine | None) -> native.Job:
         """As `decode_cut`, for the extension. `target` has the stored orientation."""
         factor, edges, box, _, _, interpolation = cut
         to_the_end = not self._can_stop_after(edges[1] * factor + 2 * factor)

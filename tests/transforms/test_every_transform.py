@@ -15,6 +15,7 @@ each = pytest.mark.parametrize("step", EVERY_TRANSFORM, ids=lambda step: type(st
 def test_the_list_has_every_transform():
     listed = {type(step).__name__ for step in EVERY_TRANSFORM}
     public = {name for name in al.__all__ if hasattr(getattr(al, name), "on")} - {"Transform"}
+    public.remove("DropEmptyBoxes")  # it needs boxes, and has tests of its own
     assert public - listed == {"Apply", "CutMix", "LogMel", "MixUp", "SpecAugment", "Tokenize"}
 
 
@@ -71,6 +72,12 @@ def _comparable(sample):
         ("RandomErasing(scale=(0.5, 2))", "scale"),
         ("RandomErasing(value='noise')", "value"),
         ("RandAugment(magnitude=31)", "magnitude"),
+        ("TrivialAugmentWide(1)", "num_magnitude_bins"),
+        ("RandomSolarize('half')", "threshold"),
+        ("RandomGrayscale(2)", "p"),
+        ("MultiView([])", "at least one"),
+        ("MultiView(al.ToTensor())", "list"),
+        ("MixUp(label_smoothing=2)", "label_smoothing"),
         ("MixUp(0)", "alpha"),
         ("CutMix(num_classes=0)", "num_classes"),
         ("ImageAugmentation.builder().random_rotation(15, -15)", "degrees"),
