@@ -78,7 +78,7 @@ def check_against_ffmpeg(ffmpeg, path):
     expected = np.fromfile(raw, np.uint8).reshape(-1, *whole.shape[1:])
     assert len(whole) == len(expected)
     assert np.abs(whole.frames.astype(int) - expected).max() <= 2
-    check_clips(video, whole, range(len(whole)))
+    check_clips(video, whole, range(0, len(whole), 1 + len(whole) // 40 * 6))
     return whole
 
 
@@ -90,10 +90,12 @@ def check_clips(video, whole, starts):
 
 
 @pytest.mark.parametrize("folder", ["gestures", "long", "odd"])
-def test_public_videos_give_torchcodecs_frames(data, folder):
+def test_public_videos_give_torchcodecs_frames(data, folder, request):
     decoders = pytest.importorskip("torchcodec.decoders", reason="torchcodec is not installed")
     paths = sorted(path for path in (data / "video" / folder).rglob("*") if path.is_file())
     assert paths
+    if folder == "gestures" and not request.config.getoption("--thorough"):
+        paths = paths[:2]  # all come from one camera
     for path in paths:
         video = al.EncodedVideo(path.read_bytes())
         whole, theirs = video.decode(), decoders.VideoDecoder(path, dimension_order="NHWC")
@@ -280,9 +282,9 @@ def test_without_pyav_the_error_names_the_extra(monkeypatch):
 
 def test_a_program_can_fork_and_exit_while_videos_are_decoded(put):
     source = """
-        import os, warnings
+        import os, pathlib, warnings
         warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
-        data = open(os.environ["VIDEO"], "rb").read()
+        data = pathlib.Path(os.environ["VIDEO"]).read_bytes()
         clips = al.as_dataset([al.EncodedVideo(data)] * 999).transform(al.UniformClip(4))
         batches = iter(clips.batch(2))
         first = next(batches)

@@ -16,6 +16,7 @@ def test_the_list_has_every_transform():
     listed = {type(step).__name__ for step in EVERY_TRANSFORM}
     public = {name for name in al.__all__ if hasattr(getattr(al, name), "on")} - {"Transform"}
     public.remove("DropEmptyBoxes")  # it needs boxes, and has tests of its own
+    public -= {"RandomClip", "UniformClip"}  # they need a video, and have tests of their own
     assert public - listed == {"Apply", "CutMix", "LogMel", "MixUp", "SpecAugment", "Tokenize"}
 
 

@@ -4,6 +4,7 @@ FFmpeg applies the edit list and gives each packet's place and decode time. What
 show without reading the packets is read here: the composition offsets and the display matrix.
 """
 
+import re
 import struct
 from collections.abc import Iterator
 from typing import IO, Any
@@ -24,6 +25,7 @@ _SETTINGS = (
     *("extradata", "width", "height", "codec_tag"),
     *("color_range", "colorspace", "color_primaries", "color_trc"),
 )
+_BOX_NAME = re.compile(rb"[ -~]{4}")
 _KEYFRAME, _DISCARD = 1, 2
 
 
@@ -42,6 +44,8 @@ def read_movie(file: IO[bytes]) -> bytes:
         kind, header, size = box_at(read_at(file, position, BOX_HEADER_BYTES), end - position)
         if position + size > end and kind in (b"moov", b"moof", b"mdat"):
             raise truncated()
+        if movie and (size < header or not _BOX_NAME.fullmatch(kind)):  # FFmpeg would just stop
+            raise damaged(f"its fragments break off at byte {position:,}")
         if size < header:
             break
         if kind == b"moov" and not movie:
