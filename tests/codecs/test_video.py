@@ -202,7 +202,7 @@ def test_a_playlist_is_not_followed(put):
     [
         *(f"{H264} {rest}" for rest in ("a.mp4", "-movflags faststart a.mp4", "a.mkv")),
         *(f"{H264} {FRAGMENTS} a.mp4", f"{HEVC} a.mp4", f"{PATTERN} -c:v mpeg4 a.avi"),
-        f"{PATTERN} -c:v libvpx a.webm",
+        *(f"{PATTERN} -c:v libvpx -g 8 a.webm", f"{H264} -write_crc32 0 a.mkv", f"{H264} a.avi"),
     ],
     ids=lambda command: "-".join(command.split()[-3:]),
 )

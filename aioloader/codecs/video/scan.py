@@ -26,19 +26,12 @@ def scan(source: Source, *, decoding: bool = False, whole: bool = False) -> Vide
     With `whole`, a video that is too large to be decoded whole is refused before that.
     """
     with open_stream(source) as stream:
-        format, tick, context = stream.container.format.name, stream.time_base, stream.codec_context
         rows, picture = _read_packets(stream)
+        _check_complete(source, stream, rows)
+        tick, context = stream.time_base, stream.codec_context
         may_reorder, is_mpeg4 = context.has_b_frames, context.name == "mpeg4"
-        listed, has_palette = len(stream.index_entries), context.pix_fmt == "pal8"
+        has_palette = context.pix_fmt == "pal8"
     positions, sizes, ticks, is_key, is_hidden = rows.T.copy()
-    with open_file(source) as file:
-        if format.startswith("matroska"):
-            check_matroska(file, positions[0], len(rows))
-        elif format == "avi":
-            check_avi(file)
-    if listed > len(rows) and not format.startswith("matroska"):
-        raise damaged(f"only {len(rows):,} of its {listed:,} frames can be found")
-
     is_empty = sizes <= (LARGEST_EMPTY_MPEG4 if is_mpeg4 else 0)
     keyframes = np.flatnonzero(is_key & ~is_empty)
     if not len(keyframes):
@@ -98,6 +91,25 @@ def _read_packets(stream: Any) -> tuple[Array, tuple[int, int, Orientation]]:
     if picture is None:
         raise FormatError(f"the video has no {'keyframe' if rows else 'frames'}")
     return np.frombuffer(rows, np.int64).reshape(-1, 5), picture
+
+
+def _check_complete(source: Source, stream: Any, rows: Array) -> None:
+    positions, _, ticks, is_key, _ = rows.T
+    format, entries = stream.container.format.name, stream.index_entries
+    is_matroska = format.startswith("matroska")
+    with open_file(source) as file:
+        if is_matroska:
+            check_matroska(file, positions[0], len(rows))
+        elif format == "avi":
+            check_avi(file)
+    if len(entries) > len(rows) and not is_matroska:
+        raise damaged(f"only {len(rows):,} of its {len(entries):,} frames can be found")
+    # A parser takes a damaged keyframe for none, and the file would seem to have been cut after it.
+    key, listed = is_key.argmax(), next((entry for entry in entries if entry.is_keyframe), None)
+    if not key or listed is None:
+        return
+    if listed.timestamp < ticks[key] if is_matroska else listed.pos <= positions[key - 1]:
+        raise damaged("its first keyframe can't be decoded")
 
 
 def _picture(frames: list[Any]) -> tuple[int, int, Orientation]:
