@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import aioloader as al
+from benchmarks import recipes
+from benchmarks.clips import BATCH, FRAMES, STRIDE
 from benchmarks.harness import Row, alternate_in_processes, best, contender, ratio_row
 from benchmarks.server import Conditions, serving
 
-_FRAMES, _STRIDE, _SIZE, _BATCH = 16, 2, 224, 4
-_SAMPLES = 128  # two batches for each of torch's most workers
 _CORES = len(os.sched_getaffinity(0))
+_SAMPLES = 2 * 4 * _CORES * BATCH  # two batches for each of torch's most workers
 
 
 @contextlib.contextmanager
@@ -57,25 +58,28 @@ def throughput(rounds: int) -> Iterator[Row]:
         for workers in (2 * _CORES, 4 * _CORES):
             contenders[f"torchcodec, {workers} workers"] = contender(_torchcodec, urls, workers)
         seconds = alternate_in_processes(contenders, rounds)
-    work = "random clips over HTTP with 50 ms of latency"
+    work = "clips over HTTP with 50 ms of latency, training recipe"
     yield ratio_row(work, seconds, best(seconds, "torchcodec"), samples=_SAMPLES)
 
 
 def _clip() -> al.Transform:
-    return al.RandomClip(_FRAMES, stride=_STRIDE)
+    return al.RandomClip(FRAMES, stride=STRIDE)
 
 
 def _ours(urls: tuple[str, ...]) -> al.DataLoader:
-    steps = al.Compose([_clip(), al.RandomResizedCrop(_SIZE), al.RandomHorizontalFlip()])
-    return al.DataLoader(al.UrlDataset(urls, kind="video").transform(steps), _BATCH, shuffle=True)
+    steps = al.Compose([_clip(), recipes.our_steps()])
+    return al.DataLoader(al.UrlDataset(urls, kind="video").transform(steps), BATCH, shuffle=True)
 
 
 class _TorchcodecClips:
     def __init__(self, urls: tuple[str, ...]) -> None:
+        import torch
         from torchvision.transforms import v2
 
         self.urls = urls
-        self.steps = v2.Compose([v2.RandomResizedCrop(_SIZE), v2.RandomHorizontalFlip()])
+        steps = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()]
+        steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(recipes.MEAN, recipes.STD)]
+        self.steps = v2.Compose(steps)
 
     def __len__(self) -> int:
         return len(self.urls)
@@ -86,13 +90,20 @@ class _TorchcodecClips:
 
         # An exact seek would first read the whole file.
         decoder = VideoDecoder(self.urls[index], seek_mode="approximate", num_ffmpeg_threads=1)
-        span = (_FRAMES - 1) * _STRIDE + 1
+        span = (FRAMES - 1) * STRIDE + 1
         start = int(torch.randint(len(decoder) - span + 1, ()))
-        return self.steps(decoder.get_frames_in_range(start, start + span, _STRIDE).data)
+        return self.steps(decoder.get_frames_in_range(start, start + span, STRIDE).data)
 
 
 def _torchcodec(urls: tuple[str, ...], workers: int):
     from torch.utils.data import DataLoader
 
     clips = _TorchcodecClips(urls)
-    return DataLoader(clips, _BATCH, shuffle=True, num_workers=workers, persistent_workers=True)
+    return DataLoader(
+        clips,
+        BATCH,
+        shuffle=True,
+        num_workers=workers,
+        persistent_workers=True,
+        multiprocessing_context="fork",
+    )
