@@ -19,9 +19,10 @@ def numbered_video(frames=12, ending="mp4", first=0, noise=0, movflags=None):
     with tempfile.TemporaryDirectory() as scratch:
         with av.open(path := Path(scratch, f"video.{ending}"), "w", options=options) as file:
             stream = file.add_stream("libx264", 25, _ENCODING)
-            stream.width, stream.height = _BITS * _SIDE, 2 * _SIDE + noise
+            context = stream.codec_context
+            context.width, context.height = _BITS * _SIDE, 2 * _SIDE + noise
             for number in range(first, first + frames):
-                pixels = rng.integers(0, 256, (stream.height, stream.width, 3), np.uint8)
+                pixels = rng.integers(0, 256, (context.height, context.width, 3), np.uint8)
                 bits = 255 * (number >> np.arange(_BITS) & 1)
                 pixels[: 2 * _SIDE] = bits.repeat(_SIDE)[:, None]
                 file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))

@@ -131,9 +131,9 @@ def _write(
         return
     split = next(at for at in range(len(moves) + 1) if not _leading_flips(moves[at:])[2])
     (down, across, _), moves, filter = _leading_flips(moves[split:]), moves[:split], "nearest"
-    if moves and isinstance(moves[-1], Scale):
-        moves, filter = moves[:-1], moves[-1].interpolation
+    if moves and isinstance(last := moves[-1], Scale):
+        moves, filter = moves[:-1], last.interpolation
     pixels = apply_moves(pixels, moves)
     source = pixels if native.takes(pixels) else own_copy(pixels)
-    box, target = (0, 0, *source.shape[:2]), frames[place, ::down, ::across]
+    box, target = (0, 0, source.shape[0], source.shape[1]), frames[place, ::down, ::across]
     native.run([native.Job(source, None, box, INTERPOLATIONS.index(filter), target, affine)])

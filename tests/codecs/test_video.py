@@ -121,7 +121,8 @@ def test_a_variable_rate_keeps_each_frame_and_its_time(ending, tmp_path):
     milliseconds = 500 + np.cumsum(np.random.default_rng(0).choice([10, 40, 250], 40))
     with av.open(path := tmp_path / f"a.{ending}", "w") as file:
         stream = file.add_stream("libx264", 1000, {"g": "10", "bf": "2", "qp": "16"})
-        stream.width, stream.height = 80, 16
+        context = stream.codec_context
+        context.width, context.height = 80, 16
         for number, time in enumerate(milliseconds.tolist()):
             bits = 255 * (number >> np.arange(10) & 1).astype(np.uint8)
             frame = av.VideoFrame.from_ndarray(np.tile(bits.repeat(8)[:, None], (16, 1, 3)))

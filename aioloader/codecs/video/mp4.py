@@ -162,7 +162,7 @@ def _track_id(track: memoryview) -> Any:
 
 def _is_video(track: memoryview) -> bool:
     handler = _find(track, b"mdia", b"hdlr")
-    return handler is not None and handler[8:12] == b"vide"
+    return handler is not None and bytes(handler[8:12]) == b"vide"
 
 
 def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
