@@ -57,6 +57,8 @@ class _TorchcodecClips:
 
         self.files = sorted(Path(folder).glob("*/*"))
         self.open = partial(VideoDecoder, seek_mode=seek_mode, num_ffmpeg_threads=threads)
+        # From Matroska's duration, it counts frames that aren't there.
+        self.spare = 2 if seek_mode == "approximate" else 0
         steps = [v2.RandomResizedCrop(224, antialias=True), v2.RandomHorizontalFlip()]
         steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(recipes.MEAN, recipes.STD)]
         self.steps = v2.Compose(steps)
@@ -66,7 +68,7 @@ class _TorchcodecClips:
 
     def __getitem__(self, index: int):
         decoder, span = self.open(self.files[index]), (FRAMES - 1) * STRIDE + 1
-        start = random.randint(0, len(decoder) - span)
+        start = random.randint(0, len(decoder) - span - self.spare)
         frames = decoder.get_frames_in_range(start, start + span, STRIDE).data
         return {"video": self.steps(frames), "label": 0}
 

@@ -115,9 +115,7 @@ def _check_complete(source: Source, stream: Any, rows: Array) -> None:
 def _picture(frames: list[Any]) -> tuple[int, int, Orientation]:
     if not frames:
         raise damaged("its first keyframe can't be decoded")
-    # The frame's own `side_data` would tie it in a circle, and keep its pixels until a collection.
-    side_data = library().sidedata.sidedata.SideDataContainer(frames[0])
-    matrix, orientation = side_data.get("DISPLAYMATRIX"), UPRIGHT
+    matrix, orientation = frames[0].side_data.get("DISPLAYMATRIX"), UPRIGHT
     if matrix is not None:
         orientation = orientation_of(np.frombuffer(matrix, np.int32).reshape(3, 3))
     return *orientation.size(frames[0].height, frames[0].width), orientation
