@@ -41,7 +41,7 @@ def show(
     Boxes, keypoints and masks are drawn on their images, unless `targets` is False. A plain "mask"
     by itself needs `targets=True`. `box_format` is that of boxes in plain arrays, as in a batch.
     """
-    from aioloader.display import contents, grid, overlays  # they import Pillow
+    from aioloader.display import contents, grid, overlays, videos  # they import Pillow
 
     size = None if size is None else arguments.integer("size", size, minimum=1)
     arguments.choice("box_format", box_format, get_args(BoxFormat))
@@ -57,6 +57,8 @@ def show(
     if hasattr(type(batch), "_routes_to_sources"):  # a `Dataset`, which is in a layer above
         classes = _classes_of(batch) if classes is None else classes
         batch, total = _first_samples(batch, field, limit, sample_rate), len(batch)
+    else:
+        batch = videos.with_frames_apart(batch)
     names = classes if classes is None or isinstance(classes, Mapping) else list(classes)
 
     found = contents.find(batch, field, limit or _MOST_IMAGES, sample_rate)
@@ -84,12 +86,12 @@ def _classes_of(dataset: Any) -> Any:
 
 
 def _first_samples(dataset: Any, field: Any, limit: int | None, sample_rate: int | None) -> Any:
-    from aioloader.display import contents
+    from aioloader.display import contents, videos
 
     def as_record(sample: Any) -> Any:
         return sample if isinstance(sample, Mapping | tuple) else {None: sample}
 
-    samples = map(as_record, dataset)
+    samples = map(as_record, map(videos.with_frames_apart, dataset))
     if not (first := list(itertools.islice(samples, 1))):
         raise ValueError("there is nothing to show: the dataset is empty")
     try:

@@ -8,7 +8,16 @@ from typing import Any, Self
 import numpy as np
 
 from aioloader import arguments, extras
-from aioloader.sample import Audio, Encoded, Path, is_array_like, is_pil_image, replace_at, value_at
+from aioloader.sample import (
+    Audio,
+    Encoded,
+    Path,
+    is_array_like,
+    is_clip,
+    is_pil_image,
+    replace_at,
+    value_at,
+)
 from aioloader.targets import is_target
 from aioloader.transforms import with_albumentations, with_torchvision
 from aioloader.transforms.base import Rng, Transform, is_torchvisions, plain_function, takes_rng
@@ -22,6 +31,7 @@ from aioloader.transforms.following import (
     plain_mask,
     unwrapped,
 )
+from aioloader.transforms.frames import holds_clip, still_a_clip
 from aioloader.transforms.layouts import as_pil_image
 from aioloader.transforms.with_torchvision import image_size
 
@@ -77,6 +87,8 @@ class Apply(Transform):
     def _apply(self, sample: Any, rng: Rng) -> Any:
         path = self._find(sample)
         value = value_at(sample, path)
+        if self.input == "pil" and holds_clip(path, value):
+            raise TypeError('a Pillow image can\'t hold a clip: give Apply input="torch"')
         if self._augmenter is not None:
             targets = followers(sample, path, self) if self._moves_pixels else []
             return self._augmenter.run(sample, path, targets, rng, self)
@@ -84,7 +96,7 @@ class Apply(Transform):
         if self.input == "torchvision" or (targets and self.input != "numpy"):
             exchange = with_torchvision.Exchange(sample, path, targets, self.input == "pil")
             return exchange.run(lambda given: self._call(given, rng))
-        result = self._change(value, rng)
+        result = still_a_clip(value, self._change(value, rng))
         if not self._moves_pixels:
             self._check_size(sample, path, result)
         return replace_at(sample, path, result)
@@ -151,13 +163,15 @@ class Apply(Transform):
             return Audio(array, value.sample_rate)
         return (
             np.ascontiguousarray(np.moveaxis(array, -3, -1))
-            if self._is_pixels(array, -3)
+            if self._is_pixels(array, -3, value)
             else array
         )
 
-    def _is_pixels(self, array: Any, channel_axis: int) -> bool:
+    def _is_pixels(self, array: Any, channel_axis: int, given: Any) -> bool:
         """torchvision takes a batch of images as it takes one."""
-        is_images = array.ndim == 3 or (array.ndim == 4 and is_torchvisions(self.fn))
+        is_images = array.ndim == 3 or (
+            array.ndim == 4 and (is_clip(given) or is_torchvisions(self.fn))
+        )
         return bool(is_images and array.dtype == np.uint8 and array.shape[channel_axis] <= 4)
 
     def _convert(self, value: Any) -> Any:
@@ -168,7 +182,7 @@ class Apply(Transform):
             return as_pil_image(array)
         torch = extras.require("torch", "torch", 'input="torch"')
         return torch.from_numpy(
-            (np.moveaxis(array, -1, -3) if self._is_pixels(array, -1) else array).copy()
+            (np.moveaxis(array, -1, -3) if self._is_pixels(array, -1, value) else array).copy()
         )
 
 

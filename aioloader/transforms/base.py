@@ -34,7 +34,7 @@ class Transform:
     _kind = NUMERIC
     _field: Hashable | None = None
     _mask: Hashable | None = None
-    _owners: Mapping[Hashable, Hashable] = {}
+    _target_owners: Mapping[Hashable, Hashable] = {}
     """The fields that steps of the same chain name in `on`, and the image that each follows."""
     _moves_pixels = False
     """Targets follow it."""
@@ -47,7 +47,7 @@ class Transform:
     """It defines `_apply_all`, which is quicker than `_apply` on each."""
     _takes_clips = False
     """An image step that handles a clip itself. Others are given its frames one by one."""
-    _path: Path | None = None
+    _found_field_path: Path | None = None
     """Where its value is, if that is already known."""
     _custom = False
     """It is a user's subclass, which defines `apply`."""
@@ -97,7 +97,8 @@ class Transform:
             path = self._find(sample)
             if holds_clip(path, value_at(sample, path)):
                 on_frame = self._replace(_field=None, _mask=None)._apply
-                return frame_by_frame(sample, path, rng, self._replace(_path=path)._apply, on_frame)
+                on_sample = self._replace(_found_field_path=path)._apply
+                return frame_by_frame(sample, path, rng, on_sample, on_frame)
         return self._apply(sample, rng)
 
     def _count_views(self, sample: Any, paths: list[Path]) -> int:
@@ -149,8 +150,8 @@ class Transform:
         return {name: value for name, value in vars(self).items() if name[0] != "_"}
 
     def _find(self, sample: Any) -> Path:
-        if self._path is not None:
-            return self._path
+        if self._found_field_path is not None:
+            return self._found_field_path
         if self._field is None and self._custom:
             return ()
         return find_field(sample, self._kind, self._field, self)

@@ -13,9 +13,9 @@ from aioloader.targets import is_target
 
 LABELS = ("label", "labels", "target", "targets")
 MASKS = ("mask", "masks")
+BOXES = ("boxes", "bboxes", "bbox")
 WRAPPERS: Mapping[Hashable, str] = {
-    "boxes": 'al.Boxes(values, format="xyxy")',
-    "bboxes": 'al.Boxes(values, format="xyxy")',
+    **dict.fromkeys(BOXES, 'al.Boxes(values, format="xyxy")'),
     "keypoints": "al.Keypoints(values)",
 }
 """What a plain field of this name has to become before its image may move."""

@@ -63,9 +63,11 @@ def followers(sample: Any, path: Path, step: Transform | None = None) -> list[Pa
 
 def _is_free(sample: Any, target: Path, image: Path, step: Transform) -> bool:
     """False if another step of the chain moves it, by itself or with another image."""
-    if not step._owners:
+    if not step._target_owners:
         return True
-    owner = step._owners.get(_name_at(sample, target[:1]), step._owners.get(target[0]))
+    owner = step._target_owners.get(
+        _name_at(sample, target[:1]), step._target_owners.get(target[0])
+    )
     return owner is None or owner in (_name_at(sample, image[:1]), image[0])
 
 

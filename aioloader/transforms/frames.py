@@ -47,3 +47,13 @@ def with_frames(clip: Any, frames: Any) -> Any:
     if isinstance(clip, Video):
         return Video(frames, clip.timestamps)
     return frames.view(Frames) if isinstance(clip, Frames) else frames
+
+
+def still_a_clip(clip: Any, result: Any) -> Any:
+    """What another library made of a clip, with the type that later steps know it by."""
+    if not (is_clip(clip) and isinstance(result, np.ndarray) and result.ndim == 4):
+        return result
+    if result.shape[-1] <= 4:
+        keeps_times = isinstance(clip, Video) and len(result) == len(clip)
+        return Video(result, clip.timestamps) if keeps_times else result
+    return result.view(Frames) if len(result) == len(clip) else result

@@ -10,7 +10,7 @@ from aioloader import arguments
 from aioloader.sample import Indices, Path, is_array_like, replace_at, value_at
 from aioloader.targets import Boxes, Keypoints, Mask, as_target, is_target, like, tv_kind
 from aioloader.transforms.base import Rng, Transform
-from aioloader.transforms.fields import is_image, path_name
+from aioloader.transforms.fields import BOXES, is_image, path_name
 from aioloader.transforms.following import find_targets, unwrapped
 from aioloader.transforms.views import count_at, pick
 
@@ -84,7 +84,7 @@ class DropEmptyBoxes(Transform):
                 'Choose with DropEmptyBoxes(...).on("field")'
             )
         for path in targets:
-            if path[-1] in ("boxes", "bboxes"):
+            if path[-1] in BOXES:
                 raise unwrapped(path)
         raise ValueError("DropEmptyBoxes found no al.Boxes in the sample")
 

@@ -32,4 +32,8 @@ def _movers(steps: Sequence[Transform]) -> Iterator[Transform]:
 def _told(step: Transform, owners: dict[Hashable, Hashable]) -> Transform:
     if isinstance(step, Combination):
         return step._holding(tuple(_told(inner, owners) for inner in step.transforms))
-    return step._replace(_owners={**owners, **step._owners}) if step._moves_pixels else step
+    return (
+        step._replace(_target_owners={**owners, **step._target_owners})
+        if step._moves_pixels
+        else step
+    )

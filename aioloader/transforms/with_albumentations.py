@@ -13,7 +13,7 @@ from aioloader.targets import Boxes, Keypoints, Mask, as_target, is_target, like
 from aioloader.transforms.coordinates import hide_outside
 from aioloader.transforms.fields import WRAPPERS, path_name
 from aioloader.transforms.following import check_canvas, plain_mask, sized_mask, unwrapped
-from aioloader.transforms.frames import as_frames, holds_clip, with_frames
+from aioloader.transforms.frames import as_frames, holds_clip, still_a_clip
 from aioloader.transforms.layouts import as_image
 from aioloader.transforms.objects import as_boxes, keep_objects, object_fields
 
@@ -64,8 +64,7 @@ class Augmenter:
         size = made.shape[-2:] if _is_tensor(made) else made.shape[key == "images" :][:2]
         labels = getattr(self._params.get("bboxes"), "label_fields", None) or ()
         sample = parts.taken_back(sample, result, (size[0], size[1]), labels)
-        is_clip = key == "images" and not _is_tensor(made)
-        return replace_at(sample, path, with_frames(image, made) if is_clip else _as_array(made))
+        return replace_at(sample, path, still_a_clip(image, _as_array(made)))
 
     def _call(self, given: dict[str, Any], kinds: dict[str, str], rng: Any) -> Any:
         idle = self._idle.setdefault((*given, *kinds.values()), [])

@@ -11,7 +11,6 @@ from aioloader import extras
 from aioloader.sample import (
     Array,
     Path,
-    Video,
     is_array_like,
     is_pil_image,
     rebuild_sequence,
@@ -21,6 +20,7 @@ from aioloader.targets import Boxes, Keypoints, Mask, Target, as_target, is_targ
 from aioloader.transforms.coordinates import hide_outside
 from aioloader.transforms.fields import WRAPPERS, path_name
 from aioloader.transforms.following import PlainMask, plain_mask, sized_mask
+from aioloader.transforms.frames import still_a_clip
 from aioloader.transforms.layouts import as_pil_image
 from aioloader.transforms.objects import object_fields
 
@@ -148,7 +148,7 @@ class Exchange:
         if not isinstance(value, self._torch.Tensor):
             return value
         if path == self._path or tv_kind(value) in ("Image", "Video"):
-            return self._image_back(value.detach().numpy())
+            return still_a_clip(self._image, self._image_back(value.detach().numpy()))
         if path in self._plain:
             return self._plain[path].restored(value.numpy())
         before = _value_or_none(self._sample, path)
@@ -166,10 +166,7 @@ class Exchange:
         was_floats = self._was_last and planes.dtype == self._pixels.dtype
         if planes.ndim < 3 or not (planes.dtype == np.uint8 or was_floats):
             return planes
-        pixels = np.ascontiguousarray(np.moveaxis(planes, -3, -1))
-        if isinstance(self._image, Video) and len(pixels) == len(self._image):
-            return Video(pixels, self._image.timestamps)
-        return pixels
+        return np.ascontiguousarray(np.moveaxis(planes, -3, -1))
 
     def _check_counts(self, result: Any) -> None:
         """`SanitizeBoundingBoxes` drops from the labels, and not from the fields beside them."""

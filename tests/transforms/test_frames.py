@@ -165,3 +165,34 @@ def test_a_function_that_writes_to_a_clip_leaves_the_datasets_own_alone():
     video = clip()
     assert not np.asarray(al.Compose([blacken])({"video": video})["video"]).any()
     np.testing.assert_array_equal(video.frames, clip().frames)
+
+
+@pytest.mark.parametrize("input", ["torch", "torchvision"])
+def test_torchvision_takes_a_clip_and_gives_one_back(torch, input):
+    v2, video = pytest.importorskip("torchvision.transforms.v2"), clip(3)
+    flipped = al.Apply(v2.RandomHorizontalFlip(1), input=input)({"mp4": video})["mp4"]
+    np.testing.assert_array_equal(flipped, video.frames[:, :, ::-1])
+    np.testing.assert_array_equal(flipped.timestamps, video.timestamps)
+    floats = al.Apply(v2.ToDtype(torch.float32, scale=True), input=input)
+    result = al.Compose([floats, al.Normalize(MEAN, STD)])({"mp4": video})["mp4"]
+    np.testing.assert_allclose(result, normalised(video), atol=1e-5)
+
+
+def test_a_function_in_apply_gets_the_whole_clip():
+    video = clip()
+    inverted = al.Apply(np.invert)(video)
+    np.testing.assert_array_equal(inverted, 255 - video.frames)
+    np.testing.assert_array_equal(inverted.timestamps, video.timestamps)
+    with pytest.raises(TypeError, match="can't hold a clip"):
+        al.Apply(lambda image: image, input="pil")(video)
+
+
+def test_a_users_step_may_keep_attributes_of_ordinary_names():
+    class Tag(al.Transform):
+        def __init__(self):
+            self._path, self._owners = "a", "b"
+
+        def apply(self, value):
+            return value + self._path + self._owners
+
+    assert Tag()("x") == "xab"
