@@ -77,6 +77,11 @@ class _Mixing(Transform):
                 f"label_smoothing needs num_classes or a row of shares for each sample, not labels "
                 f"of shape {labels.shape}"
             )
+        if labels.min() < 0 or labels.max() > 1:
+            raise ValueError(
+                "label_smoothing needs classes' shares, from 0 to 1, and these labels go from "
+                f"{labels.min():g} to {labels.max():g}. Leave it out for other targets"
+            )
         kept: Array = labels * (1 - self.label_smoothing)
         return kept + self.label_smoothing / int(labels.shape[1])
 

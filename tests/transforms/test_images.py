@@ -272,6 +272,8 @@ def test_smoothed_labels_give_the_loss_of_torchs_label_smoothing(torch, kind):
     assert smooth.dtype == np.float32
     with pytest.raises(ValueError, match="label_smoothing needs num_classes"):
         kind(label_smoothing=0.1)((batch[0], np.ones(4)))
+    with pytest.raises(ValueError, match="these labels go from -4 to 30"):
+        kind(label_smoothing=0.1)((batch[0], np.array([[30.0, -4.0]] * 4)))
 
 
 @pytest.mark.parametrize("kind", [al.MixUp, al.CutMix])
