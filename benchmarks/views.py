@@ -9,7 +9,7 @@ from pathlib import Path
 
 import aioloader as al
 from benchmarks import recipes
-from benchmarks.harness import Row, _once, alternate_in_processes, best, chosen, ratio_row
+from benchmarks.harness import Row, _once, alternate_in_processes, best_of_each, chosen, ratio_row
 from benchmarks.photos import repeat_by_links
 
 _CORES = len(os.sched_getaffinity(0))
@@ -99,9 +99,10 @@ def _compare(work: str, full: bool, batches: int, folder: Path, rounds: int) -> 
         for count in (_CORES, 2 * _CORES):
             contenders[f"torch, {count} workers"] = epoch(torch_classic, linked, full, count)
         for count in [_CORES] if full else (_CORES, 2 * _CORES):  # its blur is far behind Pillow's
-            contenders[f"torch, v2, {count} workers"] = epoch(torch_v2, linked, full, count)
+            contenders[f"v2, {count} workers"] = epoch(torch_v2, linked, full, count)
         seconds = alternate_in_processes(chosen(contenders), rounds)
-    yield ratio_row(work, seconds, best(seconds, "torch"), samples=samples)
+    for peer in best_of_each(seconds):
+        yield ratio_row(work, seconds, peer, samples=samples)
 
 
 training_recipe = partial(_compare, "two views, training recipe", False, 6)
