@@ -22,14 +22,14 @@ from aioloader.runtime.light_work import LightWork
 from aioloader.sample import Array, Path
 from aioloader.sampling.seeds import global_seed, sample_generator
 from aioloader.stages.canvas import Canvases
-from aioloader.stages.finish import Finisher, on_its_own
+from aioloader.stages.finish import Finisher
 from aioloader.stages.item import Batch, Item, look_up_keys
 from aioloader.stages.links import LinkReader, LinkStage
 from aioloader.stages.pool import PoolStage
 from aioloader.stages.queue import Queue
 from aioloader.stages.resources import Resources
-from aioloader.transforms.head import Place
 from aioloader.transforms.kernel import Kernel
+from aioloader.transforms.plans import Place, on_its_own
 
 
 class Run:

@@ -12,22 +12,16 @@ import numpy as np
 from aioloader.runtime.fallbacks import count_fallback
 from aioloader.runtime.meters import Meters
 from aioloader.runtime.user_errors import USER_ERRORS
-from aioloader.sample import Array, Path, bytes_behind_views
+from aioloader.sample import bytes_behind_views
 from aioloader.stages.decode_budget import DecodeBudget
 from aioloader.stages.item import NO_STEPS, Item
 from aioloader.transforms.base import Rng
-from aioloader.transforms.chain import Chain, Progress, attempt_jobs
-from aioloader.transforms.head import Place, Plan
-from aioloader.transforms.kernel import Kernel
+from aioloader.transforms.chain import Chain, Progress
+from aioloader.transforms.plans import Place, Plan, attempt_jobs, on_its_own
 from aioloader.transforms.tail import finish_sample
 
 if TYPE_CHECKING:
     from aioloader.runtime.processes.pool import Session
-
-
-def on_its_own(kernel: Kernel, path: Path) -> Array:
-    image: Array = kernel.empty(1, np.empty)[0]
-    return image
 
 
 def _plan_decode(item: Item, rng: Rng, place: Place | None) -> Plan:
@@ -138,7 +132,7 @@ class Finisher:
         started = perf_counter()
         for chain in {item.chain for item in items}:
             theirs = [item for item in items if item.chain is chain]
-            yield from self._carry_out(theirs if chain.has_head else [], _plan_head)
+            yield from self._carry_out(theirs if chain.head else [], _plan_head)
             self._advance_together(chain, [item for item in theirs if item.error is None])
         for item in [i for i in items if i.error is None and i.steps_done < len(i.chain.steps)]:
             try:

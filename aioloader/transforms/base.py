@@ -239,7 +239,7 @@ class Combination(Transform):
     def _may_change(self, sample: Any) -> set[Path]:
         return {path for step in self.transforms for path in step._may_change(sample)}
 
-    def _as_heads(self, before: int, tail: Any) -> tuple[Any, Any]:
+    def _as_heads(self, before: int, after: Sequence[Transform], tail: Any) -> tuple[Any, Any]:
         """What stands in for a chain's `Head` and its `ClipHead` when this step comes first."""
         return None, None
 

@@ -23,12 +23,12 @@ from aioloader.transforms.arranging import KeepEncoded
 from aioloader.transforms.audio import leading_trim
 from aioloader.transforms.base import Combination, Rng, Transform
 from aioloader.transforms.clip_head import leading_clip
-from aioloader.transforms.elementwise import Elementwise, ToTensor
-from aioloader.transforms.geometry import Geometric
-from aioloader.transforms.head import Head, Place, Plan
+from aioloader.transforms.elementwise import ToTensor
+from aioloader.transforms.head import leading_head
 from aioloader.transforms.layouts import looks_channels_first
 from aioloader.transforms.owners import with_owners
-from aioloader.transforms.tail import Kernels, Tail, finish_sample
+from aioloader.transforms.plans import Place, Plan, attempt_jobs
+from aioloader.transforms.tail import Kernels, finish_sample, trailing_tail
 from aioloader.transforms.views import paths_of_views
 
 
@@ -51,34 +51,22 @@ class Progress(NamedTuple):
 
 class Chain:
     def __init__(self, steps: Sequence[Transform]) -> None:
-        steps = with_owners(steps)
-        self._arranged = len(list(itertools.takewhile(lambda step: not step._decodes, steps)))
-        rest = [step for step in steps[self._arranged :] if not isinstance(step, KeepEncoded)]
-        self.steps = steps = (*steps[: self._arranged], *rest)
+        arranging, rest = _split_at_decoding(with_owners(steps))
+        self.steps = steps = (*arranging, *rest)
+        self._arranged = before = len(arranging)
         self.random = any(step._random for step in steps)
-        self.batched_end = max((n for n, step in enumerate(steps, 1) if step._batched), default=0)
-        head = itertools.takewhile(lambda step: _joins_head(step, rest[0]), rest)
-        geometric = [step for step in head if isinstance(step, Geometric)]
-        self._trim = leading_trim(rest)
-        tail = itertools.takewhile(_joins_tail, reversed(steps))
-        trailing = [step for step in tail if isinstance(step, Elementwise)][::-1]
-        self.tail = Tail(trailing) if trailing else None
-        self.tail_start = len(steps) - len(trailing)
-        feeds_tail = (
-            self._arranged + len(geometric) == self.tail_start < len(steps)
-            and isinstance(trailing[0], ToTensor)
-            and trailing[0]._field == rest[0]._field
-        )
-        tail_after = self.tail if feeds_tail else None
-        self._head = Head(geometric, self._arranged, tail_after) if geometric else None
-        self._clips = self.clip_head = leading_clip(rest, self._arranged, self.tail)
-        if rest and isinstance(rest[0], Combination):
-            is_next = self._arranged + 1 == self.tail_start
-            follows = is_next and trailing and isinstance(trailing[0], ToTensor)
-            heads = rest[0]._as_heads(self._arranged, self.tail if follows else None)
-            self._head, self._clips = heads
-        self.has_head = self._head is not None
         self.channels_last = any(map(_asks_for_channels_last, steps))
+        self.batched_end = max((n for n, step in enumerate(steps, 1) if step._batched), default=0)
+
+        self.tail = trailing_tail(rest)
+        self.tail_start = len(steps) - len(self.tail or ())
+
+        # What is done while decoding depends on the first step, so at most one kind is set.
+        self._trim = leading_trim(rest)
+        self.head = leading_head(rest, before, self.tail)
+        self._clips = self.clip_head = leading_clip(rest, before, self.tail)
+        if rest and isinstance(rest[0], Combination):
+            self.head, self._clips = rest[0]._as_heads(before, rest[1:], self.tail)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"steps": self.steps}  # other threads may be filling the tail's cache
@@ -110,7 +98,7 @@ class Chain:
         """
         if self._clips and (found := self.find_video(sample)):
             return self._clips.plan(*found, rng, place)
-        head, trim = self._head, self._trim
+        head, trim = self.head, self._trim
         first = head.steps[0] if head else trim.first if trim else None
         sample, arranged, path = self._arrange(sample, first)
         value = None if path is None else value_at(sample, path)
@@ -129,7 +117,7 @@ class Chain:
 
     def plan_head(self, sample: Any, rng: Rng, done: int, place: Place | None) -> Plan | None:
         """As `plan_decode`, for a decoded sample. None if there is nothing to fuse."""
-        if (head := self._head) is None or done not in (0, self._arranged) or not native.extension:
+        if (head := self.head) is None or done not in (0, self._arranged) or not native.extension:
             return None
         if paths_of_views(sample):  # from an earlier chain
             return None
@@ -199,11 +187,10 @@ class Chain:
         return finish_sample(sample, kernels, allocate) if kernels else sample
 
 
-def attempt_jobs(plans: Sequence[Plan]) -> list[bool]:
-    """Do the plans' jobs in one call. Gives what each plan's `finish` is to be told."""
-    groups = [[plan.job] if isinstance(plan.job, native.Job) else plan.job or [] for plan in plans]
-    outcomes = iter(native.attempt([job for group in groups for job in group]))
-    return [[next(outcomes) for _ in group].count(True) == len(group) > 0 for group in groups]
+def _split_at_decoding(steps: Sequence[Transform]) -> tuple[list[Transform], list[Transform]]:
+    """The first steps, which only arrange fields, and the others."""
+    arranging = list(itertools.takewhile(lambda step: not step._decodes, steps))
+    return arranging, [s for s in steps[len(arranging) :] if not isinstance(s, KeepEncoded)]
 
 
 def _outcome(work: Callable[..., Any], *given: Any) -> Any:
@@ -217,11 +204,3 @@ def _asks_for_channels_last(step: Transform) -> bool:
     if isinstance(step, Combination):
         return any(map(_asks_for_channels_last, step.transforms))
     return isinstance(step, ToTensor) and step.channels_last
-
-
-def _joins_tail(step: Transform) -> bool:
-    return isinstance(step, Elementwise) and step._fuses
-
-
-def _joins_head(step: Transform, first: Transform) -> bool:
-    return isinstance(step, Geometric) and step._mask is None and step._field == first._field

@@ -24,9 +24,10 @@ from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.clips import ClipStep
 from aioloader.transforms.following import move_targets
 from aioloader.transforms.geometry import Geometric
-from aioloader.transforms.head import Head, Place, Plan, _leading_flips
+from aioloader.transforms.head import Head
 from aioloader.transforms.kernel import Kernel
-from aioloader.transforms.moves import Move, Scale, apply_moves
+from aioloader.transforms.moves import Move, Scale, apply_moves, leading_flips
+from aioloader.transforms.plans import Place, Plan
 from aioloader.transforms.tail import Tail
 
 
@@ -129,8 +130,8 @@ def _write(
     if native.extension is None:
         frames[place] = apply_moves(pixels, moves)
         return
-    split = next(at for at in range(len(moves) + 1) if not _leading_flips(moves[at:])[2])
-    (down, across, _), moves, filter = _leading_flips(moves[split:]), moves[:split], "nearest"
+    split = next(at for at in range(len(moves) + 1) if not leading_flips(moves[at:])[2])
+    (down, across, _), moves, filter = leading_flips(moves[split:]), moves[:split], "nearest"
     if moves and isinstance(last := moves[-1], Scale):
         moves, filter = moves[:-1], last.interpolation
     pixels = apply_moves(pixels, moves)

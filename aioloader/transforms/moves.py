@@ -131,3 +131,16 @@ def leading_window(
     if not used:
         return None, moves
     return Window(source, box, height, width, interpolation or "nearest"), moves[used:]
+
+
+def leading_flips(moves: Sequence[Move]) -> tuple[int, int, Sequence[Move]]:
+    """The steps, 1 or -1, down and across that the first flips add up to, and the moves left."""
+    down = across = 1
+    for used, move in enumerate(moves):
+        if type(move) is Mirror:
+            across = -across
+        elif type(move) is Flip:
+            down = -down
+        else:
+            return down, across, moves[used:]
+    return down, across, ()

@@ -65,14 +65,16 @@ class MultiView(Combination):
             own |= _of_the_image(sample, own, targets)
         return join(sample, results, own)
 
-    def _as_heads(self, before: int, tail: Tail | None) -> tuple[Any, Any]:
+    def _as_heads(
+        self, before: int, after: Sequence[Transform], tail: Tail | None
+    ) -> tuple[Any, Any]:
         if runs_users_code(self):  # that belongs in the transform stage, which may use processes
             return None, None
         chains = [Chain(view._steps()) for view in self.transforms]
         if all(chain.clip_head for chain in chains) and _begin_alike(chains, ClipStep):
             return None, ViewClips(chains, self._generators, self._join, before)
-        if _begin_alike([chain for chain in chains if chain.has_head], Geometric):
-            return ViewHead(chains, self._generators, self._join, before, tail), None
+        if _begin_alike([chain for chain in chains if chain.head], Geometric):
+            return ViewHead(chains, self._generators, self._join, before, after, tail), None
         return None, None
 
 

@@ -1,5 +1,6 @@
 """The element-wise steps that end a chain, and can wait until a whole batch is there."""
 
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Frames, Path, Video, replace_at, value_at
+from aioloader.transforms.base import Transform
 from aioloader.transforms.elementwise import Elementwise, ToTensor
 from aioloader.transforms.frames import as_frames
 from aioloader.transforms.kernel import ClipKernel, Kernel, compile_kernel
@@ -26,6 +28,10 @@ class Tail:
 
     def __len__(self) -> int:
         return len(self.steps)
+
+    def converts_in(self, last: Sequence[Transform]) -> bool:
+        """Whether it is all of these last steps of its chain, and begins with `ToTensor`."""
+        return len(last) == len(self.steps) and isinstance(self.steps[0], ToTensor)
 
     def kernels_for(self, sample: Any) -> Kernels | None:
         """What remains to be done to this sample: the same object for samples that are alike.
@@ -96,6 +102,12 @@ class Tail:
                 return None
             kernels[path] = kernel
         return kernels
+
+
+def trailing_tail(steps: Sequence[Transform]) -> Tail | None:
+    fusing = itertools.takewhile(lambda s: isinstance(s, Elementwise) and s._fuses, reversed(steps))
+    trailing = [step for step in fusing if isinstance(step, Elementwise)]
+    return Tail(trailing[::-1]) if trailing else None
 
 
 def _kernel_for(steps: Sequence[Elementwise], value: Any) -> Kernel | None:

@@ -104,6 +104,20 @@ def test_later_steps_act_on_every_view(wrap, field):
         np.testing.assert_allclose(found, [expected, expected[..., ::-1]], atol=1e-3)
 
 
+@pytest.mark.parametrize("later", [FLOATS[1], al.Multiply(2), al.Rename({"image": "views"})])
+def test_later_steps_are_not_lost_after_views_that_end_in_floats(later):
+    views = al.MultiView([crop(16, al.ToTensor()), coloured(8, al.ToTensor())])
+    dataset = al.as_dataset(photos()).transform(views)
+    (plain,) = al.DataLoader(dataset, 6, seed=0)
+    loader = al.DataLoader(dataset.transform(later), 6, seed=0)
+    (batch,) = loader
+    name = "views" if isinstance(later, al.Rename) else "image"
+    for got, view in zip(batch[name], plain["image"], strict=True):
+        expected = [later({"image": row})[name] for row in view]
+        np.testing.assert_allclose(got, expected, atol=1e-5)
+    assert "decoding into the batch" not in loader.stats().fallbacks
+
+
 def test_later_steps_draw_for_each_view_and_change_other_fields_once():
     later = [al.RandomApply(MIRROR), al.Add(1).on("weight"), al.OneHot(3).on("label")]
     steps = al.Compose([al.MultiView([al.Compose([])] * 2), *later])
