@@ -1,29 +1,33 @@
-"""Collation of samples that differ in length or in size."""
+"""`PadCollate`, and the shape to which it pads each field."""
 
-import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from numbers import Number
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from aioloader import arguments
-from aioloader.codecs import native
 from aioloader.collate.default import (
     Collator,
     MismatchError,
     as_array,
     columns_of,
-    require_one_dtype,
     require_one_rate,
 )
 from aioloader.collate.pictures import Unscaled, height_axis, picture_fields
+from aioloader.collate.ragged import (
+    as_arrays,
+    is_sequence,
+    sizes_of,
+    stack_padded,
+    with_empties_alike,
+)
 from aioloader.runtime.buffers import Allocate
-from aioloader.sample import Array, Audio, Path, Video, is_array_like, rebuild_sequence, value_at
+from aioloader.sample import Array, Audio, Path, Video, rebuild_sequence, value_at
 from aioloader.targets import Mask, Target, as_target, is_target
+from aioloader.transforms.fields import MASKS
 from aioloader.transforms.views import join, paths_of_views, pick, with_count
 
-_SMALL_BYTES = 128 * 1024
+_DEFAULT_VALUES = {"labels": -100}
 
 
 class PadCollate:
@@ -48,7 +52,7 @@ class PadCollate:
         axes: Mapping[Any, int] | None = None,
     ) -> None:
         self.axes = {name: arguments.integer("an axis", n) for name, n in (axes or {}).items()}
-        self.values: dict[Any, float] = dict({"labels": -100} if values is None else values)
+        self.values: dict[Any, float] = dict(_DEFAULT_VALUES if values is None else values)
         for name, value in self.values.items():
             arguments.number(f"the padding of {name!r}", value)
         self.multiple_of = (
@@ -108,7 +112,7 @@ class _Batch:
 
     def of(self, samples: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
         columns = columns_of(samples, ())
-        self._has_targets |= any(_holds_targets(values[0]) for values in columns.values())
+        self._has_targets |= any(map(_holds_targets, _one_of_each_type(columns)))
         may_have_pictures = self._has_targets or any(
             name in ("image", "video") or isinstance(values[0], Video)
             for name, values in columns.items()
@@ -137,18 +141,18 @@ class _Batch:
                 return self._targets(name, values, axis)
             if all(isinstance(value, Mapping) and _holds_targets(value) for value in values):
                 return self.of(values), None
-        if all(map(_is_sequence, values)):
-            return self._sequences(name, _as_arrays(values), axis)
+        if all(map(is_sequence, values)):
+            return self._sequences(name, as_arrays(values, self._has_targets), axis)
         return Collator().collate(values, (name,)), None
 
     def _sequences(self, name: Hashable, arrays: Sequence[Array], axis: int) -> tuple[Array, Array]:
-        sizes = _sizes_of(name, arrays, axis)
+        sizes = sizes_of(name, arrays, axis)
         shape = sizes.max(axis=0)
         # The first axis of an image, or of a one-hot label, is no sequence.
         soft_label = name == "label" and arrays[0].dtype.kind == "f"
         if name in self._options.axes or not (name == "image" or soft_label):
             shape[axis] = self._rounded(name, shape[axis])
-        if name in ("mask", "masks"):
+        if name in MASKS:
             self._grow_with_picture(shape, sizes)
         return self._stack(name, arrays, shape, axis), sizes[:, axis].copy()
 
@@ -158,8 +162,8 @@ class _Batch:
         for place, kind in enumerate(kinds):
             if kind != kinds[0]:
                 raise MismatchError(f'field "{name}" is', (kinds[0], kind), place)
-        arrays = _with_empties_alike([target.array for target in targets])
-        sizes = _sizes_of(name, arrays, axis)
+        arrays = with_empties_alike([target.array for target in targets])
+        sizes = sizes_of(name, arrays, axis)
         shape, is_mask = sizes.max(axis=0), isinstance(targets[0], Mask)
         has_count = len(shape) > (2 if is_mask else 1)
         if has_count:
@@ -173,7 +177,7 @@ class _Batch:
         are_clips = all(isinstance(value, Video) for value in values)
         arrays = [value if type(value) is Unscaled else as_array(value) for value in values]
         axis = self._options.axes.get(name, 0)
-        sizes = _sizes_of(name, arrays, axis)
+        sizes = sizes_of(name, arrays, axis)
         first = 1 if are_clips else height_axis(name, [array.shape for array in arrays])
         shape, sides = sizes.max(axis=0), slice(first, first + 2)
         if self._has_targets or isinstance(self._options.multiple_of, dict):
@@ -207,46 +211,14 @@ class _Batch:
     def _stack(
         self, name: Hashable, arrays: Sequence[Any], sides: Array, axis: int, fill: float = 0
     ) -> Array:
-        shape, dtype, fill = sides.tolist(), arrays[0].dtype, self._options.values.get(name, fill)
-        is_small = math.prod(shape) * dtype.itemsize <= _SMALL_BYTES
-        is_small = is_small and Unscaled not in map(type, arrays)
-        filler = np.empty(shape if is_small else (), dtype)
-        try:
-            filler.fill(fill)
-        except OverflowError:
-            raise ValueError(
-                f'field "{name}" is {dtype}, too narrow for the padding {fill}'
-            ) from None
-        if is_small and (joined := _joined_as_bytes(arrays, filler, axis)) is not None:
-            return joined
-        padded = self._allocate((len(arrays), *shape), dtype)
-        _fill_rows(padded, arrays, filler.flat[0] if filler.size else 0)
-        return padded
+        if not (fill and self._options.values == _DEFAULT_VALUES):  # a Mask may be named "labels"
+            fill = self._options.values.get(name, fill)
+        return stack_padded(name, arrays, sides.tolist(), axis, fill, self._allocate)
 
 
-def _fill_rows(padded: Array, arrays: Sequence[Any], fill: Any) -> None:
-    """Each element is written once."""
-    jobs = []
-    for row, array in zip(padded, arrays, strict=True):
-        own = tuple(map(slice, array.shape))
-        for axis, size in enumerate(array.shape):
-            if size < row.shape[axis]:
-                row[(*own[:axis], slice(size, None))] = fill
-        if type(array) is Unscaled:
-            jobs.append(array.job(row[own]))
-        else:
-            row[own] = array
-    native.run(jobs)
-
-
-def _sizes_of(name: Hashable, arrays: Sequence[Any], axis: int) -> Array:
-    require_one_dtype(arrays, (name,))
-    for place, array in enumerate(arrays):
-        if array.ndim != arrays[0].ndim:
-            raise MismatchError(f'field "{name}" has shape', (arrays[0].shape, array.shape), place)
-    if not -arrays[0].ndim <= axis < arrays[0].ndim:
-        raise ValueError(f'field "{name}" has no axis {axis}: its shape is {arrays[0].shape}')
-    return np.array([array.shape for array in arrays], np.int64)
+def _one_of_each_type(columns: Mapping[Any, Sequence[Any]]) -> Iterator[Any]:
+    for values in columns.values():
+        yield from dict(zip(map(type, values), values, strict=True)).values()
 
 
 def _holds_targets(value: Any) -> bool:
@@ -259,41 +231,3 @@ def _described(target: Any) -> str:
         return type(target).__name__
     options = (f"{name}={value!r}" for name, value in vars(target).items() if name != "array")
     return f"{type(target).__name__}({', '.join(options)})"
-
-
-def _joined_as_bytes(arrays: Sequence[Array], filler: Array, axis: int) -> Array | None:
-    """For small arrays whose padding follows them in memory. NumPy would give up the GIL for each
-    of them, which costs more than the copy."""
-    if filler.dtype.kind not in "biuf" or not filler.nbytes:
-        return None
-    blank, pieces = filler.swapaxes(0, axis).copy(), list[Any]()
-    for array in arrays:
-        turned = array.swapaxes(0, axis)
-        if turned.shape[1:] != blank.shape[1:] or not turned.flags.c_contiguous:
-            return None
-        pieces += turned, blank[len(turned) :]
-    joined = np.frombuffer(bytearray().join(pieces), filler.dtype).reshape(-1, *blank.shape)
-    return np.ascontiguousarray(joined.swapaxes(1, 1 + axis % filler.ndim))
-
-
-def _is_sequence(value: Any) -> bool:
-    if type(value) is np.ndarray:
-        return value.ndim > 0
-    if isinstance(value, list):
-        return all(isinstance(entry, Number) for entry in value)
-    return is_array_like(value) and np.ndim(value) > 0
-
-
-def _as_arrays(values: Sequence[Any]) -> list[Array]:
-    if all(isinstance(value, list) for value in values):
-        entries = [entry for value in values for entry in value]
-        joined = Collator().collate(entries) if entries else np.empty(0, np.int64)
-        return np.split(joined, np.cumsum([len(value) for value in values])[:-1])
-    arrays = [value if type(value) is np.ndarray else as_array(value) for value in values]
-    return _with_empties_alike(arrays) if list in map(type, values) else arrays
-
-
-def _with_empties_alike(arrays: list[Array]) -> list[Array]:
-    """What was written as [] has neither the dtype nor the other axes of the rest."""
-    model = next((array for array in arrays if len(array)), None)
-    return arrays if model is None else [array if len(array) else model[:0] for array in arrays]

@@ -155,3 +155,23 @@ def test_a_loader_scales_while_padding_and_gives_the_plain_result(tail, as_pairs
     plainly = list(dataset.batch(3, collate_fn=lambda samples: pad(samples)))
     for found, expected in zip(dataset.batch(3, collate_fn=pad), plainly, strict=True):
         assert_same(found, expected)
+
+
+def test_a_mask_named_labels_is_padded_with_its_fill():
+    samples = [{"image": each["image"], "labels": each["classes"]} for each in SAMPLES]
+    masks = [each["labels"] for each in samples]
+    assert_same(al.PadCollate()(samples)["labels"], padded(masks, (25, 33), 255))
+    assert_same(al.PadCollate({"labels": 9})(samples)["labels"], padded(masks, (25, 33), 9))
+
+
+def test_labels_made_of_an_empty_list_take_the_dtype_of_the_rest():
+    batch = al.PadCollate()([SAMPLES[1] | {"labels": np.array([])}, SAMPLES[0]])
+    assert_same(batch["labels"], np.array([[-100, -100], [0, 1]]))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("nothing", [None, []])
+def test_boxes_that_only_some_samples_wrap_are_refused_in_any_order(nothing, order):
+    samples = [{"boxes": boxes} for boxes in (nothing, SAMPLES[0]["boxes"])[::order]]
+    with pytest.raises(ValueError, match='field "boxes" is'):
+        al.PadCollate()(samples)
