@@ -9,15 +9,7 @@ from aioloader.codecs.coco_masks import EncodedMasks
 from aioloader.display.arrays import is_tensor, to_numpy
 from aioloader.sample import Array
 from aioloader.targets import Boxes, BoxFormat, Keypoints, Mask, Target, as_target, is_target
-
-# A batch holds plain arrays, so there only a name tells.
-_KINDS: Mapping[str, type[Target]] = {
-    "boxes": Boxes,
-    "bboxes": Boxes,
-    "keypoints": Keypoints,
-    "mask": Mask,
-    "masks": Mask,
-}
+from aioloader.transforms.fields import TARGET_NAMES
 
 
 class Targets(NamedTuple):
@@ -52,7 +44,7 @@ def target_names(fields: Mapping[Hashable, Any], chosen: Collection[Hashable]) -
     def holds_targets(name: Hashable) -> bool:
         value = fields[name]
         first = value[0] if isinstance(value, list) and value else value
-        plain = has_image and _last_part(name) in _KINDS and is_tensor(first)
+        plain = has_image and _last_part(name) in TARGET_NAMES and is_tensor(first)
         return plain or is_target(first) or isinstance(first, EncodedMasks)
 
     names = [name for name in fields if name not in chosen and holds_targets(name)]
@@ -96,7 +88,7 @@ def targets_of(
 def _as_target(name: Hashable, value: Any, length: Any, box_format: BoxFormat) -> Target:
     if (target := as_target(value)) is not None:
         return target
-    kind, array = _KINDS.get(_last_part(name), Mask), to_numpy(value)
+    kind, array = TARGET_NAMES.get(_last_part(name), Mask), to_numpy(value)
     if kind is Mask and array.ndim == 3 and array.shape[2] == 1 < array.shape[1]:
         return Mask(array[..., 0])
     if length is not None and not (kind is Mask and array.ndim == 2):

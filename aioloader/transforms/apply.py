@@ -1,7 +1,6 @@
 """The bridge to other libraries' transforms."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Hashable
 from typing import Any, Self
 
@@ -18,7 +17,7 @@ from aioloader.sample import (
     replace_at,
     value_at,
 )
-from aioloader.targets import is_target
+from aioloader.targets import Mask, is_target
 from aioloader.transforms import with_albumentations, with_torchvision
 from aioloader.transforms.base import Rng, Transform, is_torchvisions, plain_function, takes_rng
 from aioloader.transforms.copying import unshared
@@ -27,12 +26,15 @@ from aioloader.transforms.following import (
     check_canvas,
     find_targets,
     followers,
+    is_plain_pair,
     named_mask,
     plain_mask,
+    refuse_second_item,
     unwrapped,
 )
 from aioloader.transforms.frames import holds_clip, still_a_clip
 from aioloader.transforms.layouts import as_pil_image
+from aioloader.transforms.signs import sign_of_moving
 from aioloader.transforms.with_torchvision import image_size
 
 
@@ -89,6 +91,8 @@ class Apply(Transform):
         value = value_at(sample, path)
         if self.input == "pil" and holds_clip(path, value):
             raise TypeError('a Pillow image can\'t hold a clip: give Apply input="torch"')
+        if self._moves_pixels and is_plain_pair(sample, path, self):
+            refuse_second_item(sample, image_size(value))
         if self._augmenter is not None:
             targets = followers(sample, path, self) if self._moves_pixels else []
             return self._augmenter.run(sample, path, targets, rng, self)
@@ -98,7 +102,7 @@ class Apply(Transform):
             return exchange.run(lambda given: self._call(given, rng))
         result = still_a_clip(value, self._change(value, rng))
         if not self._moves_pixels:
-            self._check_size(sample, path, result)
+            self._refuse_moving(sample, path, result)
         return replace_at(sample, path, result)
 
     def _targets(self, sample: Any, path: Path) -> list[Path]:
@@ -124,19 +128,17 @@ class Apply(Transform):
             )
         return targets
 
-    def _check_size(self, sample: Any, path: Path, result: Any) -> None:
-        """Nothing tells what a function does, but a new size shows that it moved the pixels."""
+    def _refuse_moving(self, sample: Any, path: Path, result: Any) -> None:
+        """Nothing tells what a function does, but its result may show that it moved the pixels."""
         found = [each for each in find_targets(sample, path) if is_target(value_at(sample, each))]
         before = value_at(sample, path)
         are_images = is_image(before) and is_image(result) and not isinstance(result, Encoded)
         if not found or not are_images or is_target(before):
             return
-        size, shape = image_size(before), np.shape(result)
-        if size not in itertools.pairwise(shape) and found[0] in followers(sample, path, self):
+        if found[0] in followers(sample, path, self) and (sign := sign_of_moving(before, result)):
             raise ValueError(
-                f"the function of Apply made the shape {shape} of an image of size {size}, and "
-                f"left {path_name(found[0])} behind. Use a built-in step, torchvision v2 or "
-                "albumentations, or a function of the whole sample"
+                f"the function of Apply {sign}, and left {path_name(found[0])} behind. Use a "
+                "built-in step, torchvision v2 or albumentations, or a function of the whole sample"
             )
 
     def _call(self, given: Any, rng: Rng) -> Any:
@@ -156,6 +158,8 @@ class Apply(Transform):
             )
         if is_pil_image(result):
             return np.atleast_3d(np.array(result))
+        if isinstance(result, Mask) and result.shape[2:] == (1,) and not is_target(value):
+            return result._with(result.array[..., 0])  # as a grey file is decoded
         if isinstance(result, np.ndarray) or is_target(result) or not is_array_like(result):
             return result
         array = np.asarray(result)

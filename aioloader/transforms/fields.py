@@ -9,17 +9,23 @@ from aioloader.codecs.audio import EncodedAudio
 from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.segments import EncodedSegment
 from aioloader.sample import Audio, Encoded, Path, is_array_like, is_clip, is_pil_image
-from aioloader.targets import is_target
+from aioloader.targets import Boxes, Keypoints, Mask, Target, is_target
 
 LABELS = ("label", "labels", "target", "targets")
 MASKS = ("mask", "masks")
 BOXES = ("boxes", "bboxes", "bbox")
+TARGET_NAMES: Mapping[Hashable, type[Target]] = {
+    **dict.fromkeys(MASKS, Mask),
+    **dict.fromkeys(BOXES, Boxes),
+    "keypoints": Keypoints,
+}
+"""What a plain field of this name is taken for."""
 WRAPPERS: Mapping[Hashable, str] = {
-    **dict.fromkeys(BOXES, 'al.Boxes(values, format="xyxy")'),
+    **dict.fromkeys(BOXES, 'al.Boxes(values, format="xyxy"), with "xywh" for COCO\'s layout'),
     "keypoints": "al.Keypoints(values)",
 }
 """What a plain field of this name has to become before its image may move."""
-_TARGET_NAMES = "|".join(map(str, (*MASKS, *WRAPPERS)))
+ANY_TARGET_NAME = "|".join(map(str, TARGET_NAMES))
 
 
 class Test(NamedTuple):
@@ -72,7 +78,7 @@ def _is_text(value: Any) -> bool:
 # Other samples use the name for a video's id or path.
 _NAMED_VIDEO = Test(_is_frames, "(?!video$).*")
 
-IMAGE = Kind("image", ("image",), (_NAMED_VIDEO, Test(is_image, _TARGET_NAMES), Test(is_image)))
+IMAGE = Kind("image", ("image",), (_NAMED_VIDEO, Test(is_image, ANY_TARGET_NAME), Test(is_image)))
 AUDIO = Kind("audio", ("audio",), (Test(_is_audio),))
 TEXT = Kind("text", ("text",), (Test(_is_text, r"__key__|(.*_)?(url|path|file_?name|file|id)"),))
 TOKENS = Kind("token", ("input_ids",), (Test(_is_numeric_array),))
@@ -84,7 +90,7 @@ NUMERIC = Kind(
     ("features", "image"),
     (
         _NAMED_VIDEO,
-        Test(_is_numeric_array, rf".*_(ids|mask|lengths)|{_TARGET_NAMES}"),
+        Test(_is_numeric_array, rf".*_(ids|mask|lengths)|{ANY_TARGET_NAME}"),
         Test(_is_numeric_array, r".*_(ids|mask|lengths)"),
         *map(Test, (_is_audio, _is_numeric_array, _is_number)),
     ),

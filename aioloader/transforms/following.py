@@ -5,16 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aioloader.sample import Array, Path, is_array_like, replace_at, value_at
+from aioloader.sample import Array, Path, is_array_like, is_pil_image, replace_at, value_at
 from aioloader.targets import Boxes, Keypoints, Mask, as_target, is_target, like
 from aioloader.transforms.base import Transform
 from aioloader.transforms.coordinates import move_boxes, move_keypoints
-from aioloader.transforms.fields import IMAGE, MASKS, WRAPPERS, find_field, is_image, path_name
+from aioloader.transforms.fields import (
+    IMAGE,
+    TARGET_NAMES,
+    WRAPPERS,
+    find_field,
+    is_image,
+    path_name,
+)
 from aioloader.transforms.layouts import as_image
 from aioloader.transforms.masks import move_mask
 from aioloader.transforms.moves import Move, for_mask, moved_image
 
-_NAMES = frozenset({*MASKS, *WRAPPERS})
 _SCALARS = frozenset({int, float, bool, str, bytes, type(None), np.int64, np.float32, np.float64})
 _PLAIN = _SCALARS | {np.ndarray}
 
@@ -32,6 +38,11 @@ def move_targets(
     The image itself is not looked at, so it may be encoded, or moved already. The targets must be
     decoded. `step` tells what was chosen with `on`.
     """
+    if is_plain_pair(sample, path, step):
+        size = height, width
+        refuse_second_item(sample, size)
+        for move in moves[:-1]:
+            refuse_second_item(sample, size := move.size_after(*size))
     for found in followers(sample, path, step):
         value = value_at(sample, found)
         if is_target(value):
@@ -44,6 +55,29 @@ def move_targets(
             value = _moved_if_it_fits(value, found, height, width, moves)
         sample = replace_at(sample, found, value)
     return sample
+
+
+def is_plain_pair(sample: Any, path: Path, step: Transform | None) -> bool:
+    """An image and an array, of which nothing says whether it is to move too."""
+    if path != (0,) or step is None or step._field is not None or len(sample) != 2:
+        return False
+    is_plain = type(sample[1]) not in _SCALARS and is_array_like(sample[1])
+    return is_plain and not find_targets(sample, path) and _is_free(sample, (1,), path, step)
+
+
+def refuse_second_item(pair: Any, size: tuple[int, int]) -> None:
+    """One plane of the image's size may be its mask, or a second image."""
+    second = pair[1]
+    if is_pil_image(second):
+        shape = second.height, second.width, len(second.getbands())
+    else:
+        shape = tuple(second.shape)
+    if shape in (size, (*size, 1), (1, *size)):
+        raise ValueError(
+            "the sample's second item has the size of its image, and would stay behind when that "
+            "moves. If it is a mask, start with al.Apply(al.Mask, on=1). To move only the image, "
+            "write .on(0)"
+        )
 
 
 def followers(sample: Any, path: Path, step: Transform | None = None) -> list[Path]:
@@ -89,7 +123,7 @@ def find_targets(sample: Any, image: Path | None = None, at: Path = ()) -> list[
     names = sample if is_dict else getattr(sample, "_fields", None) or range(len(sample))
     for place, name in enumerate(names):
         value = sample[key := name if is_dict else place]
-        if type(value) in _SCALARS or (type(value) is np.ndarray and name not in _NAMES):
+        if type(value) in _SCALARS or (type(value) is np.ndarray and name not in TARGET_NAMES):
             continue
         if (path := (*at, key)) == image:
             continue
@@ -98,9 +132,9 @@ def find_targets(sample: Any, image: Path | None = None, at: Path = ()) -> list[
         elif isinstance(value, Mapping | tuple | list):
             if image is None or not _has_own_image(value, path, image):
                 inner = find_targets(value, image, path)
-                is_plain = not inner and name in _NAMES and not isinstance(value, Mapping)
+                is_plain = not inner and name in TARGET_NAMES and not isinstance(value, Mapping)
                 found += [path] if is_plain else inner
-        elif name in _NAMES and is_array_like(value) and getattr(value, "ndim", 2) > 0:
+        elif name in TARGET_NAMES and is_array_like(value) and getattr(value, "ndim", 2) > 0:
             found.append(path)
     return found
 
@@ -128,7 +162,11 @@ def _is_main_image(
         name
         for name, value in fields.items()
         if (name,) == path
-        or ((name,) not in named and name not in _NAMES and IMAGE.tests[-1].passes(name, value))
+        or (
+            (name,) not in named
+            and name not in TARGET_NAMES
+            and IMAGE.tests[-1].passes(name, value)
+        )
     ]
     usual = "image" if fields is sample else 0
     if usual in images or len(images) == 1:
@@ -179,6 +217,8 @@ def _wrong_size(shape: tuple[int, ...], path: Path, height: int, width: int) -> 
     advice = "An al.Mask is (H, W) or (N, H, W)"
     if (width, height) in (shape[:2], shape[-2:]):
         advice = "A photo is turned upright by its EXIF tag, so turn its mask alike"
+    if shape[:2] == (height, width):
+        advice = "An al.Mask has no channels: read a mask's file with image_mode=None"
     return ValueError(
         f"{path_name(path)} has the shape {shape}, and its image the size {(height, width)}. "
         + advice

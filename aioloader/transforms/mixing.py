@@ -11,7 +11,16 @@ from aioloader.sample import Array, Audio, Path, is_array_like, replace_at, valu
 from aioloader.targets import Mask, as_target, like
 from aioloader.transforms.base import Transform
 from aioloader.transforms.elementwise import as_numbers
-from aioloader.transforms.fields import IMAGE, LABELS, MASKS, NUMERIC, Test, find_field, path_name
+from aioloader.transforms.fields import (
+    ANY_TARGET_NAME,
+    IMAGE,
+    LABELS,
+    MASKS,
+    NUMERIC,
+    Test,
+    find_field,
+    path_name,
+)
 from aioloader.transforms.following import find_targets
 from aioloader.transforms.frames import with_frames
 from aioloader.transforms.geometry import MovesMasks
@@ -167,7 +176,7 @@ class MixUp(_Mixing):
 class CutMix(_Mixing, MovesMasks):
     """Paste one rectangle of each image into the next, and blend labels by area: see `MixUp`."""
 
-    _kind = IMAGE._replace(tests=(_CLIPS, Test(_is_images, "masks?|boxes|keypoints")))
+    _kind = IMAGE._replace(tests=(_CLIPS, Test(_is_images, ANY_TARGET_NAME)))
     _pastes = True
 
     def _mix(self, batch: Any, paths: list[Path], share: float, rng: Any) -> tuple[Any, float]:

@@ -128,3 +128,22 @@ def test_albumentations_takes_bare_images_clips_and_images_without_objects(A):
     none = {"boxes": al.Boxes([]), "masks": al.Mask([]), "points": al.Keypoints([]), "labels": []}
     found = al.Apply(A.Resize(8, 9))({"image": IMAGE, **none})
     assert [np.shape(found[name]) for name in none] == [(0, 4), (0, 8, 9), (0, 2), (0,)]
+
+
+@pytest.mark.parametrize("move", [np.fliplr, np.flipud, np.rot90, lambda x: np.rot90(x, 2)])
+@pytest.mark.parametrize("image", [IMAGE[:, :40], LEVELS[:, :40]])
+def test_a_function_that_flips_or_turns_the_image_is_refused_beside_targets(move, image):
+    with pytest.raises(ValueError, match='turned the image, and left the field "boxes" behind'):
+        al.Apply(move)({"image": image, "boxes": BOXES})
+    assert_same(al.Apply(move)({"image": image})["image"], move(image))
+
+
+def test_a_function_that_leaves_the_pixels_in_place_is_not_refused():
+    for image in (IMAGE, np.zeros_like(IMAGE)):
+        for change in (np.copy, np.invert, lambda x: x[..., ::-1], lambda x: x.transpose(2, 0, 1)):
+            assert al.Apply(change)({"image": image, "boxes": BOXES})["boxes"] is BOXES
+
+
+def test_albumentations_does_not_leave_the_mask_of_a_pair_behind(A):
+    with pytest.raises(ValueError, match="second item"):
+        al.Apply(A.HorizontalFlip())((IMAGE, LEVELS))

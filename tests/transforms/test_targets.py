@@ -289,3 +289,24 @@ def test_a_column_of_targets_is_what_the_moved_samples_hold():
     data = al.as_dataset([sample] * 3).transform(al.Compose([al.Apply(al.Boxes, on="box"), FLIP]))
     assert data.column("target").tolist() == data.column("box").tolist() == [FLIPPED] * 3
     assert_same(data.column("mask")[0], LEVELS[:, ::-1])
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.parametrize(
+    "mask", [LEVELS, LEVELS[..., None], al.EncodedImage(encode(LEVELS, "png"), None)]
+)
+def test_the_mask_of_a_pair_is_never_left_behind_in_silence(mask, fuse):
+    def second(*steps):
+        pair = al.EncodedImage(encode(IMAGE)), mask
+        return np.asarray(al.Compose(steps, fuse=fuse)(pair)[1])
+
+    with pytest.raises(ValueError, match=r"al.Apply\(al.Mask, on=1\)"):
+        second(FLIP)
+    assert_same(second(al.Apply(al.Mask, on=1), FLIP), LEVELS[:, ::-1])
+    assert_same(second(FLIP, FLIP.on(1)).squeeze(), LEVELS[:, ::-1])
+    assert_same(second(FLIP.on(0)).squeeze(), LEVELS)
+
+
+def test_other_second_items_of_a_pair_stay():
+    for other in (IMAGE, LEVELS[:5], np.int32(3), np.arange(40)):
+        assert FLIP((IMAGE, other))[1] is other
