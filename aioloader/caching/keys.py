@@ -17,7 +17,10 @@ from aioloader.transforms.base import Transform
 # Raise it with any change to what a format, a codec or a built-in step gives. It is not the
 # release's number, so that an upgrade which changes no sample keeps every cache.
 _RESULTS_VERSION = 2
-_LIBRARIES = ("numpy", "numexpr", "pillow", "simplejpeg", "cykooz.resizer", "soundfile", "soxr")
+_LIBRARIES = (
+    *("numpy", "numexpr", "pillow", "simplejpeg", "cykooz.resizer"),
+    *("soundfile", "soxr", "av"),
+)
 
 KEY_ADVICE = 'Pass key="a name and version" to cache, and change it whenever {} changes'
 

@@ -36,7 +36,7 @@ def check_video_size(frames: int, height: int, width: int) -> None:
         raise FormatError(
             f"the video is {frames:,} frames of {width} x {height}, over the limit of "
             f"{MAX_VIDEO_BYTES:,} bytes. Begin the transform with al.RandomClip or "
-            "al.UniformClip, and then a resize"
+            "al.UniformClip, and then a resize. A cache's folder takes every frame that comes to it"
         )
 
 

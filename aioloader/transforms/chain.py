@@ -71,12 +71,12 @@ class Chain:
         )
         tail_after = self.tail if feeds_tail else None
         self._head = Head(geometric, self._arranged, tail_after) if geometric else None
-        self._clips = self.clip_head = leading_clip(rest, self._arranged, self.tail)
+        self.clips = leading_clip(rest, self._arranged, self.tail)
         if rest and isinstance(rest[0], Combination):
             is_next = self._arranged + 1 == self.tail_start
             follows = is_next and trailing and isinstance(trailing[0], ToTensor)
             heads = rest[0]._as_heads(self._arranged, self.tail if follows else None)
-            self._head, self._clips = heads
+            self._head, self.clips = heads
         self.has_head = self._head is not None
         self.channels_last = any(map(_asks_for_channels_last, steps))
 
@@ -88,8 +88,8 @@ class Chain:
 
     def decode_nbytes(self, sample: Any) -> int:
         """About how many bytes decoding a sample for these steps needs. It never raises."""
-        if self._clips and (found := self.find_video(sample)):
-            return self._clips.decode_nbytes(*found)
+        if self.clips and (found := self.find_video(sample)):
+            return self.clips.decode_nbytes(*found)
         if self._trim is None:
             return decoded_nbytes(sample)
         try:
@@ -108,8 +108,8 @@ class Chain:
         because each decode would push the interpreter out of the CPU's caches. With `place`, the
         trailing steps may be among those fused.
         """
-        if self._clips and (found := self.find_video(sample)):
-            return self._clips.plan(*found, rng, place)
+        if self.clips and (found := self.find_video(sample)):
+            return self.clips.plan(*found, rng, place)
         head, trim = self._head, self._trim
         first = head.steps[0] if head else trim.first if trim else None
         sample, arranged, path = self._arrange(sample, first)
@@ -141,7 +141,7 @@ class Chain:
 
     def find_video(self, sample: Any) -> tuple[Any, Path] | None:
         """The arranged sample and the place of its encoded video, if a clip step comes first."""
-        sample, _, path = self._arrange(sample, self._clips.step if self._clips else None)
+        sample, _, path = self._arrange(sample, self.clips.step if self.clips else None)
         if path is None or not isinstance(value_at(sample, path), EncodedVideo):
             return None
         return sample, path

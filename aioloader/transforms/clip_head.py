@@ -16,7 +16,7 @@ from aioloader.codecs import native
 from aioloader.codecs.decode import decode_sample, decoded_nbytes
 from aioloader.codecs.limits import MAX_VIDEO_BYTES, check_video_size
 from aioloader.codecs.resize import INTERPOLATIONS, own_copy
-from aioloader.codecs.video.encoded import EncodedVideo, LazyVideo, decoder_nbytes
+from aioloader.codecs.video.encoded import EncodedVideo, decoder_nbytes
 from aioloader.codecs.video.frames import decode_frames
 from aioloader.codecs.video.index import VideoIndex
 from aioloader.sample import Array, Indices, Path, Video, replace_at, value_at
@@ -27,6 +27,7 @@ from aioloader.transforms.geometry import Geometric
 from aioloader.transforms.head import Head, Place, Plan, _leading_flips
 from aioloader.transforms.kernel import Kernel
 from aioloader.transforms.moves import Move, Scale, apply_moves
+from aioloader.transforms.per_frame import choose_entries
 from aioloader.transforms.tail import Tail
 
 
@@ -59,14 +60,14 @@ class ClipHead:
     def _decode(self, sample: Any, path: Path, rng: Rng, place: Place | None) -> tuple[Any, int]:
         video: EncodedVideo = value_at(sample, path)
         index = video._index()
-        chosen = video.chosen if isinstance(video, LazyVideo) else None
-        chosen = self.draw(index, rng) if chosen is None else chosen
+        chosen = self.draw(index, rng)
         head = self._head_for(sample, path)
         moves, drawn = head._draw(index.height, index.width, rng)
         shape = len(chosen), *_size_after(moves, index), 3
         check_video_size(*shape[:3])
         blank = Video(np.broadcast_to(np.uint8(0), shape), index.times[chosen])
         sample = decode_sample(replace_at(sample, path, blank))
+        sample = choose_entries(sample, path, index.shape, chosen, self.step)
         if drawn:
             sample = move_targets(sample, path, index.height, index.width, moves, head.steps[0])
 

@@ -1,6 +1,7 @@
 """Steps that choose a clip's frames from a video."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, Self
 
 import numpy as np
 
@@ -8,9 +9,11 @@ from aioloader import arguments
 from aioloader.codecs.decode import decode_sample
 from aioloader.codecs.limits import MAX_VIDEO_FRAMES
 from aioloader.codecs.video.encoded import EncodedVideo
-from aioloader.sample import Array, Indices, Video, replace_at, value_at
+from aioloader.sample import Array, Indices, Path, Video, replace_at, value_at
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.fields import Kind, Test
+from aioloader.transforms.following import named_mask
+from aioloader.transforms.per_frame import choose_entries
 
 VIDEO = Kind("video", ("video",), (Test(lambda value: isinstance(value, Video | EncodedVideo)),))
 _ROUNDING = 0.00101
@@ -26,6 +29,13 @@ class ClipStep(Transform):
             raise ValueError(f"frames must be at most {MAX_VIDEO_FRAMES:,}, not {frames}")
         self.fps = None if fps is None else arguments.positive("fps", arguments.finite("fps", fps))
 
+    def on(self, field: Hashable, mask: Hashable | None = None) -> Self:
+        """Act on `field`. The field `mask` has an entry for each frame, and keeps the clip's."""
+        return self._replace(_field=field, _mask=mask)
+
+    def _may_change(self, sample: Any) -> set[Path]:
+        return super()._may_change(sample) | set(filter(None, [named_mask(sample, self)]))
+
     def _choose(self, times: Array, rng: Any) -> Indices:
         """The numbers of the clip's frames, in a video whose frames have these times."""
         raise NotImplementedError
@@ -34,11 +44,14 @@ class ClipStep(Transform):
         path = self._find(sample)
         if not isinstance(video := value_at(sample, path), EncodedVideo):
             return super()._run(sample, rng)
-        clip = video._clip(self._choose(video._index().times, rng))
-        return decode_sample(replace_at(sample, path, clip))
+        index = video._index()
+        chosen = self._choose(index.times, rng)
+        sample = decode_sample(replace_at(sample, path, video._clip(chosen)))
+        return choose_entries(sample, path, index.shape, chosen, self)
 
-    def _change(self, value: Any, rng: Rng) -> Video:
-        if not isinstance(value, Video):
+    def _apply(self, sample: Any, rng: Rng) -> Any:
+        path = self._find(sample)
+        if not isinstance(value := value_at(sample, path), Video):
             raise TypeError(
                 f"{self._name} takes an al.EncodedVideo or an al.Video, not {type(value).__name__}"
             )
@@ -49,7 +62,8 @@ class ClipStep(Transform):
                 f"video has shape {tuple(value.shape)}, and its timestamps {times.shape}"
             )
         chosen = self._choose(times, rng)
-        return Video(value.frames[chosen], times[chosen])
+        sample = replace_at(sample, path, Video(value.frames[chosen], times[chosen]))
+        return choose_entries(sample, path, tuple(value.shape), chosen, self)
 
     def _shown_from(self, start: float, times: Array, fps: float) -> Indices:
         """The frames that are on the screen at each tick of `fps`."""

@@ -13,11 +13,9 @@ def is_link(value: Any) -> bool:
 
 def links_used(chain: Chain, sample: Any) -> list[tuple[Any, ClipHead | None]]:
     """Each with the chain's leading clip step, if that is what decodes it. It does no I/O."""
-    found = chain.clip_head and chain.find_video(sample)
+    found = chain.clips and chain.find_video(sample)
     clipped = value_at(*found) if found else None
     values: list[Any] = []
     arranged = found[0] if found else chain._arrange(sample, None)[0]
     map_values(arranged, lambda v: values.append(v.encoded if isinstance(v, Stored) else v))
-    return [
-        (link, chain.clip_head if link is clipped else None) for link in filter(is_link, values)
-    ]
+    return [(link, chain.clips if link is clipped else None) for link in filter(is_link, values)]

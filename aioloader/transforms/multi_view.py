@@ -69,7 +69,7 @@ class MultiView(Combination):
         if runs_users_code(self):  # that belongs in the transform stage, which may use processes
             return None, None
         chains = [Chain(view._steps()) for view in self.transforms]
-        if all(chain.clip_head for chain in chains) and _begin_alike(chains, ClipStep):
+        if all(chain.clips for chain in chains) and _begin_alike(chains, ClipStep):
             return None, ViewClips(chains, self._generators, self._join, before)
         if _begin_alike([chain for chain in chains if chain.has_head], Geometric):
             return ViewHead(chains, self._generators, self._join, before, tail), None

@@ -15,8 +15,9 @@ from aioloader.codecs.decode import decode_sample
 from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.jpeg import Jpeg, Window
 from aioloader.codecs.resize import INTERPOLATIONS, own_copy
+from aioloader.codecs.video.index import VideoIndex
 from aioloader.runtime.fallbacks import count_fallback
-from aioloader.sample import Array, Path, replace_at, value_at
+from aioloader.sample import Array, Indices, Path, replace_at, value_at
 from aioloader.transforms.base import Rng
 from aioloader.transforms.chain import Chain, reference
 from aioloader.transforms.following import move_targets
@@ -139,6 +140,12 @@ class ViewClips:
     ) -> None:
         self._chains, self._generators, self._join, self._before = chains, generators, join, before
         self.step = chains[0].steps[0]
+
+    def draw(self, index: VideoIndex, rng: Rng) -> Indices:
+        views = zip(self._chains, self._generators(rng), strict=True)
+        return np.concatenate(
+            [chain.clips.draw(index, draws) for chain, draws in views if chain.clips]
+        )
 
     def decode_nbytes(self, sample: Any, path: Path) -> int:
         return sum(chain.decode_nbytes(sample) for chain in self._chains)

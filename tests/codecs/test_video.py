@@ -174,8 +174,8 @@ def test_an_mp4_is_indexed_from_its_header_and_decoded_from_the_ranges_that_the_
     for start, stop in (ranges := index.byte_ranges(chosen)):
         sparse[start:stop] = data[start:stop]
     assert sum(stop - start for start, stop in ranges) < index.sizes.sum() / 3
-    video = LazyVideo(source=lambda: io.BytesIO(sparse), index=index, chosen=chosen)
-    assert numbers_in(al.Compose([al.RandomClip(3)])(video)) == [12, 14, 41]
+    video = LazyVideo(source=lambda: io.BytesIO(sparse), index=index)
+    assert numbers_in(video._clip(chosen)) == [12, 14, 41]
 
 
 def test_cover_art_is_no_video(ffmpeg, put):
@@ -189,11 +189,24 @@ def test_cover_art_is_no_video(ffmpeg, put):
     assert numbers_in(al.EncodedVideo(with_frames).decode()) == [0, 1, 2]
 
 
+@pytest.mark.parametrize("layout", ["", FRAGMENTS], ids=["plain", "fragmented"])
+def test_an_encrypted_video_is_called_so(ffmpeg, layout):
+    keys = f"-encryption_scheme cenc-aes-ctr -encryption_key {'1' * 32} -encryption_kid {'2' * 32}"
+    with pytest.raises(al.FormatError, match="is encrypted"):
+        al.EncodedVideo(ffmpeg(f"{H264} {keys} {layout} a.mp4").read_bytes()).decode()
+
+
+def test_a_table_too_large_for_ffmpeg_is_damage():
+    data = bytearray(numbered_video(3))
+    struct.pack_into(">I", data, data.rindex(b"stss") + 8, 2**30 - 2)
+    with pytest.raises(al.FormatError, match="damaged"):
+        al.EncodedVideo(bytes(data)).decode()
+
+
 def test_a_playlist_is_not_followed(put):
     playlist = f"ffconcat version 1.0\nfile {put('a.mp4', numbered_video(3))}\n".encode()
-    for video in (al.EncodedVideo(playlist), LazyVideo(source=str(put("b.mp4", playlist)))):
-        with pytest.raises(al.FormatError, match="not an MP4"):
-            video.decode()
+    with pytest.raises(al.FormatError, match="not an MP4"):
+        al.EncodedVideo(playlist).decode()
     with pytest.raises(al.FormatError, match="it is empty"):
         al.EncodedVideo(b"").decode()
 
@@ -221,7 +234,7 @@ def test_a_cut_or_a_lost_packet_fails_in_silence_and_leaves_nothing_open(ffmpeg,
     for broken in damaged:
         path.write_bytes(broken)
         with pytest.raises(al.FormatError):
-            LazyVideo(source=str(path)).decode()
+            LazyVideo(source=lambda: path.open("rb")).decode()
     assert capfd.readouterr().err == ""
     assert psutil.Process().num_fds() <= descriptors
 

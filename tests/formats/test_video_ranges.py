@@ -94,6 +94,7 @@ WAYS = {
     "plain map": lambda videos: clips_of(videos.transform(clip()).stream().map(unchanged)),
     "async map": lambda videos: clips_of(videos.transform(clip()).stream().map(awaited)),
     "get": lambda videos: np.asarray(asyncio.run(videos.transform(clip()).get(3))["video"]),
+    "views": lambda videos: clips_of(videos.transform(al.MultiView([clip(), clip()]))),
     "cached": lambda videos: clips_of(videos.transform(al.UniformClip(2)).cache("8MiB")),
 }
 

@@ -100,7 +100,7 @@ def test_without_pyav_the_error_names_the_extra(tmp_path, put, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(ImportError, match=r"aioloader\[video\]"):
         len(al.VideoFolder(tmp_path))
-    with pytest.raises(ImportError, match=r"aioloader\[video\]"):
+    with pytest.raises(ImportError, match=r"aioloader\[video\].*decode_video=False"):
         al.load(tar)[0]
 
 

@@ -129,3 +129,43 @@ def test_a_loader_gives_the_same_batches_fused_or_not_and_skips_a_damaged_video(
     assert expected.shape == (5, 3, 3, 24, 24)
     for options in ({}, {"memory_limit": "200KB"}, {"executor": "process", "num_workers": 1}):
         np.testing.assert_allclose(batches(True, **options), expected, rtol=0, atol=1e-5)
+
+
+def annotated(frames=12):
+    numbers = np.arange(frames, dtype=np.uint8)
+    mask = numbers[:, None, None] * np.ones((16, 80), np.uint8)
+    return {
+        "mask": mask,
+        "masks": list(mask),
+        "segments": al.Mask(mask),
+        "boxes": al.Boxes(numbers[:, None] * np.ones(4)),
+        "tracks": [al.Boxes([[number] * 4]) for number in range(frames)],
+    }
+
+
+@pytest.mark.parametrize("field", annotated())
+@pytest.mark.parametrize("way", ["alone", "fused", "decoded"])
+def test_entries_for_each_frame_are_chosen_if_named_and_else_refused(field, way):
+    def run(step, frames=12):
+        video = al.EncodedVideo(numbered_video(12))
+        sample = {"video": video.decode() if way == "decoded" else video}
+        sample[field] = annotated(frames)[field]
+        return (step if way == "alone" else al.Compose([step, al.Pad(0)]))(sample, rng(1))
+
+    step = al.RandomClip(3, stride=2)
+    result = run(step.on("video", mask=field))
+    assert type(result[field]) is type(annotated()[field])
+    assert [np.ravel(entry)[1] for entry in result[field]] == numbers_in(result["video"])
+    assert len(run(step, 5)[field]) == 5
+    with pytest.raises(ValueError, match=rf"12 frames.*\.on\('video', mask='{field}'\)"):
+        run(step)
+    with pytest.raises(ValueError, match="must have an entry for each of the video's 12 frames"):
+        run(step.on("video", mask=field), 11)
+
+
+def test_each_view_keeps_the_entries_of_its_own_frames():
+    step = al.RandomClip(3).on("video", mask="per_frame")
+    sample = {"video": al.EncodedVideo(numbered_video(12)), "per_frame": {"action": np.arange(12)}}
+    result = al.MultiView([step, step])(sample, rng(0))
+    found = [view["action"].tolist() for view in result["per_frame"]]
+    assert found == [numbers_in(view) for view in result["video"]]

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import re
 from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeAlias
@@ -10,8 +9,8 @@ from typing import IO, Any, TypeAlias
 from aioloader import extras
 from aioloader.errors import FormatError
 
-Source: TypeAlias = bytes | str | Callable[[], IO[bytes]]
-"""A file's bytes, a local path, or a function that opens a seekable file, which is then closed."""
+Source: TypeAlias = bytes | Callable[[], IO[bytes]]
+"""A file's bytes, or a function that opens a seekable file, which is then closed."""
 
 # FFmpeg is never left to guess: it would also take a playlist, and open the files that it names.
 VIDEO_STARTS = re.compile(
@@ -23,7 +22,11 @@ _BUFFER_BYTES = 256 * 1024  # each read of a Python file takes the GIL
 
 
 def library() -> Any:
-    return extras.require("av", "video", "Decoding video")
+    try:
+        return extras.require("av", "video", "Decoding video")
+    except ImportError as error:
+        advice = "To get a tar's or a table's videos as they are stored, pass decode_video=False"
+        raise ImportError(f"{error}. {advice}") from error.__cause__
 
 
 def damaged(reason: str) -> FormatError:
@@ -35,9 +38,7 @@ def truncated() -> FormatError:
 
 
 def open_file(source: Source) -> IO[bytes]:
-    if isinstance(source, bytes):
-        return io.BytesIO(source)
-    return open(source, "rb") if isinstance(source, str) else source()
+    return io.BytesIO(source) if isinstance(source, bytes) else source()
 
 
 def read_at(file: IO[bytes], position: int, size: int) -> bytes:
@@ -58,11 +59,10 @@ def format_of(file: IO[bytes]) -> str:
 
 @contextlib.contextmanager
 def ffmpeg_errors() -> Iterator[None]:
+    """FFmpeg also says that it is out of memory when a header asks for more than it allows."""
     try:
         yield
     except library().FFmpegError as error:
-        if isinstance(error, MemoryError):
-            raise
         raise damaged(error.strerror) from error
 
 
@@ -76,7 +76,7 @@ def open_stream(source: Source, format: str | None = None) -> Iterator[Any]:
         # Before 19, a title that isn't UTF-8 is an error.
         lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
         with av.open(
-            f"file:{os.path.abspath(source)}" if isinstance(source, str) else file,
+            file,
             "r",
             format=format,
             # With no decoder allowed, opening doesn't decode frames to learn about the streams.

@@ -32,7 +32,7 @@ class EncodedVideo(Encoded):
     def _clip(self, chosen: Indices) -> Video:
         index = self._index()
         check_video_size(len(chosen), index.height, index.width)
-        frames = np.empty((len(chosen), index.height, index.width, 3), np.uint8)
+        frames = np.empty((len(chosen), *index.shape[1:]), np.uint8)
         decode_frames(self._source(), index, chosen, frames.__setitem__)
         return Video(frames, index.times[chosen])
 
@@ -55,13 +55,11 @@ class LazyVideo(EncodedVideo):
     """A video of which only the parts that are needed are read, from `source`.
 
     `data` is not decoded: it may hold what the source has fetched, so that the budget counts it.
-    With `chosen`, the clip step that begins the chain has made its draw, and gave these frames.
     """
 
     data: bytes = b""
     source: Source
     index: VideoIndex | None = None
-    chosen: Indices | None = None
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
@@ -72,7 +70,7 @@ class LazyVideo(EncodedVideo):
         return super()._index(whole) if self.index is None else self.index
 
     def __repr__(self) -> str:
-        return f"EncodedVideo({self.source if isinstance(self.source, str) else '...'})"
+        return "EncodedVideo(...)"
 
 
 def decoder_nbytes(index: VideoIndex) -> int:

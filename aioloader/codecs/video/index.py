@@ -48,6 +48,10 @@ class VideoIndex:
         return len(self.times)
 
     @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return len(self), self.height, self.width, 3
+
+    @property
     def nbytes(self) -> int:
         return 8 * (3 * len(self.times) + 3 * len(self.sizes) + len(self.keyframes))
 

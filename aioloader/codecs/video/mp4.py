@@ -69,6 +69,8 @@ def header_index(movie: bytes, file_size: int) -> VideoIndex | None:
 def _index(movie: bytes, file_size: int) -> VideoIndex | None:
     boxes = _need(memoryview(movie), b"moov")
     tracks = [body for kind, body in _boxes(boxes) if kind == b"trak" and _is_video(body)]
+    if tracks and all(map(_is_encrypted, tracks)):
+        raise FormatError("the video is encrypted. Decrypt it first")
     for track in tracks:  # before FFmpeg makes room for them
         if (sizes := _find(track, b"mdia", b"minf", b"stbl", b"stsz")) is not None:
             size, count = struct.unpack_from(">II", sizes, 4)
@@ -112,8 +114,8 @@ def _index(movie: bytes, file_size: int) -> VideoIndex | None:
 
 def _composition_offsets(tables: memoryview, positions: Array) -> Array | None:
     """How much later than it is decoded each of these packets is shown."""
-    descriptions, _, kind = struct.unpack_from(">II4s", _need(tables, b"stsd"), 4)
-    if descriptions != 1 or kind == b"encv" or _find(tables, b"stsz") is None:
+    (descriptions,) = struct.unpack_from(">I", _need(tables, b"stsd"), 4)
+    if descriptions != 1 or _find(tables, b"stsz") is None:
         return None
     if _find(tables, b"ctts") is None:
         return np.zeros_like(positions)
@@ -163,6 +165,11 @@ def _track_id(track: memoryview) -> Any:
 def _is_video(track: memoryview) -> bool:
     handler = _find(track, b"mdia", b"hdlr")
     return handler is not None and bytes(handler[8:12]) == b"vide"
+
+
+def _is_encrypted(track: memoryview) -> bool:
+    descriptions = _find(track, b"mdia", b"minf", b"stbl", b"stsd")
+    return descriptions is not None and bytes(descriptions[12:16]) in (b"encv", b"drmi")
 
 
 def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
