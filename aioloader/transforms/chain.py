@@ -64,9 +64,9 @@ class Chain:
         # What is done while decoding depends on the first step, so at most one kind is set.
         self._trim = leading_trim(rest)
         self.head = leading_head(rest, before, self.tail)
-        self._clips = self.clip_head = leading_clip(rest, before, self.tail)
+        self.clips = leading_clip(rest, before, self.tail)
         if rest and isinstance(rest[0], Combination):
-            self.head, self._clips = rest[0]._as_heads(before, rest[1:], self.tail)
+            self.head, self.clips = rest[0]._as_heads(before, rest[1:], self.tail)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"steps": self.steps}  # other threads may be filling the tail's cache
@@ -76,8 +76,8 @@ class Chain:
 
     def decode_nbytes(self, sample: Any) -> int:
         """About how many bytes decoding a sample for these steps needs. It never raises."""
-        if self._clips and (found := self.find_video(sample)):
-            return self._clips.decode_nbytes(*found)
+        if self.clips and (found := self.find_video(sample)):
+            return self.clips.decode_nbytes(*found)
         if self._trim is None:
             return decoded_nbytes(sample)
         try:
@@ -96,8 +96,8 @@ class Chain:
         because each decode would push the interpreter out of the CPU's caches. With `place`, the
         trailing steps may be among those fused.
         """
-        if self._clips and (found := self.find_video(sample)):
-            return self._clips.plan(*found, rng, place)
+        if self.clips and (found := self.find_video(sample)):
+            return self.clips.plan(*found, rng, place)
         head, trim = self.head, self._trim
         first = head.steps[0] if head else trim.first if trim else None
         sample, arranged, path = self._arrange(sample, first)
@@ -129,7 +129,7 @@ class Chain:
 
     def find_video(self, sample: Any) -> tuple[Any, Path] | None:
         """The arranged sample and the place of its encoded video, if a clip step comes first."""
-        sample, _, path = self._arrange(sample, self._clips.step if self._clips else None)
+        sample, _, path = self._arrange(sample, self.clips.step if self.clips else None)
         if path is None or not isinstance(value_at(sample, path), EncodedVideo):
             return None
         return sample, path

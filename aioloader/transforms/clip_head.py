@@ -6,7 +6,6 @@ size. Where `ToTensor` and arithmetic follow directly, the same pass does those 
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from aioloader.codecs import native
 from aioloader.codecs.decode import decode_sample, decoded_nbytes
 from aioloader.codecs.limits import MAX_VIDEO_BYTES, check_video_size
 from aioloader.codecs.resize import INTERPOLATIONS, own_copy
-from aioloader.codecs.video.encoded import EncodedVideo, LazyVideo, decoder_nbytes
+from aioloader.codecs.video.encoded import EncodedVideo, decoder_nbytes
 from aioloader.codecs.video.frames import decode_frames
 from aioloader.codecs.video.index import VideoIndex
 from aioloader.sample import Array, Indices, Path, Video, replace_at, value_at
@@ -24,9 +23,10 @@ from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.clips import ClipStep
 from aioloader.transforms.following import move_targets
 from aioloader.transforms.geometry import Geometric
-from aioloader.transforms.head import Head
+from aioloader.transforms.head import Head, leading_geometric
 from aioloader.transforms.kernel import Kernel
 from aioloader.transforms.moves import Move, Scale, apply_moves, leading_flips
+from aioloader.transforms.per_frame import choose_entries
 from aioloader.transforms.plans import Place, Plan
 from aioloader.transforms.tail import Tail
 
@@ -48,7 +48,7 @@ class ClipHead:
         with contextlib.suppress(Exception):  # decoding reports it
             index = value_at(sample, path)._index()
             head = self._head_for(sample, path)
-            moves, _ = head._draw(index.height, index.width, np.random.default_rng(0))
+            moves, _ = head.draw(index.height, index.width, np.random.default_rng(0))
             height, width = _size_after(moves, index)
             clip = 3 * self.step.frames * height * width
             need += clip + decoder_nbytes(index) if clip <= MAX_VIDEO_BYTES else 0
@@ -60,14 +60,14 @@ class ClipHead:
     def _decode(self, sample: Any, path: Path, rng: Rng, place: Place | None) -> tuple[Any, int]:
         video: EncodedVideo = value_at(sample, path)
         index = video._index()
-        chosen = video.chosen if isinstance(video, LazyVideo) else None
-        chosen = self.draw(index, rng) if chosen is None else chosen
+        chosen = self.draw(index, rng)
         head = self._head_for(sample, path)
-        moves, drawn = head._draw(index.height, index.width, rng)
+        moves, drawn = head.draw(index.height, index.width, rng)
         shape = len(chosen), *_size_after(moves, index), 3
         check_video_size(*shape[:3])
         blank = Video(np.broadcast_to(np.uint8(0), shape), index.times[chosen])
         sample = decode_sample(replace_at(sample, path, blank))
+        sample = choose_entries(sample, path, index.shape, chosen, self.step)
         if drawn:
             sample = move_targets(sample, path, index.height, index.width, moves, head.steps[0])
 
@@ -102,14 +102,9 @@ def leading_clip(steps: Sequence[Transform], before: int, tail: Tail | None) -> 
     """The head of these steps, if they begin with a clip step. `tail` is what they end with."""
     if not steps or not isinstance(steps[0], ClipStep):
         return None
-    run = itertools.takewhile(lambda step: _joins(step, steps[1]), steps[1:])
-    geometric = [step for step in run if isinstance(step, Geometric)]
+    geometric = leading_geometric(steps[1:])
     feeds_tail = tail is not None and 1 + len(geometric) + len(tail) == len(steps)
     return ClipHead(steps[0], geometric, before, tail if feeds_tail else None)
-
-
-def _joins(step: Transform, first: Transform) -> bool:
-    return isinstance(step, Geometric) and step._mask is None and step._field == first._field
 
 
 def _size_after(moves: Sequence[Move], index: VideoIndex) -> tuple[int, int]:

@@ -83,7 +83,7 @@ class Head:
             native.run([job])
         return self._finished(draft)
 
-    def _draw(self, height: int, width: int, rng: Rng) -> tuple[list[Move], int]:
+    def draw(self, height: int, width: int, rng: Rng) -> tuple[list[Move], int]:
         moves: list[Move] = []
         for done, step in enumerate(self.steps):
             try:
@@ -98,7 +98,7 @@ class Head:
     def _draft(
         self, sample: Any, path: Path, shape: tuple[int, ...], rng: Rng, place: Place | None
     ) -> Draft:
-        moves, done = self._draw(shape[0], shape[1], rng)
+        moves, done = self.draw(shape[0], shape[1], rng)
         tail = self._tail if place and done == len(self.steps) else None
         return Draft(sample, path, shape, moves, done, tail, place or on_its_own)
 

@@ -15,8 +15,9 @@ from aioloader.codecs.decode import decode_sample
 from aioloader.codecs.image import EncodedImage
 from aioloader.codecs.jpeg import Jpeg
 from aioloader.codecs.resize import INTERPOLATIONS, own_copy
+from aioloader.codecs.video.index import VideoIndex
 from aioloader.runtime.fallbacks import count_fallback
-from aioloader.sample import Array, Path, replace_at, value_at
+from aioloader.sample import Array, Indices, Path, replace_at, value_at
 from aioloader.transforms.base import Rng, Transform
 from aioloader.transforms.chain import Chain, reference
 from aioloader.transforms.following import move_targets
@@ -112,7 +113,7 @@ class ViewHead:
         place = place if place and self._ends_chain else on_its_own
         views: list[_View] = []
         for chain, draws in zip(self._chains, self._generators(rng), strict=True):
-            moves, done = chain.head._draw(shape[0], shape[1], draws) if chain.head else ([], 0)
+            moves, done = chain.head.draw(shape[0], shape[1], draws) if chain.head else ([], 0)
             tail, own_place = chain.tail or shared, functools.partial(_of_view, place, len(views))
             next_tail = tail if done == chain.tail_start else None
             draft = Draft(sample, path, shape, moves, done, next_tail, own_place)
@@ -136,6 +137,12 @@ class ViewClips:
     ) -> None:
         self._chains, self._generators, self._join, self._before = chains, generators, join, before
         self.step = chains[0].steps[0]
+
+    def draw(self, index: VideoIndex, rng: Rng) -> Indices:
+        views = zip(self._chains, self._generators(rng), strict=True)
+        return np.concatenate(
+            [chain.clips.draw(index, draws) for chain, draws in views if chain.clips]
+        )
 
     def decode_nbytes(self, sample: Any, path: Path) -> int:
         return sum(chain.decode_nbytes(sample) for chain in self._chains)
