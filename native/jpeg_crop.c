@@ -1,8 +1,10 @@
 /* Decoding only the blocks of a JPEG that a crop needs, by libjpeg-turbo. */
 #include <setjmp.h>
+#include <stdio.h>
 #include <stdlib.h>
 
-#include "jpeg_huffman.h"
+#include <jpeglib.h>
+
 #include "native.h"
 
 #ifndef LIBJPEG_TURBO_VERSION
@@ -17,8 +19,6 @@ typedef struct {
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
     jmp_buf escape;
-    bool hurries;
-    Scan *scan;
 } Decoder;
 
 static void give_up(j_common_ptr info) { longjmp(((Decoder *)info)->escape, 1); }
@@ -64,7 +64,6 @@ static bool decode(j_decompress_ptr info, const JpegCrop *crop, bool grey, Scrat
     info->out_color_space = grey || info->num_components == 1 ? JCS_GRAYSCALE : JCS_RGB;
     info->scale_num = 1, info->scale_denom = (unsigned)crop->factor;
     if (!jpeg_start_decompress(info)) return false;
-    if (((Decoder *)info)->hurries) ((Decoder *)info)->scan = take_over_scan(info);
     const int height = (int)info->output_height, width = (int)info->output_width;
     if (crop->bottom > height || crop->right > width) return false;
 
@@ -115,15 +114,10 @@ bool decode_jpeg_crop(const uint8_t *data, size_t size, const JpegCrop *crop, bo
     if ((factor != 1 && factor != 2 && factor != 4 && factor != 8) || crop->top < 0 ||
         crop->top >= crop->bottom || crop->left < 0 || crop->left >= crop->right)
         return false;
-    /* Where the quicker reader gives up, libjpeg's own judges the file. */
-    for (bool hurries = true;; hurries = false) {
-        Decoder decoder = {.progress.progress_monitor = on_progress, .hurries = hurries};
-        decoder.info.err = jpeg_std_error(&decoder.errors);
-        decoder.errors.error_exit = give_up, decoder.errors.emit_message = on_message;
-        const bool decoded = try_to_decode(&decoder, data, size, crop, grey, scratch, image);
-        jpeg_destroy_decompress(&decoder.info);
-        if (!decoder.scan) return decoded;
-        free(decoder.scan);
-        if (decoded) return true;
-    }
+    Decoder decoder = {.progress.progress_monitor = on_progress};
+    decoder.info.err = jpeg_std_error(&decoder.errors);
+    decoder.errors.error_exit = give_up, decoder.errors.emit_message = on_message;
+    bool decoded = try_to_decode(&decoder, data, size, crop, grey, scratch, image);
+    jpeg_destroy_decompress(&decoder.info);
+    return decoded;
 }

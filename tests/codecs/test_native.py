@@ -108,18 +108,6 @@ def test_so_it_does_with_rare_subsamplings(size, sampling, flags, data):
     check_crop(made.stdout, size, data.draw)
 
 
-@pytest.mark.parametrize("optimize", [False, True])
-@pytest.mark.parametrize("quality", [5, 75, 100])
-def test_long_codes_large_values_and_runs_of_zeros_are_read_as_pillow_does(quality, optimize):
-    pixels = np.vstack([noise(16, 24) // 128 * 255, picture(16, 24), np.zeros((8, 24, 3), "u1")])
-    pixels[32:, ::2][::2] = pixels[32:, 1::2][1::2] = 255  # the last coefficient, and few others
-    file = encode(pixels, quality=quality, optimize=optimize, subsampling="4:4:4")
-    whole = (40, 24), 1, (0, 40, 0, 24), 3, True
-    np.testing.assert_array_equal(decoded(file, *whole), Image.open(io.BytesIO(file)))
-    for end in range(file.index(b"\xff\xda") + 14, len(file) - 2):
-        assert decoded(file[:end] + b"\xff\xd9", *whole) is None
-
-
 @pytest.mark.parametrize("harm", ["cut", "zeroed", "another size", "no JPEG"])
 def test_a_file_that_libjpeg_complains_of_fails_and_writes_nothing(harm):
     file, size = encode(picture(200, 200)), (200, 201 if harm == "another size" else 200)
