@@ -337,7 +337,7 @@ def test_windows_refuse_what_is_no_series(put):
             view.windows(2)
     with pytest.raises(ValueError, match="after windows"):
         rows.transform(al.AddNoise.gaussian(1.0).on("n")).windows(2)
-    with pytest.raises(ValueError, match="holds images or audio"):
+    with pytest.raises(ValueError, match="holds images, audio or video"):
         folder(put).windows(2)
     assert rows[1::10].windows(2).column("n").tolist() == [[1, 11], [11, 21]]
 

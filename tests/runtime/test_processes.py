@@ -53,7 +53,7 @@ def workers(parent=None):
 
 def shared_memory():
     links = [os.path.realpath(path) for path in Path("/proc/self/fd").glob("*")]
-    return [link for link in links if "memfd:aioloader" in link], set(Path("/dev/shm").glob("*"))
+    return [link for link in links if "memfd:aioloader" in link]
 
 
 async def no_workers_left():
@@ -61,7 +61,7 @@ async def no_workers_left():
 
     def gone():
         gc.collect()
-        return not (workers() or shared_memory()[0])
+        return not (workers() or shared_memory())
 
     await eventually(gone)
 
@@ -207,14 +207,15 @@ def killed():
 @pytest.mark.parametrize(("how", "said"), [(killed, "signal 9"), (lambda: os._exit(3), "code 3")])
 async def test_a_dead_worker_names_its_sample_and_leaves_nothing_behind(kind, how, said):
     await no_workers_left()
-    before = shared_memory(), workers()
+    before = set(Path("/dev/shm").glob("*"))  # other programs' files may go meanwhile
     async with in_processes(KINDS[kind](range(60), dying(how))) as loader:
         with pytest.raises(
             al.SampleError, match=f"sample 37.*worker process died.*{said}"
         ) as error:
             list(loader)
         assert (error.value.index, loader.step) == (37, 9)
-    await eventually(lambda: (shared_memory(), workers()) == before)
+    await eventually(lambda: not (shared_memory() or workers()))
+    await eventually(lambda: set(Path("/dev/shm").glob("*")) <= before)
 
 
 def test_skipping_a_sample_that_kills_its_worker_loses_no_other():

@@ -29,7 +29,8 @@ async def test_the_pool_runs_low_priorities_first_and_drops_cancelled_jobs():
     jobs = [asyncio.create_task(pool.run(release.wait, 10))]
     jobs += [asyncio.create_task(pool.run(ran.append, n, priority=n)) for n in (3, 1, 2)]
     await asyncio.sleep(0)
-    jobs.pop().cancel()
+    (dropped := jobs.pop()).cancel()
+    await asyncio.wait([dropped])  # a task hears of it only on the loop's next turn
     release.set()
     await asyncio.gather(*jobs)
     pool.close()
