@@ -108,7 +108,7 @@ class Encoded:
     __slots__ = ("data",)
 
     data: bytes
-    _state: ClassVar[int] = ENCODED
+    _measured_as: ClassVar[int] = ENCODED
 
     def decode(self) -> Any:
         """The value that takes its place. It runs on a worker, and an error fails the sample."""
@@ -242,7 +242,7 @@ def measure(sample: Any) -> tuple[int, int]:
     elif kind is Audio and type(sample.samples) is _ARRAY:
         return sample.samples.nbytes, False
     elif kind is not tuple and isinstance(sample, Encoded):
-        return len(sample.data), sample._state
+        return len(sample.data), sample._measured_as
     elif kind is tuple or isinstance(sample, tuple | list):
         if len(sample) > 8 and (kinds := set(map(type, sample))) <= _SCALARS | _STRINGS:
             if kinds <= _SCALARS:

@@ -8,7 +8,7 @@ from aioloader.transforms.clip_head import ClipHead
 
 
 def is_link(value: Any) -> bool:
-    return isinstance(value, Encoded) and value._state == LINKED
+    return isinstance(value, Encoded) and value._measured_as == LINKED
 
 
 def links_used(chain: Chain, sample: Any) -> list[tuple[Any, ClipHead | None]]:

@@ -44,7 +44,7 @@ class RemoteVideo(EncodedVideo):
     location: str
     span: Span | None = None
 
-    _state: ClassVar[int] = LINKED
+    _measured_as: ClassVar[int] = LINKED
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __repr__(self) -> str:
