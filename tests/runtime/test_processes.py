@@ -56,6 +56,10 @@ def shared_memory():
     return [link for link in links if "memfd:aioloader" in link]
 
 
+def named_memory():
+    return set(Path("/dev/shm").glob("*"))
+
+
 async def no_workers_left():
     """An earlier test's may still be ending, and must not count as what was there before."""
 
@@ -207,7 +211,7 @@ def killed():
 @pytest.mark.parametrize(("how", "said"), [(killed, "signal 9"), (lambda: os._exit(3), "code 3")])
 async def test_a_dead_worker_names_its_sample_and_leaves_nothing_behind(kind, how, said):
     await no_workers_left()
-    before = set(Path("/dev/shm").glob("*"))  # other programs' files may go meanwhile
+    before = named_memory()  # other programs' files may go meanwhile
     async with in_processes(KINDS[kind](range(60), dying(how))) as loader:
         with pytest.raises(
             al.SampleError, match=f"sample 37.*worker process died.*{said}"
@@ -215,7 +219,7 @@ async def test_a_dead_worker_names_its_sample_and_leaves_nothing_behind(kind, ho
             list(loader)
         assert (error.value.index, loader.step) == (37, 9)
     await eventually(lambda: not (shared_memory() or workers()))
-    await eventually(lambda: set(Path("/dev/shm").glob("*")) <= before)
+    await eventually(lambda: named_memory() <= before)
 
 
 def test_skipping_a_sample_that_kills_its_worker_loses_no_other():
