@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import aioloader as al
+from aioloader.pipeline.outbox import Outbox
 from tests.support import eventually, picture
 
 torch = pytest.importorskip("torch", reason="torch is not installed")
@@ -101,11 +102,14 @@ def test_images_travel_as_bytes_unless_a_batch_transform_needs_floats(
     assert [call[1] for call in calls if call[0] == "copy"] == [sent] * 3
 
 
-async def test_copies_run_one_batch_ahead_and_no_further(calls):
+async def test_copies_run_one_batch_ahead_and_no_further(calls, monkeypatch):
+    # `stats` counts a batch a moment before it can be taken.
+    ready, put = set(), Outbox.put
+    monkeypatch.setattr(Outbox, "put", lambda box, batch: (put(box, batch), ready.add(batch.turn)))
     loader = al.DataLoader(SOURCES["samples"]().transform(STEPS), 2, prefetch=4)
     batches, copy = aiter(loader), ("copy", torch.uint8)
     await anext(batches)
-    await eventually(lambda: loader.stats().stages["collate"].items >= 10)
+    await eventually(lambda: ready >= set(range(5)))
     await anext(batches)
     assert calls.count(copy) == 3
     calls.clear()
