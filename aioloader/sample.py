@@ -38,8 +38,40 @@ class Audio:
         return self if move is None else Audio(move(*where, **options), self.sample_rate)
 
 
+class WrapsArray:
+    """A value that passes for the array that it holds, under `np.asarray` and in size."""
+
+    __slots__ = ()
+
+    @property
+    def _values(self) -> Array:
+        raise NotImplementedError
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._values, dtype, copy=copy)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._values.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._values.ndim
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._values.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self._values.nbytes
+
+
 @dataclass(slots=True, eq=False)
-class Video:
+class Video(WrapsArray):
     """A decoded clip: upright `frames` as THWC, with a leading axis in a batch.
 
     `timestamps` has each frame's time in seconds. `np.asarray` gives the frames.
@@ -48,27 +80,9 @@ class Video:
     frames: Array
     timestamps: Array
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.frames, dtype, copy=copy)
-
-    def __len__(self) -> int:
-        return len(self.frames)
-
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.frames.shape
-
-    @property
-    def ndim(self) -> int:
-        return self.frames.ndim
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.frames.dtype
-
-    @property
-    def nbytes(self) -> int:
-        return self.frames.nbytes
+    def _values(self) -> Array:
+        return self.frames
 
     def to(self, *where: Any, **options: Any) -> "Video":
         """For `output="torch"`: as a tensor's `to`, for the frames. Times stay as they are."""

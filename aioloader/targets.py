@@ -8,22 +8,20 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 import numpy as np
 
 from aioloader import arguments
-from aioloader.sample import Array
+from aioloader.sample import Array, WrapsArray
 
 BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class Target(WrapsArray):
     """An array whose type says how it follows its image. `np.asarray` gives its values."""
 
     array: Array
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.array, dtype, copy=copy)
-
-    def __len__(self) -> int:
-        return len(self.array)
+    @property
+    def _values(self) -> Array:
+        return self.array
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.array)
@@ -37,22 +35,6 @@ class Target:
 
     def tolist(self) -> Any:
         return self.array.tolist()
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape
-
-    @property
-    def ndim(self) -> int:
-        return self.array.ndim
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.array.dtype
-
-    @property
-    def nbytes(self) -> int:
-        return self.array.nbytes
 
     @property
     def _own_axes(self) -> int:

@@ -24,10 +24,9 @@ from aioloader.transforms.clips import ClipStep
 from aioloader.transforms.following import move_targets
 from aioloader.transforms.geometry import Geometric
 from aioloader.transforms.head import Head, leading_geometric
-from aioloader.transforms.kernel import Kernel
 from aioloader.transforms.moves import Move, Scale, apply_moves, leading_flips
 from aioloader.transforms.per_frame import choose_entries
-from aioloader.transforms.plans import Place, Plan
+from aioloader.transforms.plans import Place, Plan, blank
 from aioloader.transforms.tail import Tail
 
 
@@ -65,21 +64,21 @@ class ClipHead:
         moves, drawn = head.draw(index.height, index.width, rng)
         shape = len(chosen), *_size_after(moves, index), 3
         check_video_size(*shape[:3])
-        blank = Video(np.broadcast_to(np.uint8(0), shape), index.times[chosen])
-        sample = decode_sample(replace_at(sample, path, blank))
+        times = index.times[chosen]
+        sample = decode_sample(replace_at(sample, path, Video(blank(*shape), times)))
         sample = choose_entries(sample, path, index.shape, chosen, self.step)
         if drawn:
             sample = move_targets(sample, path, index.height, index.width, moves, head.steps[0])
 
         clip: Any
         done = self._before + 1 + drawn
-        kernel = self._kernel(sample, path) if drawn == len(self._geometric) else None
-        if kernel and place and self._tail:
-            clip, done = place(kernel, path), done + len(self._tail)
+        tail = self._tail if native.extension and drawn == len(self._geometric) else None
+        if place and tail and (kernel := tail.native_kernel(sample, path)):
+            clip, done = place(kernel, path), done + len(tail)
             frames, affine = np.moveaxis(np.asarray(clip), 1, -1), kernel.channel_affine
         else:
             frames, affine = np.empty(shape, np.uint8), None
-            clip = Video(frames, blank.timestamps)
+            clip = Video(frames, times)
         write = functools.partial(_write, frames, moves, affine)
         decode_frames(video._source(), index, chosen, write)
         return replace_at(sample, path, clip), done
@@ -90,12 +89,6 @@ class ClipHead:
             if self._geometric and self._geometric[0]._find(sample) == path:
                 return Head(self._geometric, 0, None)
         return Head((), 0, None)
-
-    def _kernel(self, sample: Any, path: Path) -> Kernel | None:
-        kernels = self._tail.kernels_for(sample) if self._tail and native.extension else None
-        if kernels and list(kernels) == [path] and kernels[path].channel_affine:
-            return kernels[path]
-        return None
 
 
 def leading_clip(steps: Sequence[Transform], before: int, tail: Tail | None) -> ClipHead | None:

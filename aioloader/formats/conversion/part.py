@@ -13,20 +13,18 @@ from aioloader.errors import FormatError
 from aioloader.formats.conversion.media import MediaReader, RowError
 from aioloader.formats.conversion.plan import Plan
 from aioloader.formats.shared.columns import Objects, Values
-from aioloader.formats.shared.part import Part, Piece, Position
+from aioloader.formats.shared.part import Part, Piece, Position, WrappingPart
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices
 
 
-class ConvertedPart(Part):
+class ConvertedPart(WrappingPart):
     def __init__(self, part: Part, plan: Plan) -> None:
-        super().__init__(part.file)
-        self._part, self.plan, self.classes = part, plan, plan.classes
+        super().__init__(part)
+        self.plan, self.classes = plan, plan.classes
         self._media = plan.media and MediaReader(plan.media, part.file)
         self.choice, self.typed = plan.choice, part.typed
         self.columnar = part.columnar and plan.media is None
-        if hasattr(part, "edges"):
-            self.edges, self.nbytes = part.edges, part.nbytes
         self.direct = part.direct and _Converted(part.direct, plan, self._media, part.where)
 
     def block(self, number: int) -> Rows:
@@ -85,12 +83,6 @@ class ConvertedPart(Part):
             return None
         samples = _Converted(self._part.direct, self.plan, None, self.where).with_values(rows)
         return list(map(self._media.versions, samples))
-
-    def where(self, row: int) -> str:
-        return self._part.where(row)
-
-    def where_streamed(self, position: Position, key: str | None) -> str:
-        return self._part.where_streamed(position, key)
 
 
 @dataclass(eq=False)

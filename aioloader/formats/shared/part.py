@@ -134,3 +134,19 @@ def even_edges(count: int, row_bytes: int, multiple: int = 1) -> Indices:
     """Blocks of about `BLOCK_BYTES`, each of a multiple of so many rows."""
     step = multiple * max(1, BLOCK_BYTES // max(1, row_bytes * multiple))
     return np.append(np.arange(0, count, step), count)
+
+
+class WrappingPart(Part):
+    """Another part's rows, in the same blocks and places, with their columns changed."""
+
+    def __init__(self, part: Part) -> None:
+        super().__init__(part.file)
+        self._part = part
+        if hasattr(part, "edges"):  # a stream's parts are not indexed
+            self.edges, self.nbytes = part.edges, part.nbytes
+
+    def where(self, row: int) -> str:
+        return self._part.where(row)
+
+    def where_streamed(self, position: Position, key: str | None) -> str:
+        return self._part.where_streamed(position, key)

@@ -10,7 +10,7 @@ from aioloader.datasets.blocks.cache import Rows
 from aioloader.errors import ColumnError, FormatError
 from aioloader.formats.layout.partitions import Value
 from aioloader.formats.shared.columns import Column, Objects, Table, Values
-from aioloader.formats.shared.part import Part, Piece, Position
+from aioloader.formats.shared.part import Part, Piece, Position, WrappingPart
 from aioloader.formats.shared.projection import Projection
 from aioloader.runtime.buffers import Allocate
 from aioloader.sample import Array, Indices
@@ -29,11 +29,11 @@ def constant(value: Value, count: int) -> Column:
     return Values(np.full(count, value)) if type(value) is int else Objects([value] * count)
 
 
-class PartitionedPart(Part):
+class PartitionedPart(WrappingPart):
     """A column that the file has itself is kept."""
 
     def __init__(self, part: Part, values: Mapping[str, Value], asked: Projection) -> None:
-        super().__init__(part.file)
+        super().__init__(part)
         takes_all = asked.columns is None and asked.features is None
         if takes_all and asked.named and getattr(part, "records", part).choice is None:
             # Each record may have its keys in another order.
@@ -41,10 +41,8 @@ class PartitionedPart(Part):
                 f'{part.file.name} has no fixed columns, and label="{asked.label}" is a folder\'s. '
                 "Name the others by features= or columns="
             )
-        self._part, self._values, self._asked = part, values, asked
+        self._values, self._asked = values, asked
         self.columnar, self.typed = part.columnar, part.typed
-        if hasattr(part, "edges"):
-            self.edges, self.nbytes = part.edges, part.nbytes
         self.direct = part.direct and self._extended(part.direct)
 
     def _extended(self, rows: Rows) -> Rows:
@@ -66,12 +64,6 @@ class PartitionedPart(Part):
 
     def reads_other_files(self) -> bool:
         return self._part.reads_other_files()
-
-    def where(self, row: int) -> str:
-        return self._part.where(row)
-
-    def where_streamed(self, position: Position, key: str | None) -> str:
-        return self._part.where_streamed(position, key)
 
 
 @dataclass(eq=False)
